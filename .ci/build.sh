@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Building, for ./dev, which sets $repo and $build.
+# shellcheck disable=SC2154
+
+readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-dev libhwloc-dev
+    nlohmann-json3-dev libasio-dev libcli11-dev libsodium-dev)
+readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev)
+readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3)
+
+# The targets that a sandbox runs.
+readonly products=(spank_dl)
+
+need() { "$repo/.ci/install-packages" "$@"; }
+
+# Usage: configure DIRECTORY [CMAKE_OPTION...]
+configure() {
+    local directory=$1 options=(-DDLRUN_WERROR=ON "${@:2}")
+    if in_debian_root; then
+        need "${product_packages[@]}" ccache
+        options+=(-DBUILD_TESTING=OFF)
+    else
+        need "${product_packages[@]}" "${unit_test_packages[@]}"
+        options+=(-DBUILD_TESTING=ON)
+    fi
+    if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+    cmake -S "$repo" -B "$directory" -G Ninja --log-level=WARNING "${options[@]}" >/dev/null
+}
+
+# Usage: compile DIRECTORY TARGET...
+# Progress goes to stderr, which leaves stdout to the command that a sandbox runs.
+compile() {
+    cmake --build "$1" --parallel "$(nproc)" --target "${@:2}" >&2
+}
+
+unit_tests() {
+    compile "$1" unit_tests
+    ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error --progress
+}
+
+build_products() {
+    configure "$build"
+    local found
+    found=$(dpkg-query --show --showformat='${Version}' libslurm-dev)
+    if [[ -n $slurm && $found != "$slurm".* ]]; then
+        die "asked for Slurm $slurm, but Debian's $(suite_of "$slurm") now has $found"
+    fi
+    compile "$build" "${products[@]}"
+    # A root is entered through sudo, but the build directory is the user's.
+    if in_debian_root; then chown -R --reference="$build" "$build"; fi
+}
+
+prepare_sandbox() {
+    need "${sandbox_packages[@]}"
+    build_products
+}

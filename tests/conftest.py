@@ -1,0 +1,78 @@
+"""Sandbox clusters with the plugin that ./dev built, and the programs to run on them."""
+
+import os
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import sandbox
+from sandbox import Config, Plugin, Sandbox
+
+REPO = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("DEV_BUILD_DIR", REPO / "build"))
+
+
+def pytest_report_header():
+    return "Slurm {}.{:02}, build in {}".format(*sandbox.slurm_version(), BUILD)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "torch_python" in item.fixturenames:
+            item.add_marker(pytest.mark.torch)
+
+
+@pytest.fixture(scope="session")
+def slurm_version():
+    """The release under test, such as (22, 5)."""
+    return sandbox.slurm_version()
+
+
+@pytest.fixture(scope="session")
+def plugin():
+    """The plugin as `optional`, with no arguments. Vary it with dataclasses.replace."""
+    return Plugin(BUILD / "spank_dl.so")
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """A Python that has PyTorch, at a path that is the same inside a sandbox."""
+    env = subprocess.check_output([REPO / ".ci/python-env", "torch"], text=True).strip()
+    return f"{env}/bin/python"
+
+
+@pytest.fixture(scope="session")
+def cluster(plugin):
+    """Four nodes with 8 GPUs each and the plugin loaded, shared by all tests."""
+    with Sandbox(Config(plugin=plugin, shares={"build": BUILD})) as shared:
+        yield shared
+
+
+@pytest.fixture(autouse=True)
+def _restore_cluster(request):
+    """After a test on `cluster`: no jobs, the usual plugstack.conf, and every node in service."""
+    shared = request.getfixturevalue("cluster") if "cluster" in request.fixturenames else None
+    yield
+    if shared:
+        shared.cancel_jobs()
+        shared.set_plugin(shared.config.plugin)
+        lost = shared.run("sinfo --noheader --list-reasons --format='%N: %E'", check=True).stdout
+        if lost:
+            logs = shared.logs()
+            shared.run("scontrol update NodeName=ALL State=RESUME", root=True)
+            pytest.fail(f"the test took nodes out of service:\n{lost}\n{logs}")
+
+
+@pytest.fixture
+def make_cluster(plugin):
+    """Starts sandboxes that last for one test. Takes Config's fields; the plugin is loaded."""
+    with ExitStack() as stack:
+
+        def make(**options):
+            defaults = {"plugin": plugin, "shares": {"build": BUILD}}
+            return stack.enter_context(Sandbox(Config(**(defaults | options))))
+
+        yield make
