@@ -1,0 +1,32 @@
+// An environment as a value, so that planning never reads the process's own.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace dlrun {
+
+using Environment = std::map<std::string, std::string, std::less<>>;
+
+// From a null-terminated array of "NAME=VALUE", such as environ.
+Environment to_environment(const char* const* entries);
+
+// The value, unless the variable is unset or empty.
+std::optional<std::string> lookup(const Environment& environment, std::string_view name);
+
+// For variables that a scheduler must have set: both throw, naming the variable.
+std::string require(const Environment& environment, std::string_view name);
+int require_number(const Environment& environment, std::string_view name);
+
+// A rank may start a launch of its own, which must tell our choices from the user's. So we list in this variable
+// what we set where a user's value would have been kept.
+inline constexpr std::string_view kDefaultsVariable = "DL_DEFAULTS";
+std::string list_defaults(const Environment& defaults);
+
+// The environment as the user made it: without the listed variables that still hold our value.
+Environment without_leftovers(Environment environment);
+
+}  // namespace dlrun

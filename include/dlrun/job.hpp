@@ -1,0 +1,41 @@
+// A job as values: what was asked for (Request), and what a framework makes of it (Job).
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dlrun/options.hpp"
+
+namespace dlrun {
+
+struct Node {
+  std::string host;
+  int rank_count = 0;
+};
+
+struct Master {
+  std::string address;
+  int port = 0;
+};
+
+struct Request {
+  Options options;
+  std::vector<Node> nodes;  // Ordered by their lowest rank, so rank 0 is on the first.
+  Master master;
+  std::string run_id;
+  std::vector<std::string> command;
+};
+
+struct Job : Request {
+  int world_size = 0;
+};
+
+// Ranks on a node need not be consecutive, so none of the numbers follows from the others.
+struct Rank {
+  int global = 0;
+  int local = 0;
+  int node = 0;
+  std::string error_file;  // Where the rank may leave a record of its failure.
+};
+
+}  // namespace dlrun

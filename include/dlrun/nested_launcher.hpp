@@ -1,0 +1,14 @@
+// Spots a command that starts ranks itself. Run once per rank, it would start the square of their number.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace dlrun {
+
+// The launcher's name, such as "torchrun". Looks through wrappers (env, uv run, sh -c), but never at the arguments
+// of the program itself.
+std::optional<std::string> find_nested_launcher(const std::vector<std::string>& command);
+
+}  // namespace dlrun

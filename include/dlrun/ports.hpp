@@ -1,0 +1,27 @@
+// Ports for a Slurm step, where no process can bind one first and then publish it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace dlrun {
+
+inline constexpr int kMaxPort = 65535;
+
+// The default lies below Linux's ephemeral ports (32768 and up), Kubernetes' (30000) and torchrun's (29400, 29500).
+struct PortRange {
+  int first = 20000;
+  int last = 29399;
+  int size() const { return last - first + 1; }
+};
+
+// "FIRST-LAST", both unprivileged.
+std::optional<PortRange> parse_port_range(std::string_view text);
+
+// `count` distinct ports. The first differs between the steps of a job, and between the same step of neighbouring
+// jobs (array tasks), for as many of them as the range has ports. Throws if the range is too small.
+std::vector<int> step_ports(PortRange range, std::uint32_t job_id, std::uint32_t step_id, int count);
+
+}  // namespace dlrun

@@ -1,0 +1,28 @@
+// Everything that is done to one rank before its program starts. Both front ends apply the same plan.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dlrun/environment.hpp"
+#include "dlrun/framework.hpp"
+#include "dlrun/job.hpp"
+
+namespace dlrun {
+
+// What only the node itself can know about a rank.
+struct RankSite {
+  std::string interface;  // Leads to the other nodes. Empty if there are none, or if no route is known.
+};
+
+struct RankPlan {
+  Environment set;
+  std::vector<std::string> unset;
+  std::vector<std::string> argv;
+};
+
+// `inherited` is the environment that the rank would get without us.
+RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
+                   const Environment& inherited);
+
+}  // namespace dlrun

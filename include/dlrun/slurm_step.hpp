@@ -1,0 +1,39 @@
+// What srun works out once for a step, and how it reaches the nodes: in variables that start with SLURM_, since
+// only those pass --export=NONE.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dlrun/environment.hpp"
+#include "dlrun/job.hpp"
+#include "dlrun/options.hpp"
+
+namespace dlrun::slurm {
+
+inline constexpr std::string_view kStepVariablePrefix = "SLURM_DL_";
+
+// Set if, and only if, srun has planned the step.
+inline constexpr const char* kRunIdVariable = "SLURM_DL_RUN_ID";
+
+struct Step {
+  Settings settings;
+  std::vector<Node> nodes;  // As in Request.
+  std::string master_address;
+  std::vector<int> ports;  // The master's, then one on which rank 0 tells the others its address.
+  std::string run_id;
+};
+
+Environment step_to_variables(const Step& step);
+
+// The user can forge these variables, so this runs only without privileges. Throws if they are malformed.
+Step step_from_variables(const Environment& environment);
+
+// The task whose environment this is, among `nodes`.
+Rank task_rank(const Environment& environment, const std::vector<Node>& nodes);
+
+// How other nodes reach a node: by its name where that leads to its NodeAddr, or else by its NodeAddr.
+std::string node_address(const std::string& name, const std::string& node_addr);
+
+}  // namespace dlrun::slurm

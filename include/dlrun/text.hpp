@@ -1,0 +1,40 @@
+// Reading and writing the small pieces of text that options, variables and messages are made of.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace dlrun {
+
+// Keeps empty fields, but an empty text has none. The views point into `text`.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// The runs of characters between white space.
+std::vector<std::string_view> split_words(std::string_view text);
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+std::string_view trim(std::string_view text);
+
+// The part of a path after its last slash.
+std::string_view base_name(std::string_view path);
+
+// Decimal digits and nothing else, with a value from `min` to `max`.
+std::optional<int> parse_number(std::string_view text, int min = 0, int max = INT32_MAX);
+
+// Somebody's text, fit for a message: in quotes, with control characters escaped, and cut if very long.
+std::string quote(std::string_view text);
+
+// "1 GPU", "8 GPUs".
+std::string counted(std::size_t count, std::string_view noun);
+
+// Numbers as "0-3,8", in the order given.
+std::string format_ranges(const std::vector<int>& numbers);
+
+// The reverse, for numbers up to `max`. Nothing if the text is malformed.
+std::optional<std::vector<int>> parse_ranges(std::string_view text, int max);
+
+}  // namespace dlrun

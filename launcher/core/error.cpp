@@ -1,0 +1,32 @@
+#include "dlrun/error.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "dlrun/file_descriptor.hpp"
+
+namespace dlrun {
+
+int exit_code_of(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr ? ours->exit_code() : kExitFailure;
+}
+
+Error system_failure(std::string_view action) { return failure("cannot {}: {}", action, std::strerror(errno)); }
+
+void say(std::string_view message) { write_all(STDERR_FILENO, fmt::format("dlrun: {}\n", message)); }
+
+std::string describe_wait_status(int status) {
+  if (!WIFSIGNALED(status)) return fmt::format("exited with code {}", WEXITSTATUS(status));
+  const int signal = WTERMSIG(status);
+  const char* name = sigabbrev_np(signal);
+  if (name == nullptr) return fmt::format("was killed by signal {}", signal);
+  return fmt::format("was killed by SIG{} (signal {})", name, signal);
+}
+
+int exit_code_of_wait_status(int status) { return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status); }
+
+}  // namespace dlrun

@@ -1,0 +1,164 @@
+#include "dlrun/hostlist.hpp"
+
+#include <optional>
+
+#include "dlrun/error.hpp"
+#include "dlrun/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kMaxNameLength = 255;
+constexpr std::size_t kMaxDigits = 9;
+constexpr auto npos = std::string_view::npos;
+
+Error malformed(std::string_view list, std::string_view reason) {
+  return usage_error("the host list {} is malformed: {}; a valid one is gpu[01-04,07],login", quote(list), reason);
+}
+
+Error too_long(std::string_view list) {
+  return usage_error("the host list {} has more than {} names", quote(list), kMaxHosts);
+}
+
+// The inside of one pair of brackets. A range's first number gives the width of all its numbers.
+std::vector<std::string> expand_brackets(std::string_view ranges, std::string_view list) {
+  if (ranges.empty()) throw malformed(list, "it has empty brackets");
+  std::vector<std::string> numbers;
+  for (const auto range : split(ranges, ',')) {
+    const auto dash = range.find('-');
+    const auto first_text = range.substr(0, dash);
+    const auto first = parse_number(first_text);
+    const auto last = dash == npos ? first : parse_number(range.substr(dash + 1));
+    if (!first || !last) throw malformed(list, quote(range) + " is not a number or a range");
+    if (*last < *first) throw malformed(list, quote(range) + " runs backwards");
+    if (numbers.size() + static_cast<std::size_t>(*last - *first) >= kMaxHosts) throw too_long(list);
+    if (first_text.size() > kMaxNameLength) throw malformed(list, "a name is too long");
+    for (std::int64_t number = *first; number <= *last; ++number) {
+      numbers.push_back(fmt::format("{:0{}}", number, first_text.size()));
+    }
+  }
+  return numbers;
+}
+
+// One entry, such as "rack[0-1]_blade[0-1]". The last brackets vary fastest.
+std::vector<std::string> expand_entry(std::string_view entry, std::string_view list) {
+  std::vector<std::string> names{""};
+  while (!entry.empty()) {
+    const auto open = entry.find('[');
+    const auto literal = entry.substr(0, open);
+    if (literal.find(']') != npos) throw malformed(list, "a ] has no [");
+    std::vector<std::string> numbers{""};
+    if (open == npos) {
+      entry = {};
+    } else {
+      const auto close = entry.find(']', open);
+      if (close == npos) throw malformed(list, "a [ has no ]");
+      numbers = expand_brackets(entry.substr(open + 1, close - open - 1), list);
+      entry.remove_prefix(close + 1);
+    }
+    if (names.size() * numbers.size() > kMaxHosts) throw too_long(list);
+    if (names.back().size() + literal.size() + numbers.back().size() > kMaxNameLength) {
+      throw malformed(list, "a name is too long");
+    }
+    std::vector<std::string> longer;
+    longer.reserve(names.size() * numbers.size());
+    for (const auto& name : names) {
+      for (const auto& number : numbers) longer.push_back(std::string(name).append(literal).append(number));
+    }
+    names = std::move(longer);
+  }
+  return names;
+}
+
+std::size_t entry_length(std::string_view text) {
+  bool in_brackets = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '[' || text[i] == ']') in_brackets = text[i] == '[';
+    if (!in_brackets && std::string_view(", \t\r\n").find(text[i]) != npos) return i;
+  }
+  return text.size();
+}
+
+struct NumberedName {
+  std::string_view prefix;
+  std::string_view digits;  // Empty for a name that cannot go into brackets.
+};
+
+NumberedName split_number(std::string_view host) {
+  const auto start = host.find_last_not_of("0123456789") + 1;
+  if (host.size() - start > kMaxDigits || start == 0) return {host, {}};
+  return {host.substr(0, start), host.substr(start)};
+}
+
+// The numbers of names with one prefix, as the inside of a pair of brackets.
+std::string fold_numbers(const std::vector<std::string_view>& numbers) {
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    int next = parse_number(numbers[first]).value_or(0) + 1;
+    while (last + 1 < numbers.size() && numbers[last + 1] == fmt::format("{:0{}}", next++, numbers[first].size())) {
+      ++last;
+    }
+    ranges.push_back(first == last ? std::string(numbers[first]) : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return join(ranges, ",");
+}
+
+}  // namespace
+
+std::vector<std::string> expand_hosts(std::string_view list) {
+  std::vector<std::string> hosts;
+  for (std::string_view rest = list; !rest.empty();) {
+    const auto entry = rest.substr(0, entry_length(rest));
+    rest.remove_prefix(std::min(entry.size() + 1, rest.size()));
+    if (entry.empty()) continue;
+    for (auto& name : expand_entry(entry, list)) hosts.push_back(std::move(name));
+    if (hosts.size() > kMaxHosts) throw too_long(list);
+  }
+  if (hosts.empty()) throw malformed(list, "it names no host");
+  return hosts;
+}
+
+std::string fold_hosts(const std::vector<std::string>& hosts) {
+  std::vector<std::string> entries;
+  for (std::size_t next = 0; next < hosts.size();) {
+    const std::string& first = hosts[next];
+    const auto [prefix, digits] = split_number(first);
+    std::vector<std::string_view> numbers{digits};
+    for (++next; !digits.empty() && next < hosts.size(); ++next) {
+      const auto other = split_number(hosts[next]);
+      if (other.prefix != prefix || other.digits.empty()) break;
+      numbers.push_back(other.digits);
+    }
+    entries.push_back(numbers.size() == 1 ? first : fmt::format("{}[{}]", prefix, fold_numbers(numbers)));
+  }
+  return join(entries, ",");
+}
+
+std::vector<int> expand_counts(std::string_view list) {
+  std::vector<int> counts;
+  for (const auto entry : split(list, ',')) {
+    const auto open = entry.find("(x");
+    const auto count = parse_number(entry.substr(0, open));
+    std::optional<int> repeats = 1;
+    if (open != npos) {
+      repeats = entry.ends_with(')') ? parse_number(entry.substr(open + 2, entry.size() - open - 3), 1) : std::nullopt;
+    }
+    if (!count || !repeats || counts.size() + static_cast<std::size_t>(*repeats) > kMaxHosts) {
+      throw usage_error("the list of counts {} is malformed; a valid one is 4(x2),3", quote(list));
+    }
+    counts.insert(counts.end(), static_cast<std::size_t>(*repeats), *count);
+  }
+  return counts;
+}
+
+std::string fold_counts(const std::vector<int>& counts) {
+  std::vector<std::string> entries;
+  for (std::size_t first = 0, end = 0; first < counts.size(); first = end) {
+    while (end < counts.size() && counts[end] == counts[first]) ++end;
+    entries.push_back(end - first == 1 ? std::to_string(counts[first])
+                                       : fmt::format("{}(x{})", counts[first], end - first));
+  }
+  return join(entries, ",");
+}
+
+}  // namespace dlrun

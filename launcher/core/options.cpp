@@ -1,0 +1,124 @@
+#include "dlrun/options.hpp"
+
+#include <net/if.h>
+
+#include <algorithm>
+#include <array>
+
+#include "dlrun/error.hpp"
+#include "dlrun/master.hpp"
+#include "dlrun/network.hpp"
+#include "dlrun/text.hpp"
+
+namespace dlrun {
+namespace {
+
+template <typename Field, typename Value>
+bool store_if_valid(Field& field, const std::optional<Value>& value) {
+  if (value) field = *value;
+  return value.has_value();
+}
+
+bool is_interface_or_subnet(std::string_view text) {
+  if (text.find('/') != std::string_view::npos) return Subnet::parse(text).has_value();
+  const auto allowed = [](unsigned char c) { return std::isgraph(c) != 0 && c != ',' && c != '^' && c != '='; };
+  return !text.empty() && text.size() < IFNAMSIZ && std::all_of(text.begin(), text.end(), allowed) &&
+         !IpAddress::parse(text);
+}
+
+constexpr std::array kTable{
+    OptionSpec{"framework", "NAME", "Start the program as the ranks of this framework.", "a framework's name", false,
+               [](Options& options, std::string_view value) {
+                 options.framework = value;
+                 return true;  // The table of frameworks checks it.
+               }},
+    OptionSpec{"master-addr", "HOST", "Address at which ranks reach rank 0; {host} stands for its host's name.",
+               "a host name, an IP address, or a pattern such as {host}-ib", true,
+               [](Options& options, std::string_view value) {
+                 options.master_addr = value;
+                 return is_host_name(fill_in_host(value, "host"));
+               }},
+    OptionSpec{"master-port", "PORT", "Port at which ranks reach rank 0. Default: one for each run.",
+               "a port from 1 to 65535", false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.master_port, parse_number(value, 1, kMaxPort));
+               }},
+    OptionSpec{"port-range", "FIRST-LAST", "Range that ports are chosen from. Default: 20000-29399.",
+               "FIRST-LAST with ports from 1024 to 65535, such as 20000-29399", true,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.port_range, parse_port_range(value));
+               }},
+    OptionSpec{"iface", "NAME|SUBNET", "Network for the master's address, NCCL and Gloo.",
+               "one interface name, such as ib0, or a subnet, such as 192.0.2.0/24", true,
+               [](Options& options, std::string_view value) {
+                 options.iface = value;
+                 return is_interface_or_subnet(value);
+               }},
+};
+
+const OptionSpec* find_option(std::string_view name) {
+  const auto found = std::find_if(kTable.begin(), kTable.end(), [&](const auto& spec) { return spec.name == name; });
+  return found == kTable.end() ? nullptr : &*found;
+}
+
+std::string site_option_names() {
+  std::vector<std::string> names;
+  for (const auto& spec : kTable) {
+    if (spec.site_may_set) names.emplace_back(spec.name);
+  }
+  return join(names, ", ");
+}
+
+}  // namespace
+
+std::span<const OptionSpec> option_table() { return kTable; }
+
+std::string variable_name(std::string_view prefix, std::string_view option) {
+  std::string name(prefix);
+  for (const unsigned char c : option) name += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  return name;
+}
+
+Settings settings_from_variables(const Environment& environment, std::string_view prefix) {
+  Settings settings;
+  for (const auto& spec : kTable) {
+    const std::string variable = variable_name(prefix, spec.name);
+    if (const auto value = lookup(environment, variable)) settings[spec.name] = {*value, variable};
+  }
+  return settings;
+}
+
+Settings settings_from_site(const std::vector<std::string>& words, std::string_view file) {
+  Settings settings;
+  for (const auto& word : words) {
+    const auto equals = word.find('=');
+    const OptionSpec* spec = find_option(word.substr(0, equals));
+    if (spec == nullptr || !spec->site_may_set || equals == std::string::npos) {
+      throw usage_error("the site's setting {} in {} is not valid; ask your admin to write NAME=VALUE with one of: {}",
+                        quote(word), file, site_option_names());
+    }
+    settings[spec->name] = {word.substr(equals + 1), fmt::format("the site's {} in {}", spec->name, file), true};
+  }
+  return settings;
+}
+
+Settings merge_settings(std::vector<Settings> layers) {
+  Settings merged;
+  for (auto& layer : layers) merged.merge(layer);
+  return merged;
+}
+
+Options parse_settings(const Settings& settings, std::string flag_prefix) {
+  Options options;
+  options.flag_prefix = std::move(flag_prefix);
+  for (const auto& spec : kTable) {
+    const auto found = settings.find(spec.name);
+    if (found != settings.end() && !spec.store(options, found->second.value)) {
+      throw usage_error("{} is not valid for {}; expected {}", quote(found->second.value), found->second.origin,
+                        spec.valid_values);
+    }
+  }
+  return options;
+}
+
+}  // namespace dlrun

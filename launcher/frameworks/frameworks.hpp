@@ -1,0 +1,16 @@
+// The frameworks, and the parts that one builds on from another.
+#pragma once
+
+#include "dlrun/framework.hpp"
+
+namespace dlrun::frameworks {
+
+extern const Framework kGeneric;
+extern const Framework kTorch;
+
+// Every process is a rank of one world.
+Job generic_layout(Request request);
+Wiring generic_environment(const Job& job, const Rank& rank);
+Wiring torch_environment(const Job& job, const Rank& rank);
+
+}  // namespace dlrun::frameworks

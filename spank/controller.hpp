@@ -1,0 +1,39 @@
+// The few questions that srun puts to slurmctld, once per step. All use of libslurm's changing interface is here.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dlrun/job.hpp"
+#include "dlrun/slurm_tasks.hpp"
+
+namespace dlrun::spank {
+
+// The release that the plugin was built for, and so runs in: 2205 for 22.05.
+int slurm_release();
+
+struct StepId {
+  std::uint32_t job = 0;
+  std::uint32_t step = 0;
+  std::optional<std::uint32_t> component;  // Of a heterogeneous step in an ordinary job.
+};
+
+// Nothing if the controller does not know the job; srun will then say so itself.
+std::optional<slurm::Allocation> load_allocation(std::uint32_t job_id);
+
+// The ids of a heterogeneous job's components by their group, given any one of them. None for an ordinary job.
+std::map<int, std::uint32_t> load_component_jobs(std::uint32_t job_id);
+
+// The step's nodes, ordered by their lowest task.
+std::vector<Node> load_step_nodes(const StepId& id);
+
+// None where the site has no MpiParams=ports.
+std::vector<int> load_reserved_ports(const StepId& id);
+
+// Empty where the site hides its nodes from users.
+std::string load_node_addr(std::string name);
+
+}  // namespace dlrun::spank

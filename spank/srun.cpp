@@ -1,0 +1,72 @@
+#include "srun.hpp"
+
+#include "controller.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/slurm_step.hpp"
+#include "step_channel.hpp"
+#include "submit.hpp"
+
+namespace dlrun::spank {
+namespace {
+
+// Slurm calls us for just one component of a heterogeneous step, and not always for the first.
+std::vector<StepId> component_steps(spank_t spank, const std::vector<Component>& components) {
+  const StepId any{job_item<std::uint32_t>(spank, S_JOB_ID), job_item<std::uint32_t>(spank, S_JOB_STEPID)};
+  if (components.size() == 1) return {any};
+  const auto jobs = load_component_jobs(any.job);
+  std::vector<StepId> steps;
+  for (const auto& component : components) {
+    const auto index = static_cast<int>(steps.size());
+    steps.push_back(jobs.empty() ? StepId{any.job, any.step, index}
+                                 : StepId{jobs.at(component.het_group.value_or(index)), any.step});
+  }
+  return steps;
+}
+
+// With --gpus, only the controller knows how many each node gave. A step's share of a job's is not on record.
+std::map<std::string, int> gpus_by_host(const slurm::GpuRequest& request, std::uint32_t job_id) {
+  if (request.per_node > 0 || request.total == 0) return {};
+  std::map<std::string, int> gpus;
+  int total = 0;
+  for (const auto& node : load_allocation(job_id).value_or(slurm::Allocation()).nodes) {
+    total += gpus[node.host] = node.gpus;
+  }
+  return total == request.total ? gpus : std::map<std::string, int>();
+}
+
+std::vector<int> choose_ports(const Submission& submission, const StepId& first) {
+  const int count = submission.options.iface.empty() ? 1 : 2;
+  // A range that the user named beats Slurm's reserved ports, which beat the site's range.
+  const auto range = submission.settings.find("port-range");
+  if (range == submission.settings.end() || range->second.from_site) {
+    auto reserved = load_reserved_ports(first);
+    if (std::ssize(reserved) >= count) return {reserved.begin(), reserved.begin() + count};
+  }
+  return step_ports(submission.options.port_range, first.job, first.step, count);
+}
+
+}  // namespace
+
+void plan_step(spank_t spank) {
+  if (!submission()) return;
+  const Submission& accepted = *submission();
+  const auto steps = component_steps(spank, accepted.components);
+  const StepId& first = steps.front();
+
+  slurm::Step step{.settings = accepted.settings, .run_id = fmt::format("{}.{}", first.job, first.step)};
+  std::optional<std::string> mismatch;
+  for (std::size_t i = 0; i < accepted.components.size(); ++i) {
+    const auto nodes = load_step_nodes(steps[i]);
+    const auto& gpus = accepted.components[i].gpus;
+    if (!mismatch) mismatch = slurm::describe_mismatch(nodes, gpus, gpus_by_host(gpus, steps[i].job));
+    step.nodes.insert(step.nodes.end(), nodes.begin(), nodes.end());
+  }
+  if (mismatch) say(*mismatch);
+
+  const std::string& master_host = step.nodes.at(0).host;
+  step.master_address = slurm::node_address(master_host, load_node_addr(master_host));
+  step.ports = choose_ports(accepted, first);
+  send_to_nodes(slurm::step_to_variables(step), /*heterogeneous=*/steps.size() > 1);
+}
+
+}  // namespace dlrun::spank

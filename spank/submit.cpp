@@ -1,0 +1,189 @@
+#include "submit.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "controller.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/framework.hpp"
+#include "dlrun/hostlist.hpp"
+#include "dlrun/master.hpp"
+#include "dlrun/nested_launcher.hpp"
+#include "dlrun/slurm_step.hpp"
+#include "dlrun/text.hpp"
+#include "flags.hpp"
+#include "slurm_parser.hpp"
+#include "spank.hpp"
+
+namespace dlrun::spank {
+namespace {
+
+// In a job's environment, tells its steps that the task count they inherit is not the user's.
+constexpr const char* kCountIsOurs = "SLURM_DL_TASK_PER_GPU";
+
+struct Review {
+  int components_seen = 0;
+  std::optional<Submission> accepted;
+  std::vector<std::string> exported_counts;
+};
+
+Review& review() {
+  static Review instance;
+  return instance;
+}
+
+bool in_srun() { return spank_context() == S_CTX_LOCAL; }
+
+bool names_framework(const Settings& settings) {
+  const auto framework = settings.find("framework");
+  return framework != settings.end() && framework->second.value != kFrameworkOff;
+}
+
+void refuse_flags_without_framework() {
+  for (const auto& [name, setting] : typed_flags()) {
+    if (name == "framework") continue;
+    throw usage_error("{} does nothing without a framework; add {}framework with one of: {}", setting.origin,
+                      kFlagPrefix, framework_names());
+  }
+}
+
+Submission accept(const Settings& users, const std::vector<std::string>& site_arguments) {
+  const Setting& framework = users.at("framework");
+  find_framework(framework.value, framework.origin);
+  const Settings site = settings_from_site(site_arguments, "plugstack.conf");
+  parse_settings(site, kFlagPrefix);  // A fault is reported even where the user overrides the setting.
+  Settings settings = merge_settings({users, site});
+  Options options = parse_settings(settings, kFlagPrefix);
+  return {std::move(settings), std::move(options)};
+}
+
+std::optional<slurm::Allocation> enclosing_allocation(const SlurmParser& parser, const Environment& environment,
+                                                      std::optional<int> het_group) {
+  if (!in_srun() || !parser.is_set("jobid")) return std::nullopt;
+  const std::uint32_t named = std::strtoul(parser.value("jobid").c_str(), nullptr, 10);
+  const auto jobs = het_group ? load_component_jobs(named) : std::map<int, std::uint32_t>();
+  const bool is_component = het_group && jobs.contains(*het_group);
+  auto allocation = load_allocation(is_component ? jobs.at(*het_group) : named);
+  if (!allocation || lookup(environment, "SLURM_JOB_ID") != std::to_string(named)) return allocation;
+
+  // The controller gives only the sum of the CPUs.
+  const auto variable = "SLURM_JOB_CPUS_PER_NODE" + (is_component ? fmt::format("_HET_GROUP_{}", *het_group) : "");
+  const auto cpus = expand_counts(lookup(environment, variable).value_or(""));
+  if (cpus.size() == allocation->nodes.size()) {
+    for (std::size_t i = 0; i < cpus.size(); ++i) allocation->nodes[i].cpus = cpus[i];
+  }
+  allocation->count_is_ours = environment.contains(kCountIsOurs);
+  return allocation;
+}
+
+// sbatch has already decided which variables the script gets. Those of a heterogeneous job are not ours to name.
+void export_counts(const SlurmParser& parser, const slurm::TaskPlan& plan) {
+  ::setenv(kCountIsOurs, "1", 1);
+  if (review().components_seen > 1) return;
+  const auto export_count = [](const std::string& variable, const std::string& value) {
+    ::setenv(variable.c_str(), value.c_str(), 1);
+    review().exported_counts.push_back(variable);
+  };
+  for (const auto& [name, value] : plan.set) {
+    if (name == "ntasks") export_count("SLURM_NTASKS", value);
+    if (name != "ntasks-per-node") continue;
+    export_count("SLURM_NTASKS_PER_NODE", value);
+    const auto nodes = parser.is_set("nodes") ? parse_number(parser.value("nodes")) : std::nullopt;
+    if (nodes) export_count("SLURM_NTASKS", std::to_string(std::int64_t{*nodes} * std::stoi(value)));
+  }
+}
+
+void announce(const slurm::TaskPlan& plan, const Options& options) {
+  if (in_srun()) {
+    say(fmt::format("starting one task per GPU ({})", plan.change));
+  } else if (review().components_seen > 1) {
+    say(fmt::format("asking for one task per GPU ({})", plan.change));
+  } else {
+    say(fmt::format(
+        "asking for one task per GPU ({}); every srun in this job starts {} ranks, so give helper steps -n1 {}={}",
+        plan.change, options.framework, options.flag("framework"), kFrameworkOff));
+  }
+}
+
+Component review_component(const SlurmParser& parser, const Options& options, const Environment& environment) {
+  Component component;
+  if (in_srun()) component.het_group = parse_number(parser.value("het-group"));
+  auto given = parser.given(slurm::task_option_names());
+  // SLURM_HOSTFILE chooses the distribution without going through the parser.
+  if (const auto value = parser.value("distribution"); value.starts_with("arbitrary")) given["distribution"] = {value};
+
+  const auto allocation = enclosing_allocation(parser, environment, component.het_group);
+  const slurm::TaskPlan plan = slurm::plan_tasks(given, allocation, slurm_release());
+  for (const auto& name : plan.reset) parser.reset(name);
+  for (const auto& [name, value] : plan.set) parser.set(name, value);
+  if (!plan.change.empty()) {
+    if (!in_srun()) export_counts(parser, plan);
+    announce(plan, options);
+  }
+  if (!plan.advice.empty()) say(plan.advice);
+  if (in_srun() && !parser.is_set("kill-on-bad-exit") && !parser.is_set("wait")) parser.set("kill-on-bad-exit", "1");
+  component.gpus = plan.gpus;
+  return component;
+}
+
+Component review_without_parser(const Environment& environment) {
+  if (!lookup(environment, "SLURM_NTASKS_PER_NODE")) {
+    throw usage_error(
+        "this Slurm does not let the plugin set a task count; run it as: SLURM_NTASKS_PER_NODE=GPUS_PER_NODE "
+        "SLURM_KILL_BAD_EXIT=1 srun ..., and give sbatch --ntasks-per-node in place of {}framework",
+        kFlagPrefix);
+  }
+  return {};
+}
+
+}  // namespace
+
+void review_request(const std::vector<std::string>& site_arguments) {
+  Review& state = review();
+  const bool is_first = ++state.components_seen == 1;
+  for (const auto& variable : std::exchange(state.exported_counts, {})) ::unsetenv(variable.c_str());
+  if (is_first) ::unsetenv(slurm::kRunIdVariable);
+  if (is_first && !in_srun()) ::unsetenv(kCountIsOurs);
+
+  const Environment environment = to_environment(environ);
+  const Settings users = merge_settings({typed_flags(), settings_from_variables(environment), inherited_flags()});
+  const bool changes_its_mind = state.accepted ? users.at("framework").value != state.accepted->options.framework
+                                               : !is_first && names_framework(users);
+  if (changes_its_mind) {
+    throw usage_error("all components form one world; give {}framework once, before the first ':'", kFlagPrefix);
+  }
+  const auto parser = names_framework(users) ? SlurmParser::find() : std::nullopt;
+  const bool is_shell_of_salloc = in_srun() && parser && parser->is_set("interactive");
+  if (!names_framework(users) || is_shell_of_salloc) {
+    if (in_srun() && !is_shell_of_salloc) refuse_flags_without_framework();
+    if (!in_srun()) parse_settings(typed_flags(), kFlagPrefix);
+    pass_on(inherited_flags());
+    return;
+  }
+
+  Submission next = accept(users, site_arguments);
+  if (state.accepted) next.components = std::move(state.accepted->components);
+  if (in_srun()) {
+    master_wishes(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
+    if (is_first) refuse_nested_launcher(first_program());
+  } else {
+    pass_on(users);
+  }
+  next.components.push_back(parser ? review_component(*parser, next.options, environment)
+                                   : review_without_parser(environment));
+  state.accepted = std::move(next);
+}
+
+const std::optional<Submission>& submission() { return review().accepted; }
+
+void refuse_nested_launcher(const std::vector<std::string>& command) {
+  const auto launcher = find_nested_launcher(command);
+  if (!launcher) return;
+  throw usage_error(
+      "{0} starts ranks itself, and so does {1}framework: each rank would start a full set more. Run the script "
+      "directly (srun {1}framework=torch ... python train.py), or keep {0} and give {1}framework={2}",
+      *launcher, kFlagPrefix, kFrameworkOff);
+}
+
+}  // namespace dlrun::spank

@@ -1,0 +1,55 @@
+#include "survey.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "dlrun/error.hpp"
+#include "dlrun/master.hpp"
+#include "dlrun/slurm_step.hpp"
+#include "flags.hpp"
+
+namespace dlrun::spank {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, interface, interface_address, step_gpus, notices)
+
+Survey survey_node(const Environment& job_environment, const std::string& host) {
+  const slurm::Step step = slurm::step_from_variables(job_environment);
+  const Options options = parse_settings(step.settings, kFlagPrefix);
+  const bool several_hosts = step.nodes.size() > 1;
+  Survey survey;
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
+    if (const auto value = lookup(job_environment, name)) survey.step_gpus[name] = *value;
+  }
+
+  std::optional<Interface> interface;
+  if (!options.iface.empty()) {
+    interface = chosen_interface(options, host);
+  } else if (several_hosts) {
+    const std::string master =
+        master_wishes(options, without_leftovers(job_environment), step.nodes[0].host, several_hosts)
+            .address.value_or(step.master_address);
+    if (resolve(master).empty()) {
+      survey.notices.push_back(
+          fmt::format("the master's name, {}, does not resolve on {}; if the ranks cannot meet, give {} or {}", master,
+                      host, options.flag("iface"), options.flag("master-addr")));
+    }
+    // The master's own name may mean loopback to it, so it looks towards another node.
+    interface = interface_towards_first(
+        {master, step.nodes[1].host, lookup(job_environment, "SLURM_SRUN_COMM_HOST").value_or(master)});
+  }
+  if (interface) {
+    survey.interface = interface->name;
+    survey.interface_address = interface->address.text();
+  }
+  return survey;
+}
+
+// Unlike JSON, this binary form of it carries text that is not UTF-8.
+std::string encode_survey(const Survey& survey) {
+  std::string record;
+  nlohmann::json::to_cbor(survey, record);
+  return record;
+}
+
+Survey decode_survey(std::string_view record) { return nlohmann::json::from_cbor(record).get<Survey>(); }
+
+}  // namespace dlrun::spank

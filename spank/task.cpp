@@ -1,0 +1,119 @@
+#include "task.hpp"
+
+#include <unistd.h>
+
+#include "address_exchange.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/framework.hpp"
+#include "dlrun/master.hpp"
+#include "dlrun/rank_plan.hpp"
+#include "dlrun/slurm_step.hpp"
+#include "flags.hpp"
+#include "step_channel.hpp"
+#include "stepd.hpp"
+#include "submit.hpp"
+#include "survey.hpp"
+
+namespace dlrun::spank {
+namespace {
+
+std::vector<std::string> task_command(spank_t spank) {
+  int argc = 0;
+  char** argv = nullptr;
+  if (spank_get_item(spank, S_JOB_ARGV, &argc, &argv) != ESPANK_SUCCESS) return {};
+  return {argv, argv + argc};
+}
+
+std::string address_on_chosen_interface(const slurm::Step& step, const Options& options, const Rank& rank,
+                                        const Survey& survey, int world_size) {
+  if (rank.node != 0) return ask_master_address(step.master_address, step.ports.at(1), step.run_id);
+  if (rank.global == 0 && step.nodes.size() > 1) {
+    const auto listener = claim_port(step.ports.at(1), step.nodes[0].host, options.flag("port-range"));
+    tell_master_address(listener, step.run_id, survey.interface_address, world_size - step.nodes[0].rank_count);
+  }
+  return survey.interface_address;
+}
+
+Master find_master(const slurm::Step& step, const Options& options, const Rank& rank, const Survey& survey,
+                   const Environment& environment) {
+  const std::string& host = step.nodes[0].host;
+  const MasterWishes wishes = master_wishes(options, without_leftovers(environment), host, step.nodes.size() > 1);
+  Master master{wishes.address.value_or(step.master_address), wishes.port.value_or(step.ports[0])};
+  if (rank.global == 0) {
+    if (wishes.notice) say(*wishes.notice);
+    claim_port(master.port, host, options.flag("master-port"));  // Let go at once: the program will listen there.
+  }
+  if (!wishes.address && !options.iface.empty()) {
+    master.address =
+        address_on_chosen_interface(step, options, rank, survey, require_number(environment, "SLURM_STEP_NUM_TASKS"));
+  }
+  return master;
+}
+
+void apply(spank_t spank, const RankPlan& plan, const Environment& environment) {
+  for (const auto& name : plan.unset) spank_unsetenv(spank, name.c_str());
+  for (const auto& [name, value] : environment) {
+    if (name.starts_with(slurm::kStepVariablePrefix) || carries_our_flag(name)) spank_unsetenv(spank, name.c_str());
+  }
+  for (const auto& [name, value] : plan.set) {
+    if (spank_setenv(spank, name.c_str(), value.c_str(), 1) != ESPANK_SUCCESS)
+      throw failure("Slurm would not set {}", name);
+  }
+}
+
+void plan_and_apply(spank_t spank, const NodeState& node) {
+  if (!node.survey_error.empty()) throw Error(node.survey_exit_code, node.survey_error);
+  const Survey survey = decode_survey(node.survey);
+  const Environment environment = step_environment(spank);
+  const slurm::Step step = slurm::step_from_variables(environment);
+  Request request{.options = parse_settings(step.settings, kFlagPrefix),
+                  .nodes = step.nodes,
+                  .run_id = step.run_id,
+                  .command = task_command(spank)};
+  refuse_nested_launcher(request.command);  // srun saw only the first component's program.
+
+  Rank rank = slurm::task_rank(environment, step.nodes);
+  rank.error_file = fmt::format("{}/dlrun-{}-{}-rank{}-error.json", lookup(environment, "TMPDIR").value_or("/tmp"),
+                                ::getuid(), step.run_id, rank.global);
+  if (rank.local == 0) {
+    for (const auto& notice : survey.notices) say(notice);
+  }
+  request.master = find_master(step, request.options, rank, survey, environment);
+
+  const Framework& framework = find_framework(request.options.framework);
+  const Job job = framework.layout(std::move(request));
+  RankPlan plan = plan_rank(framework, job, rank, {.interface = survey.interface}, environment);
+  for (const auto& [name, value] : survey.step_gpus) {
+    if (!environment.contains(name)) plan.set[name] = value;
+  }
+  apply(spank, plan, environment);
+
+  TaskRecord& record = node.tasks[job_item<int>(spank, S_TASK_ID)];
+  record.rank = rank.global;
+  record.started = true;
+}
+
+// A fault of the node is the same for all its tasks. The others linger, or Slurm might kill the first before it spoke.
+void say_once_per_node(const NodeState& node, const char* message) {
+  constexpr int kSaid = 1 << 30;
+  if (node.refusals == nullptr || node.refusals->fetch_add(1) == 0) {
+    say(message);
+    if (node.refusals != nullptr) *node.refusals += kSaid;
+  }
+  for (int i = 0; i < 1000 && node.refusals != nullptr && *node.refusals < kSaid; ++i) ::usleep(1000);
+}
+
+}  // namespace
+
+void start_rank(spank_t spank) {
+  const NodeState* node = node_state();
+  if (node == nullptr) return;
+  try {
+    plan_and_apply(spank, *node);
+  } catch (const std::exception& error) {
+    say_once_per_node(*node, error.what());
+    ::_exit(exit_code_of(error));
+  }
+}
+
+}  // namespace dlrun::spank
