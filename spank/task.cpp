@@ -1,6 +1,11 @@
 #include "task.hpp"
 
+#include <sys/prctl.h>
 #include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <thread>
 
 #include "address_exchange.hpp"
 #include "dlrun/error.hpp"
@@ -16,6 +21,8 @@
 
 namespace dlrun::spank {
 namespace {
+
+constexpr std::chrono::milliseconds kTimeForOthersToStart{300};
 
 std::vector<std::string> task_command(spank_t spank) {
   int argc = 0;
@@ -103,15 +110,25 @@ void say_once_per_node(const NodeState& node, const char* message) {
   for (int i = 0; i < 1000 && node.refusals != nullptr && *node.refusals < kSaid; ++i) ::usleep(1000);
 }
 
+// Until it executes the program a task has slurmstepd's name, which proctrack/linuxproc never signals, and on newer
+// releases its signal handlers. A task that waits here for another must still end with the step.
+void become_stoppable() {
+  ::prctl(PR_SET_NAME, "dlrun-task");
+  for (const int signal : {SIGTERM, SIGINT}) (void)std::signal(signal, SIG_DFL);
+}
+
 }  // namespace
 
 void start_rank(spank_t spank) {
   const NodeState* node = node_state();
   if (node == nullptr) return;
+  become_stoppable();
   try {
     plan_and_apply(spank, *node);
   } catch (const std::exception& error) {
     say_once_per_node(*node, error.what());
+    // Our exit makes Slurm send SIGTERM, which a task that is only just starting misses, to run on until KillWait.
+    std::this_thread::sleep_for(kTimeForOthersToStart);
     ::_exit(exit_code_of(error));
   }
 }
