@@ -24,8 +24,9 @@ std::optional<SlurmParser> SlurmParser::find() {
   SlurmParser parser;
   const bool found =
       look_up(parser.options_, "opt") && look_up(parser.is_set_, "slurm_option_isset") &&
-      look_up(parser.get_, "slurm_option_get") && look_up(parser.set_, "slurm_option_set") &&
-      look_up(parser.reset_, "slurm_option_reset") && look_up(parser.set_by_env_, "slurm_option_set_by_env") &&
+      look_up(parser.next_set_, "slurm_option_get_next_set") && look_up(parser.get_, "slurm_option_get") &&
+      look_up(parser.set_, "slurm_option_set") && look_up(parser.reset_, "slurm_option_reset") &&
+      look_up(parser.set_by_env_, "slurm_option_set_by_env") &&
       look_up(parser.create_table_, "slurm_option_table_create") &&
       look_up(parser.destroy_table_, "slurm_option_table_destroy") &&
       look_up(parser.process_plugin_flag_, "spank_process_option") && look_up(parser.free_, "slurm_xfree");
@@ -33,6 +34,18 @@ std::optional<SlurmParser> SlurmParser::find() {
 }
 
 bool SlurmParser::is_set(const char* name) const { return is_set_(options_, name); }
+
+bool SlurmParser::is_any_set(std::string_view name) const {
+  bool found = false;
+  char* next = nullptr;
+  char* text = nullptr;
+  for (std::size_t position = 0; !found && next_set_(options_, &next, &text, &position);) {
+    found = next != nullptr && name == next;
+    free_(static_cast<void*>(&next));
+    free_(static_cast<void*>(&text));
+  }
+  return found;
+}
 
 std::string SlurmParser::value(const char* name) const {
   char* text = get_(options_, name);

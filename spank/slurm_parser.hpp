@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dlrun/slurm_tasks.hpp"
@@ -20,6 +21,8 @@ class SlurmParser {
   static std::optional<SlurmParser> find();
 
   bool is_set(const char* name) const;
+  // For a name that several commands' options share, such as "wait", of which is_set sees only the first.
+  bool is_any_set(std::string_view name) const;
   std::string value(const char* name) const;
   slurm::GivenOptions given(const std::vector<std::string>& names) const;
 
@@ -36,6 +39,7 @@ class SlurmParser {
 
   void* options_ = nullptr;
   bool (*is_set_)(void*, const char*) = nullptr;
+  bool (*next_set_)(void*, char**, char**, std::size_t*) = nullptr;
   char* (*get_)(void*, const char*) = nullptr;
   int (*set_)(void*, const char*, const char*, bool) = nullptr;
   bool (*reset_)(void*, const char*) = nullptr;

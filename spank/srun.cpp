@@ -1,7 +1,10 @@
 #include "srun.hpp"
 
+#include <unistd.h>
+
 #include "controller.hpp"
 #include "dlrun/error.hpp"
+#include "dlrun/master.hpp"
 #include "dlrun/slurm_step.hpp"
 #include "step_channel.hpp"
 #include "submit.hpp"
@@ -64,6 +67,8 @@ void plan_step(spank_t spank) {
   if (mismatch) say(*mismatch);
 
   const std::string& master_host = step.nodes.at(0).host;
+  // Refuses here, once, what every node would refuse.
+  master_wishes(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
   step.master_address = slurm::node_address(master_host, load_node_addr(master_host));
   step.ports = choose_ports(accepted, first);
   send_to_nodes(slurm::step_to_variables(step), /*heterogeneous=*/steps.size() > 1);

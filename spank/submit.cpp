@@ -35,6 +35,16 @@ Review& review() {
 
 bool in_srun() { return spank_context() == S_CTX_LOCAL; }
 
+// Slurm's name for the variable of one component of a heterogeneous job.
+std::string of_component(std::string_view variable, int het_group) {
+  return fmt::format("{}_HET_GROUP_{}", variable, het_group);
+}
+
+// sbatch cannot yet know of a second component when it reviews the first, which therefore has the plain name.
+std::string count_marker(int het_group) {
+  return het_group == 0 ? kCountIsOurs : of_component(kCountIsOurs, het_group);
+}
+
 bool names_framework(const Settings& settings) {
   const auto framework = settings.find("framework");
   return framework != settings.end() && framework->second.value != kFrameworkOff;
@@ -68,18 +78,33 @@ std::optional<slurm::Allocation> enclosing_allocation(const SlurmParser& parser,
   if (!allocation || lookup(environment, "SLURM_JOB_ID") != std::to_string(named)) return allocation;
 
   // The controller gives only the sum of the CPUs.
-  const auto variable = "SLURM_JOB_CPUS_PER_NODE" + (is_component ? fmt::format("_HET_GROUP_{}", *het_group) : "");
-  const auto cpus = expand_counts(lookup(environment, variable).value_or(""));
+  const std::string variable = "SLURM_JOB_CPUS_PER_NODE";
+  const auto cpus =
+      expand_counts(lookup(environment, is_component ? of_component(variable, *het_group) : variable).value_or(""));
   if (cpus.size() == allocation->nodes.size()) {
     for (std::size_t i = 0; i < cpus.size(); ++i) allocation->nodes[i].cpus = cpus[i];
   }
-  allocation->count_is_ours = environment.contains(kCountIsOurs);
+  allocation->count_is_ours = environment.contains(count_marker(is_component ? *het_group : 0));
   return allocation;
+}
+
+// A later component with no count of its own inherits the first one's. Takes those out, and returns their names.
+std::vector<std::string> remove_first_components_counts(slurm::GivenOptions& given, const Environment& environment,
+                                                        int het_group) {
+  std::vector<std::string> names;
+  if (het_group == 0) return names;
+  for (const std::string name : {"ntasks", "ntasks-per-node"}) {
+    const bool has_own = environment.contains(of_component(variable_name("SLURM_", name), het_group));
+    if (!given.contains(name) || !given.at(name).inherited || has_own) continue;
+    given.erase(name);
+    names.push_back(name);
+  }
+  return names;
 }
 
 // sbatch has already decided which variables the script gets. Those of a heterogeneous job are not ours to name.
 void export_counts(const SlurmParser& parser, const slurm::TaskPlan& plan) {
-  ::setenv(kCountIsOurs, "1", 1);
+  ::setenv(count_marker(review().components_seen - 1).c_str(), "1", 1);
   if (review().components_seen > 1) return;
   const auto export_count = [](const std::string& variable, const std::string& value) {
     ::setenv(variable.c_str(), value.c_str(), 1);
@@ -100,9 +125,11 @@ void announce(const slurm::TaskPlan& plan, const Options& options) {
   } else if (review().components_seen > 1) {
     say(fmt::format("asking for one task per GPU ({})", plan.change));
   } else {
+    // A step inherits --gpus, and Slurm refuses one task that asks for the GPUs of several nodes.
     say(fmt::format(
-        "asking for one task per GPU ({}); every srun in this job starts {} ranks, so give helper steps -n1 {}={}",
-        plan.change, options.framework, options.flag("framework"), kFrameworkOff));
+        "asking for one task per GPU ({}); every srun in this job starts {} ranks, so give helper steps -n1 {}={}{}",
+        plan.change, options.framework, options.flag("framework"), kFrameworkOff,
+        plan.gpus.total > 0 ? " --gres=none" : ""));
   }
 }
 
@@ -114,7 +141,12 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   if (const auto value = parser.value("distribution"); value.starts_with("arbitrary")) given["distribution"] = {value};
 
   const auto allocation = enclosing_allocation(parser, environment, component.het_group);
+  const auto strays =
+      remove_first_components_counts(given, environment, allocation ? component.het_group.value_or(0) : 0);
   const slurm::TaskPlan plan = slurm::plan_tasks(given, allocation, slurm_release());
+  if (!plan.change.empty() || environment.contains(kCountIsOurs)) {
+    for (const auto& name : strays) parser.reset(name);
+  }
   for (const auto& name : plan.reset) parser.reset(name);
   for (const auto& [name, value] : plan.set) parser.set(name, value);
   if (!plan.change.empty()) {
@@ -122,7 +154,8 @@ Component review_component(const SlurmParser& parser, const Options& options, co
     announce(plan, options);
   }
   if (!plan.advice.empty()) say(plan.advice);
-  if (in_srun() && !parser.is_set("kill-on-bad-exit") && !parser.is_set("wait")) parser.set("kill-on-bad-exit", "1");
+  if (in_srun() && !parser.is_set("kill-on-bad-exit") && !parser.is_any_set("wait"))
+    parser.set("kill-on-bad-exit", "1");
   component.gpus = plan.gpus;
   return component;
 }
@@ -144,7 +177,7 @@ void review_request(const std::vector<std::string>& site_arguments) {
   const bool is_first = ++state.components_seen == 1;
   for (const auto& variable : std::exchange(state.exported_counts, {})) ::unsetenv(variable.c_str());
   if (is_first) ::unsetenv(slurm::kRunIdVariable);
-  if (is_first && !in_srun()) ::unsetenv(kCountIsOurs);
+  if (!in_srun()) ::unsetenv(count_marker(state.components_seen - 1).c_str());
 
   const Environment environment = to_environment(environ);
   const Settings users = merge_settings({typed_flags(), settings_from_variables(environment), inherited_flags()});
