@@ -45,6 +45,7 @@ else()
   message(STATUS "Slurm's headers were not found, so spank_dl.so will not be built")
 endif()
 
+add_subdirectory(tests/cluster)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests/unit)

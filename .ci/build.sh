@@ -9,6 +9,7 @@ readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps p
 
 # The targets that a sandbox runs.
 readonly products=(spank_dl)
+readonly cluster_test_programs=(hostlist_tool)
 
 need() { "$repo/.ci/install-packages" "$@"; }
 
@@ -37,6 +38,7 @@ unit_tests() {
     ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error --progress
 }
 
+# Usage: build_products [FURTHER_TARGET...]
 build_products() {
     configure "$build"
     local found
@@ -44,12 +46,12 @@ build_products() {
     if [[ -n $slurm && $found != "$slurm".* ]]; then
         die "asked for Slurm $slurm, but Debian's $(suite_of "$slurm") now has $found"
     fi
-    compile "$build" "${products[@]}"
+    compile "$build" "${products[@]}" "$@"
     # A root is entered through sudo, but the build directory is the user's.
     if in_debian_root; then chown -R --reference="$build" "$build"; fi
 }
 
 prepare_sandbox() {
     need "${sandbox_packages[@]}"
-    build_products
+    build_products "${cluster_test_programs[@]}"
 }
