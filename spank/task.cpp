@@ -3,9 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <csignal>
-#include <thread>
 
 #include "address_exchange.hpp"
 #include "dlrun/error.hpp"
@@ -21,8 +19,6 @@
 
 namespace dlrun::spank {
 namespace {
-
-constexpr std::chrono::milliseconds kTimeForOthersToStart{300};
 
 std::vector<std::string> task_command(spank_t spank) {
   int argc = 0;
@@ -127,8 +123,6 @@ void start_rank(spank_t spank) {
     plan_and_apply(spank, *node);
   } catch (const std::exception& error) {
     say_once_per_node(*node, error.what());
-    // Our exit makes Slurm send SIGTERM, which a task that is only just starting misses, to run on until KillWait.
-    std::this_thread::sleep_for(kTimeForOthersToStart);
     ::_exit(exit_code_of(error));
   }
 }
