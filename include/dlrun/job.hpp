@@ -36,6 +36,7 @@ struct Rank {
   int local = 0;
   int node = 0;
   std::string error_file;  // Where the rank may leave a record of its failure.
+  std::vector<int> gpus;   // Its own, by position among those that it sees. plan_rank fills this in.
 };
 
 }  // namespace dlrun

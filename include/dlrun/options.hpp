@@ -15,6 +15,9 @@
 
 namespace dlrun {
 
+enum class Bind { kAuto, kStrict, kNone };
+enum class GpuVisibility { kAll, kOwn };
+
 struct Options {
   std::string flag_prefix = "--";  // How the front end in use spells a flag, for messages.
   std::string framework;
@@ -22,6 +25,10 @@ struct Options {
   std::optional<int> master_port;
   PortRange port_range;
   std::string iface;
+  Bind bind = Bind::kAuto;
+  GpuVisibility gpu_visibility = GpuVisibility::kAll;
+  std::string topology;  // An hwloc XML file. Empty for the live machine.
+  bool explain = false;
 
   std::string flag(std::string_view name) const { return flag_prefix + std::string(name); }
 };

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dlrun/environment.hpp"
+#include "dlrun/file_descriptor.hpp"
 #include "dlrun/options.hpp"
 
 namespace dlrun {
@@ -20,6 +21,17 @@ struct Placement {
   std::vector<int> cpus;
   std::vector<int> numa;
   std::vector<std::string> nics;
+  Environment visibility;           // CUDA_VISIBLE_DEVICES or its kin, where they must change.
+  bool sees_only_its_gpus = false;  // So it numbers them from 0.
+
+  // Those that are known.
+  std::vector<std::string> gpu_addresses() const {
+    std::vector<std::string> addresses;
+    for (const Gpu& gpu : gpus) {
+      if (!gpu.pci.empty()) addresses.push_back(gpu.pci);
+    }
+    return addresses;
+  }
 };
 
 struct NodePlacement {
@@ -31,8 +43,13 @@ struct NodePlacement {
 struct NodeRequest {
   Options options;
   Environment environment;
-  bool imagined = false;    // For --dry-run: options.topology is the machine, whole, whatever this one has.
-  bool leave_cpus = false;  // Whoever started us has bound each rank already.
+  bool imagined = false;          // For --dry-run: options.topology is the machine, whole, whatever this one has.
+  bool leave_cpus = false;        // Whoever started us has bound each rank already.
+  bool sharing_was_said = false;  // The user has been told of any more ranks than GPUs.
+  std::string host;               // For messages. Empty for this machine's own name.
+  std::string root;               // Put before /proc, /sys and /dev.
+  std::string nvml_library = "libnvidia-ml.so.1";
+  Duration patience = std::chrono::seconds(20);  // With hwloc and NVML.
 };
 
 // How many GPUs the ranks may use. Loads no topology for the live machine.

@@ -12,15 +12,27 @@ namespace dlrun {
 
 class RankCgroups {
  public:
-  // Null, silently, unless this process was given a delegated cgroup v2 subtree with cpuset, outside Slurm. May move
-  // this process and its parent, the launcher's front process, into a leaf of their own.
-  static std::unique_ptr<RankCgroups> create(const std::vector<Placement>& ranks, const Environment& environment);
+  // Null, silently, unless this process was given a delegated cgroup v2 subtree with cpuset, outside Slurm. Moves no
+  // process. Files are below `root`.
+  static std::unique_ptr<RankCgroups> create(const std::vector<Placement>& ranks, const Environment& environment,
+                                             const std::string& root = "");
+
+  RankCgroups(const RankCgroups&) = delete;
+  RankCgroups& operator=(const RankCgroups&) = delete;
 
   // Removes the cgroups, which must be empty by then.
   ~RankCgroups();
 
   // Moves the calling process, a forked child, into its rank's cgroup. Throws if the kernel refuses.
   void enter(int local_rank) const;
+
+ private:
+  explicit RankCgroups(std::string parent) : parent_(std::move(parent)) {}
+  bool make(const std::vector<Placement>& ranks);
+
+  std::string parent_;
+  std::vector<std::string> directories_;  // By local rank.
+  bool enabled_cpuset_ = false;
 };
 
 }  // namespace dlrun

@@ -7,18 +7,21 @@
 #include "dlrun/environment.hpp"
 #include "dlrun/framework.hpp"
 #include "dlrun/job.hpp"
+#include "dlrun/placement.hpp"
 
 namespace dlrun {
 
 // What only the node itself can know about a rank.
 struct RankSite {
   std::string interface;  // Leads to the other nodes. Empty if there are none, or if no route is known.
+  Placement placement;
 };
 
 struct RankPlan {
   Environment set;
   std::vector<std::string> unset;
   std::vector<std::string> argv;
+  Placement placement;  // For apply_placement.
 };
 
 // `inherited` is the environment that the rank would get without us.

@@ -19,6 +19,14 @@ bool store_if_valid(Field& field, const std::optional<Value>& value) {
   return value.has_value();
 }
 
+// `names` are in the order of the field's values.
+template <typename Field>
+bool store_choice(Field& field, std::string_view value, std::initializer_list<std::string_view> names) {
+  const auto found = std::find(names.begin(), names.end(), value);
+  if (found != names.end()) field = static_cast<Field>(found - names.begin());
+  return found != names.end();
+}
+
 bool is_interface_or_subnet(std::string_view text) {
   if (text.find('/') != std::string_view::npos) return Subnet::parse(text).has_value();
   const auto allowed = [](unsigned char c) { return std::isgraph(c) != 0 && c != ',' && c != '^' && c != '='; };
@@ -53,6 +61,27 @@ constexpr std::array kTable{
                [](Options& options, std::string_view value) {
                  options.iface = value;
                  return is_interface_or_subnet(value);
+               }},
+    OptionSpec{"bind", "auto|strict|none", "Bind ranks beside their GPUs; strict refuses where auto falls back.",
+               "auto, strict or none", true,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.bind, value, {"auto", "strict", "none"});
+               }},
+    OptionSpec{"gpu-visibility", "all|own", "Show a rank all its node's GPUs (the default), or only its own.",
+               "all or own", true,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.gpu_visibility, value, {"all", "own"});
+               }},
+    OptionSpec{"topology", "FILE", "hwloc XML to read in place of the machine. For sites, and for dry runs.",
+               "the path of an hwloc XML file", true,
+               [](Options& options, std::string_view value) {
+                 options.topology = value;
+                 return !value.empty();
+               }},
+    OptionSpec{"explain", nullptr, "Print each rank's GPU, CPUs, memory and network adapters, then run.", "1 or 0",
+               false,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.explain, value, {"0", "1"});
                }},
 };
 

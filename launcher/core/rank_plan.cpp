@@ -1,5 +1,7 @@
 #include "dlrun/rank_plan.hpp"
 
+#include "dlrun/text.hpp"
+
 namespace dlrun {
 namespace {
 
@@ -11,15 +13,40 @@ void add_interface(Wiring& wiring, const Options& options, const std::string& in
   if (!options.iface.empty()) wiring.tuning["NCCL_SOCKET_IFNAME"] = "=" + interface;
 }
 
+constexpr const char* kGpuAddresses = "DL_GPU_PCI";
+constexpr const char* kNics = "DL_NICS";
+
+Rank with_gpus(Rank rank, const Placement& placement) {
+  rank.gpus.clear();
+  for (const Gpu& gpu : placement.gpus) {
+    rank.gpus.push_back(placement.sees_only_its_gpus ? static_cast<int>(rank.gpus.size()) : gpu.index);
+  }
+  return rank;
+}
+
+void add_placement(Wiring& wiring, const Rank& rank, const Placement& placement) {
+  wiring.identity["DL_LOCAL_INDEX"] = std::to_string(rank.local);
+  if (const auto addresses = placement.gpu_addresses(); !addresses.empty()) {
+    wiring.identity[kGpuAddresses] = join(addresses, ",");
+  }
+  if (!placement.nics.empty()) wiring.identity[kNics] = join(placement.nics, ",");
+  for (const auto& [name, value] : placement.visibility) wiring.identity[name] = value;
+  // Scripts open cuda:LOCAL_RANK.
+  if (placement.sees_only_its_gpus && wiring.identity.contains("LOCAL_RANK")) wiring.identity["LOCAL_RANK"] = "0";
+  // CUDA's own order, fastest first, cannot be known without starting CUDA.
+  if (!placement.gpus.empty()) wiring.tuning["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+}
+
 }  // namespace
 
 RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
                    const Environment& inherited) {
   const Environment users = without_leftovers(inherited);
-  Wiring wiring = framework.environment(job, rank);
+  Wiring wiring = framework.environment(job, with_gpus(rank, site.placement));
+  add_placement(wiring, rank, site.placement);
   add_interface(wiring, job.options, site.interface);
 
-  RankPlan plan{.set = std::move(wiring.identity), .argv = job.command};
+  RankPlan plan{.set = std::move(wiring.identity), .argv = job.command, .placement = site.placement};
   Environment defaults;
   for (auto& [name, value] : wiring.tuning) {
     if (!users.contains(name)) defaults[name] = plan.set[name] = std::move(value);
@@ -34,6 +61,9 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
   for (const auto& [name, setting] : inputs) plan.unset.push_back(setting.origin);
   for (const auto& [name, value] : inherited) {
     if (!users.contains(name) && !plan.set.contains(name)) plan.unset.push_back(name);
+  }
+  for (const char* name : {kGpuAddresses, kNics}) {
+    if (users.contains(name) && !plan.set.contains(name)) plan.unset.emplace_back(name);  // An enclosing run's.
   }
   return plan;
 }

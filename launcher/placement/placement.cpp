@@ -1,0 +1,87 @@
+// Reads what planning needs from a node, and no more than that.
+#include "dlrun/placement.hpp"
+
+#include "dlrun/confined.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/network.hpp"
+#include "dlrun/number_set.hpp"
+#include "dlrun/own_limits.hpp"
+#include "dlrun/planners.hpp"
+#include "dlrun/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kMaxFindingsSize = 1 << 20;
+
+std::vector<int> all_cpus(const Machine& machine) {
+  std::vector<int> cpus;
+  for (const Core& core : machine.cores) add_to(cpus, core.cpus);
+  return cpus;
+}
+
+NodeFindings imagine_node(const NodeRequest& request) {
+  Machine machine = load_machine({.xml_file = request.options.topology, .with_forbidden_cpus = false});
+  NodeFindings findings{.inventory = imagine_gpu_inventory(machine)};
+  if (request.options.bind == Bind::kNone) return findings;
+  findings.cpus = all_cpus(machine);
+  findings.numa = numa_nodes_of(machine, findings.cpus);
+  findings.machine = std::move(machine);
+  return findings;
+}
+
+NodeFindings read_confined(const NodeRequest& request) {
+  const std::string& file = request.options.topology;
+  const std::string what =
+      file.empty() ? fmt::format("reading the topology and GPU driver of this machine ({}=none does without)",
+                                 request.options.flag("bind"))
+                   : "reading the topology file " + quote(file);
+  return decode_findings(run_confined(what, {std::nullopt, request.patience, kMaxFindingsSize}, [&] {
+    if (request.imagined) return encode(imagine_node(request));
+    return encode(
+        read_node(request, request.leave_cpus ? std::vector<int>() : own_cpus(), own_numa_nodes(request.root)));
+  }));
+}
+
+VisibleGpus visible_to(const NodeRequest& request, const GpuInventory& inventory) {
+  return visible_gpus(inventory, request.imagined ? Environment() : request.environment);
+}
+
+}  // namespace
+
+NodeFindings read_node(const NodeRequest& request, std::vector<int> cpus, std::vector<int> numa) {
+  NodeFindings findings{.inventory = read_gpu_inventory(request.root)};
+  if (request.options.bind == Bind::kNone) return findings;
+  const VisibleGpus visible = visible_gpus(findings.inventory, request.environment);
+  const bool has_gpus = !findings.inventory.gpus.empty() && !visible.gpus.empty();
+  if (has_gpus && !findings.inventory.amd && visible.need_nvml()) {
+    findings.inventory.pci_by_name.merge(ask_nvml_for_names(request.nvml_library));
+  }
+  if (!has_gpus && cpus.empty()) return findings;
+
+  findings.machine = load_machine({.xml_file = request.options.topology, .with_devices = has_gpus});
+  findings.cpus = common(cpus, all_cpus(findings.machine));
+  findings.numa = std::move(numa);
+  if (findings.cpus != cpus && !request.options.topology.empty()) {
+    throw failure(
+        "the topology file {} lacks some of this machine's CPUs ({}); ask your admin to write it anew, or give {}=none",
+        quote(request.options.topology), format_ranges(cpus), request.options.flag("bind"));
+  }
+  return findings;
+}
+
+int count_gpus(const NodeRequest& request) {
+  const GpuInventory inventory = request.imagined ? read_confined(request).inventory : read_gpu_inventory(request.root);
+  return static_cast<int>(visible_to(request, inventory).gpus.size());
+}
+
+NodePlacement place_node(const NodeRequest& request, int rank_count) {
+  const bool needs_topology = request.imagined || request.options.bind != Bind::kNone;
+  const NodeFindings findings = needs_topology ? read_confined(request) : read_node(request, {}, {});
+  NodeRequest named = request;
+  if (named.host.empty())
+    named.host = request.imagined ? std::string(base_name(request.options.topology)) : local_host_name();
+  return plan_node(named, findings, visible_to(request, findings.inventory), rank_count);
+}
+
+}  // namespace dlrun

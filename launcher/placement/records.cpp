@@ -1,0 +1,32 @@
+// Findings and placements as CBOR, which unlike JSON carries text that is not UTF-8.
+#include <nlohmann/json.hpp>
+
+#include "dlrun/planners.hpp"
+
+namespace dlrun {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Core, cpus, numa)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PciDevice, address, name, cpus, bridges, vendor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, cores, numa_distances, accelerators, nics)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InstalledGpu, pci, device_file, model)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuInventory, amd, gpus, pci_by_name)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFindings, inventory, machine, cpus, numa)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, index, pci)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, gpus, cpus, numa, nics, visibility, sees_only_its_gpus)
+
+namespace {
+
+std::string to_record(const nlohmann::json& value) {
+  std::string record;
+  nlohmann::json::to_cbor(value, record);
+  return record;
+}
+
+}  // namespace
+
+std::string encode(const NodeFindings& findings) { return to_record(findings); }
+std::string encode(const Placement& placement) { return to_record(placement); }
+NodeFindings decode_findings(std::string_view record) { return nlohmann::json::from_cbor(record).get<NodeFindings>(); }
+Placement decode_placement(std::string_view record) { return nlohmann::json::from_cbor(record).get<Placement>(); }
+
+}  // namespace dlrun
