@@ -48,6 +48,7 @@ else()
 endif()
 
 add_subdirectory(tests/cluster)
+add_subdirectory(tests/vm)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests/unit)

@@ -6,6 +6,7 @@ readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-
     nlohmann-json3-dev libasio-dev libcli11-dev libsodium-dev)
 readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev)
 readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3)
+readonly guest_packages=(qemu-system-x86 busybox-static cpio)
 
 # The targets that a sandbox runs.
 readonly products=(spank_dl)
@@ -49,6 +50,11 @@ build_products() {
     compile "$build" "${products[@]}" "$@"
     # A root is entered through sudo, but the build directory is the user's.
     if in_debian_root; then chown -R --reference="$build" "$build"; fi
+}
+
+prepare_guest() {
+    need "${sandbox_packages[@]}" "${guest_packages[@]}"
+    build_products vm_probe
 }
 
 prepare_sandbox() {

@@ -11,7 +11,7 @@ PLUGSTACK = "/etc/slurm/plugstack.conf"
 PLUGINS = f"{STATE}/plugins"
 LOGS = f"{STATE}/log"
 
-_SETTINGS = {
+SETTINGS = {
     "ClusterName": "sandbox",
     "SlurmUser": "root",
     "AuthType": "auth/munge",
@@ -94,7 +94,7 @@ def daemon(host: str) -> str:
 def _slurm_conf(config: Config) -> str:
     replaced = {line.partition("=")[0].strip().lower() for line in config.slurm_conf}
     lines = [f"SlurmctldHost={HEAD}({config.address(HEAD)})"]
-    lines += [f"{key}={value}" for key, value in _SETTINGS.items() if key.lower() not in replaced]
+    lines += [f"{key}={value}" for key, value in SETTINGS.items() if key.lower() not in replaced]
     for node, count in zip(config.nodes, config.gpus, strict=True):
         line = f"NodeName={node} Sockets=1 CoresPerSocket={config.cpus} ThreadsPerCore=1"
         line += " RealMemory=65536"
