@@ -122,6 +122,10 @@ bool chooses_nodes(const GivenOptions& typed) {
   return std::any_of(kNodeOptions.begin(), kNodeOptions.end(), [&](const char* name) { return typed.contains(name); });
 }
 
+bool counts_nodes(const GivenOptions& given) {
+  return given.contains("nodes") || given.contains("nodelist") || given.contains("nodefile");
+}
+
 bool inherits_right_count(const GivenOptions& given, const std::vector<std::string>& ours, int tasks_per_node) {
   return !ours.empty() && value_of(given, "ntasks-per-node") == std::to_string(tasks_per_node) &&
          !chooses_nodes(typed_only(given));
@@ -224,8 +228,9 @@ TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& 
   }
   if (tasks_per_node > 0) {
     set_per_node(plan, tasks_per_node);
-    if (gpus.total > gpus.per_node)
-      plan.set.emplace_back("ntasks", std::to_string(gpus.total / gpus.per_node * tasks_per_node));
+    // A new job that counts no nodes would be sized for one task: Slurm has already worked that total out.
+    if (gpus.total > gpus.per_node || (!allocation && !counts_nodes(given)))
+      plan.set.emplace_back("ntasks", std::to_string(std::max(gpus.total / gpus.per_node, 1) * tasks_per_node));
   } else if (gpus.total == 0 || counts_itself) {
     return plan;
   } else if (allocation && takes_whole_allocation(given, *allocation, gpus.total)) {

@@ -13,7 +13,12 @@ in_both = pytest.mark.parametrize("allocate", [sbatch, salloc])
 @in_both
 @pytest.mark.parametrize(
     ("flags", "layout"),
-    [("-N2 --gpus-per-node=3", [3, 3]), ("-N2 --gres=gpu:a100:3", [3, 3]), ("--gpus=12", [8, 4])],
+    [
+        ("-N2 --gpus-per-node=3", [3, 3]),
+        ("-N2 --gres=gpu:a100:3", [3, 3]),
+        ("--gpus-per-node=3", [3]),
+        ("--gpus=12", [8, 4]),
+    ],
 )
 def test_framework_given_to_the_job(cluster, allocate, flags, layout):
     outcome = allocate(cluster, f"{TORCH} {flags}", f"srun {PROBE}")

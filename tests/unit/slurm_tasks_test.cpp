@@ -28,6 +28,15 @@ TEST(SlurmTasks, ACountFromTheUserStands) {
   }
 }
 
+TEST(SlurmTasks, ANewJobWithoutANodeCountGetsItsTotalToo) {
+  EXPECT_THAT(plan_tasks({{"gpus-per-node", {"4"}}}, {}, kOld).set,
+              ElementsAre(Pair("ntasks-per-node", "4"), Pair("ntasks", "4")));
+  for (const char* name : {"nodes", "nodelist", "nodefile"}) {
+    EXPECT_THAT(plan_tasks({{"gpus-per-node", {"4"}}, {name, {"2"}}}, {}, kOld).set,
+                ElementsAre(Pair("ntasks-per-node", "4")));
+  }
+}
+
 TEST(SlurmTasks, AskingForNoGpuOverridesTheJobs) {
   const Allocation job{.nodes = {{"a", 8, 8}}, .tres_per_node = "gres/gpu:8"};
   EXPECT_THAT(plan_tasks({}, job, kNew).set, ElementsAre(Pair("ntasks-per-node", "8")));
