@@ -3,13 +3,13 @@
 # shellcheck disable=SC2154
 
 readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-dev libhwloc-dev
-    nlohmann-json3-dev libasio-dev libcli11-dev libsodium-dev)
+    nlohmann-json3-dev libasio-dev libsodium-dev)
 readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev)
 readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3)
 readonly guest_packages=(qemu-system-x86 busybox-static cpio)
 
 # The targets that a sandbox runs.
-readonly products=(spank_dl)
+readonly products=(spank_dl dlrun)
 readonly cluster_test_programs=(hostlist_tool)
 
 need() { "$repo/.ci/install-packages" "$@"; }

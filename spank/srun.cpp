@@ -5,6 +5,7 @@
 #include "controller.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/master.hpp"
+#include "dlrun/network.hpp"
 #include "dlrun/slurm_step.hpp"
 #include "step_channel.hpp"
 #include "submit.hpp"
@@ -69,7 +70,7 @@ void plan_step(spank_t spank) {
   const std::string& master_host = step.nodes.at(0).host;
   // Refuses here, once, what every node would refuse.
   master_wishes(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
-  step.master_address = slurm::node_address(master_host, load_node_addr(master_host));
+  step.master_address = name_or_address(master_host, load_node_addr(master_host));
   step.ports = choose_ports(accepted, first);
   send_to_nodes(slurm::step_to_variables(step), /*heterogeneous=*/steps.size() > 1);
 }

@@ -76,8 +76,7 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   refuse_nested_launcher(request.command);  // srun saw only the first component's program.
 
   Rank rank = slurm::task_rank(environment, step.nodes);
-  rank.error_file = fmt::format("{}/dlrun-{}-{}-rank{}-error.json", lookup(environment, "TMPDIR").value_or("/tmp"),
-                                ::getuid(), step.run_id, rank.global);
+  rank.error_file = temporary_error_file(environment, fmt::format("{}-{}", ::getuid(), step.run_id), rank.global);
   if (rank.local == 0) {
     for (const auto& notice : survey.notices) say(notice);
   }

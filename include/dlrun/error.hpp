@@ -45,6 +45,9 @@ Error system_failure(std::string_view action);
 // Writes "dlrun: MESSAGE" to stderr in one call, so that lines from many processes stay whole.
 void say(std::string_view message);
 
+// "SIGSEGV"
+std::string signal_name(int signal);
+
 // "exited with code 7" or "was killed by SIGSEGV (signal 11)", from a status of waitpid.
 std::string describe_wait_status(int status);
 

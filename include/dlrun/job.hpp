@@ -1,6 +1,7 @@
 // A job as values: what was asked for (Request), and what a framework makes of it (Job).
 #pragma once
 
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,9 @@ struct Request {
   Master master;
   std::string run_id;
   std::vector<std::string> command;
+  int attempt = 0;
+  std::string role = "default";
+  std::vector<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 };
 
 struct Job : Request {

@@ -58,6 +58,20 @@ bool is_host_name(std::string_view text);
 
 std::string local_host_name();
 
+// Whether the name or literal leads to one of this machine's own addresses.
+bool is_this_machine(const std::string& host);
+
+// How others reach a host: by its name where that leads to `address`, or else by `address`.
+std::string name_or_address(const std::string& name, const std::string& address);
+
+struct Endpoint {
+  std::string host;
+  int port = 0;
+};
+
+// "host", "host:port", "[v6]:port" or a bare IPv6 literal. Throws a usage error.
+Endpoint parse_endpoint(std::string_view text, int default_port);
+
 // "host:port", with brackets around an IPv6 literal.
 std::string format_endpoint(std::string_view host, int port);
 
@@ -67,5 +81,13 @@ FileDescriptor listen_on(int port, const std::optional<IpAddress>& address = std
 
 // Tries each of the host's addresses once. The descriptor is empty if none accepted before the deadline.
 FileDescriptor connect_to(const std::string& host, int port, Clock::time_point deadline);
+
+struct SocketEnds {
+  IpAddress own;
+  IpAddress peer;
+};
+
+// Nothing unless it is a connected IP socket.
+std::optional<SocketEnds> socket_ends(int socket);
 
 }  // namespace dlrun

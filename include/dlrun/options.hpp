@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "dlrun/environment.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/file_descriptor.hpp"
 #include "dlrun/ports.hpp"
 
 namespace dlrun {
@@ -29,6 +31,8 @@ struct Options {
   GpuVisibility gpu_visibility = GpuVisibility::kAll;
   std::string topology;  // An hwloc XML file. Empty for the live machine.
   bool explain = false;
+  std::string log_dir;
+  Duration grace = std::chrono::seconds(30);
 
   std::string flag(std::string_view name) const { return flag_prefix + std::string(name); }
 };
@@ -40,6 +44,7 @@ struct OptionSpec {
   const char* valid_values;
   bool site_may_set;
   bool (*store)(Options& options, std::string_view value);  // False if the value is not valid.
+  bool supervises = false;                                  // Only dlrun can do it, so srun hands over.
 };
 
 std::span<const OptionSpec> option_table();
@@ -66,7 +71,10 @@ Settings settings_from_site(const std::vector<std::string>& words, std::string_v
 // Each option from the first layer that has it.
 Settings merge_settings(std::vector<Settings> layers);
 
-// Throws a usage error that names the bad value, its origin and the valid values.
+// A usage error that names the bad value, its origin and the valid values.
+Error invalid_value(const Setting& setting, std::string_view valid_values);
+
+// Throws that for the first bad value.
 Options parse_settings(const Settings& settings, std::string flag_prefix);
 
 }  // namespace dlrun

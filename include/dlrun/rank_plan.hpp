@@ -24,6 +24,9 @@ struct RankPlan {
   Placement placement;  // For apply_placement.
 };
 
+// For Rank::error_file, where a run has no log directory.
+std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank);
+
 // `inherited` is the environment that the rank would get without us.
 RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
                    const Environment& inherited);

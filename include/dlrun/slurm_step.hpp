@@ -33,7 +33,4 @@ Step step_from_variables(const Environment& environment);
 // The task whose environment this is, among `nodes`.
 Rank task_rank(const Environment& environment, const std::vector<Node>& nodes);
 
-// How other nodes reach a node: by its name where that leads to its NodeAddr, or else by its NodeAddr.
-std::string node_address(const std::string& name, const std::string& node_addr);
-
 }  // namespace dlrun::slurm

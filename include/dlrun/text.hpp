@@ -1,6 +1,7 @@
 // Reading and writing the small pieces of text that options, variables and messages are made of.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,7 +26,14 @@ std::string_view base_name(std::string_view path);
 // Decimal digits and nothing else, with a value from `min` to `max`.
 std::optional<int> parse_number(std::string_view text, int min = 0, int max = INT32_MAX);
 
-// Somebody's text, fit for a message: in quotes, with control characters escaped, and cut if very long.
+// Seconds, or a number with ms, s, m or h. At most a year.
+std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
+std::string format_duration(std::chrono::milliseconds duration);
+
+// Somebody's text with its control characters escaped, so that a terminal shows it rather than obeys it.
+std::string printable(std::string_view text);
+
+// The same in quotes, and cut if very long.
 std::string quote(std::string_view text);
 
 // "1 GPU", "8 GPUs".

@@ -4,7 +4,6 @@
 
 #include "dlrun/error.hpp"
 #include "dlrun/hostlist.hpp"
-#include "dlrun/network.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun::slurm {
@@ -19,14 +18,9 @@ constexpr const char* kPorts = "SLURM_DL_PORTS";
 }  // namespace
 
 Environment step_to_variables(const Step& step) {
-  std::vector<std::string> hosts;
-  std::vector<int> counts;
-  for (const auto& node : step.nodes) {
-    hosts.push_back(node.host);
-    counts.push_back(node.rank_count);
-  }
-  Environment variables{{kHosts, fold_hosts(hosts)},
-                        {kRankCounts, fold_counts(counts)},
+  const auto [hosts, rank_counts] = fold_nodes(step.nodes);
+  Environment variables{{kHosts, hosts},
+                        {kRankCounts, rank_counts},
                         {kMasterAddress, step.master_address},
                         {kPorts, format_ranges(step.ports)},
                         {kRunIdVariable, step.run_id}};
@@ -36,16 +30,12 @@ Environment step_to_variables(const Step& step) {
 
 Step step_from_variables(const Environment& environment) {
   Step step{.settings = settings_from_variables(environment, kOptionPrefix),
+            .nodes = expand_nodes(require(environment, kHosts), require(environment, kRankCounts)),
             .master_address = require(environment, kMasterAddress),
             .ports = parse_ranges(require(environment, kPorts), kMaxPort).value_or(std::vector<int>()),
             .run_id = require(environment, kRunIdVariable)};
-  auto hosts = expand_hosts(require(environment, kHosts));
-  const auto counts = expand_counts(require(environment, kRankCounts));
-  if (hosts.size() != counts.size() || step.ports.empty()) {
+  if (step.ports.empty())
     throw failure("the {}* variables are damaged; only the plugin may set them", kStepVariablePrefix);
-  }
-  step.nodes.reserve(hosts.size());
-  for (std::size_t i = 0; i < hosts.size(); ++i) step.nodes.push_back({std::move(hosts[i]), counts[i]});
   return step;
 }
 
@@ -60,15 +50,6 @@ Rank task_rank(const Environment& environment, const std::vector<Node>& nodes) {
   if (found == nodes.end()) throw failure("{} runs a task, but is not among the step's nodes", quote(host));
   rank.node = static_cast<int>(found - nodes.begin());
   return rank;
-}
-
-std::string node_address(const std::string& name, const std::string& node_addr) {
-  if (node_addr.empty() || node_addr == name) return name;
-  const auto by_name = resolve(name);
-  const auto configured = resolve(node_addr);
-  const bool name_leads_there =
-      !by_name.empty() && std::find(configured.begin(), configured.end(), by_name.front()) != configured.end();
-  return name_leads_there ? name : node_addr;
 }
 
 }  // namespace dlrun::slurm

@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "dlrun/error.hpp"
+#include "dlrun/text.hpp"
 
 namespace dlrun {
 namespace {
@@ -72,7 +73,7 @@ std::string run_confined(std::string_view what, const Confinement& confinement,
   if (cut_short) ::kill(child, SIGKILL);
   const auto status = reap(child);
   if (!record) {
-    throw failure("{} did not finish within {:g} s", what, std::chrono::duration<double>(confinement.patience).count());
+    throw failure("{} did not finish within {}", what, format_duration(confinement.patience));
   }
   if (cut_short) throw failure("{} returned more than {} bytes", what, confinement.max_record_size);
   if (record->empty() || !std::string_view(*record).substr(0, record->size() - 1).ends_with(kEndMark)) {

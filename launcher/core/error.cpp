@@ -19,12 +19,14 @@ Error system_failure(std::string_view action) { return failure("cannot {}: {}", 
 
 void say(std::string_view message) { write_all(STDERR_FILENO, fmt::format("dlrun: {}\n", message)); }
 
+std::string signal_name(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
+}
+
 std::string describe_wait_status(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exited with code {}", WEXITSTATUS(status));
-  const int signal = WTERMSIG(status);
-  const char* name = sigabbrev_np(signal);
-  if (name == nullptr) return fmt::format("was killed by signal {}", signal);
-  return fmt::format("was killed by SIG{} (signal {})", name, signal);
+  return fmt::format("was killed by {} (signal {})", signal_name(WTERMSIG(status)), WTERMSIG(status));
 }
 
 int exit_code_of_wait_status(int status) { return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status); }

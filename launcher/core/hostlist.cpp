@@ -161,4 +161,25 @@ std::string fold_counts(const std::vector<int>& counts) {
   return join(entries, ",");
 }
 
+FoldedNodes fold_nodes(const std::vector<Node>& nodes) {
+  std::vector<std::string> hosts;
+  std::vector<int> counts;
+  for (const auto& node : nodes) {
+    hosts.push_back(node.host);
+    counts.push_back(node.rank_count);
+  }
+  return {fold_hosts(hosts), fold_counts(counts)};
+}
+
+std::vector<Node> expand_nodes(std::string_view hosts, std::string_view rank_counts) {
+  auto names = expand_hosts(hosts);
+  const auto counts = expand_counts(rank_counts);
+  if (names.size() != counts.size())
+    throw failure("the counts {} do not fit the hosts {}", quote(rank_counts), quote(hosts));
+  std::vector<Node> nodes;
+  nodes.reserve(names.size());
+  for (std::size_t i = 0; i < names.size(); ++i) nodes.push_back({std::move(names[i]), counts[i]});
+  return nodes;
+}
+
 }  // namespace dlrun

@@ -51,6 +51,9 @@ std::optional<IpAddress> from_socket_address(const sockaddr* any) {
     const auto* v6 = reinterpret_cast<const sockaddr_in6*>(any);
     std::memcpy(address.bytes.data(), &v6->sin6_addr, sizeof(in6_addr));
     address.zone = v6->sin6_scope_id;
+    if (IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr)) {  // How a listener for both families sees an IPv4 peer.
+      return IpAddress{.bytes = {address.bytes[12], address.bytes[13], address.bytes[14], address.bytes[15]}};
+    }
   } else {
     std::memcpy(address.bytes.data(), &reinterpret_cast<const sockaddr_in*>(any)->sin_addr, sizeof(in_addr));
   }
@@ -177,6 +180,43 @@ std::string local_host_name() {
   return name.data();
 }
 
+bool is_this_machine(const std::string& host) {
+  const auto interfaces = local_interfaces();
+  for (const auto& address : resolve(host)) {
+    const auto has_it = [&](const Interface& interface) { return interface.address == address; };
+    if (address.is_loopback() || std::any_of(interfaces.begin(), interfaces.end(), has_it)) return true;
+  }
+  return names_loopback(host);
+}
+
+std::string name_or_address(const std::string& name, const std::string& address) {
+  if (address.empty() || address == name) return name;
+  const auto by_name = resolve(name);
+  const auto wanted = resolve(address);
+  const bool name_leads_there =
+      !by_name.empty() && std::find(wanted.begin(), wanted.end(), by_name.front()) != wanted.end();
+  return name_leads_there ? name : address;
+}
+
+Endpoint parse_endpoint(std::string_view text, int default_port) {
+  std::string_view host = text;
+  std::optional<int> port = default_port;
+  if (const auto colon = text.rfind(':');
+      colon != std::string_view::npos && !text.ends_with(']') && !IpAddress::parse(text)) {
+    host = text.substr(0, colon);
+    port = parse_number(text.substr(colon + 1), 0, 65535);
+  }
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (!port || !is_host_name(host)) {
+    throw usage_error("{} is not a valid endpoint; expected HOST:PORT or [IPV6]:PORT, with a port up to 65535",
+                      quote(text));
+  }
+  if (const auto literal = IpAddress::parse(host); literal && literal->is_link_local() && literal->zone == 0) {
+    throw usage_error("the link-local address {0} needs its interface, as in [{0}%eth0]:{1}", host, *port);
+  }
+  return {std::string(host), *port};
+}
+
 std::string format_endpoint(std::string_view host, int port) {
   return host.find(':') == std::string_view::npos ? fmt::format("{}:{}", host, port)
                                                   : fmt::format("[{}]:{}", host, port);
@@ -211,6 +251,18 @@ FileDescriptor connect_to(const std::string& host, int port, Clock::time_point d
     errno = error;
   }
   return {};
+}
+
+std::optional<SocketEnds> socket_ends(int socket) {
+  const auto end = [&](auto get_name) {
+    SocketAddress address{.v6 = {}};
+    socklen_t size = sizeof address;
+    return get_name(socket, &address.any, &size) == 0 ? from_socket_address(&address.any) : std::nullopt;
+  };
+  const auto own = end(::getsockname);
+  const auto peer = end(::getpeername);
+  if (!own || !peer) return std::nullopt;
+  return SocketEnds{*own, *peer};
 }
 
 }  // namespace dlrun

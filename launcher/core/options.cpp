@@ -34,6 +34,8 @@ bool is_interface_or_subnet(std::string_view text) {
          !IpAddress::parse(text);
 }
 
+constexpr const char* kDuration = "seconds, or a number with ms, s, m or h";
+
 constexpr std::array kTable{
     OptionSpec{"framework", "NAME", "Start the program as the ranks of this framework.", "a framework's name", false,
                [](Options& options, std::string_view value) {
@@ -83,6 +85,17 @@ constexpr std::array kTable{
                [](Options& options, std::string_view value) {
                  return store_choice(options.explain, value, {"0", "1"});
                }},
+    OptionSpec{"log-dir", "DIR", "Keep each rank's output in a new directory below this one.", "a directory's path",
+               true,
+               [](Options& options, std::string_view value) {
+                 options.log_dir = value == "/dev/null" ? "" : value;
+                 return !value.empty();
+               },
+               true},
+    OptionSpec{
+        "grace", "DURATION", "Time between SIGTERM and SIGKILL when ranks are stopped. Default: 30s.", kDuration, true,
+        [](Options& options, std::string_view value) { return store_if_valid(options.grace, parse_duration(value)); },
+        true},
 };
 
 const OptionSpec* find_option(std::string_view name) {
@@ -137,14 +150,17 @@ Settings merge_settings(std::vector<Settings> layers) {
   return merged;
 }
 
+Error invalid_value(const Setting& setting, std::string_view valid_values) {
+  return usage_error("{} is not valid for {}; expected {}", quote(setting.value), setting.origin, valid_values);
+}
+
 Options parse_settings(const Settings& settings, std::string flag_prefix) {
   Options options;
   options.flag_prefix = std::move(flag_prefix);
   for (const auto& spec : kTable) {
     const auto found = settings.find(spec.name);
     if (found != settings.end() && !spec.store(options, found->second.value)) {
-      throw usage_error("{} is not valid for {}; expected {}", quote(found->second.value), found->second.origin,
-                        spec.valid_values);
+      throw invalid_value(found->second, spec.valid_values);
     }
   }
   return options;

@@ -39,6 +39,10 @@ void add_placement(Wiring& wiring, const Rank& rank, const Placement& placement)
 
 }  // namespace
 
+std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank) {
+  return fmt::format("{}/dlrun-{}-rank{}-error.json", lookup(environment, "TMPDIR").value_or("/tmp"), run_name, rank);
+}
+
 RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
                    const Environment& inherited) {
   const Environment users = without_leftovers(inherited);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <map>
 
 namespace dlrun {
 namespace {
@@ -54,14 +56,35 @@ std::optional<int> parse_number(std::string_view text, int min, int max) {
   return value;
 }
 
-std::string quote(std::string_view text) {
-  constexpr std::size_t kLongest = 200;
-  std::string result = "'";
-  for (const char c : text.substr(0, kLongest)) {
+std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
+  constexpr double kHour = 3600e3;
+  double count = 0;
+  const char* const last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, count, std::chars_format::fixed);
+  const std::map<std::string_view, double> units{{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", kHour}};
+  const auto unit = units.find({end, last});
+  if (error != std::errc() || unit == units.end()) return std::nullopt;
+  const double milliseconds = count * unit->second;
+  const bool in_range = milliseconds >= 0 && milliseconds <= 366 * 24 * kHour;  // False for "nan" too.
+  return in_range ? std::optional(std::chrono::milliseconds(std::llround(milliseconds))) : std::nullopt;
+}
+
+std::string format_duration(std::chrono::milliseconds duration) {
+  return fmt::format("{:g} s", std::chrono::duration<double>(duration).count());
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
     result += byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
   }
-  return result + (text.size() > kLongest ? "...'" : "'");
+  return result;
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::size_t kLongest = 200;
+  return fmt::format("'{}{}'", printable(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
 }
 
 std::string counted(std::size_t count, std::string_view noun) {

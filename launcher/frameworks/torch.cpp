@@ -1,23 +1,27 @@
 // PyTorch: what torchrun gives a worker.
+#include "dlrun/error.hpp"
+#include "dlrun/text.hpp"
 #include "frameworks.hpp"
 
 namespace dlrun::frameworks {
 
 Wiring torch_environment(const Job& job, const Rank& rank) {
+  std::vector<std::string> signals;
+  for (const int signal : job.stop_signals) signals.push_back(signal_name(signal));
   Wiring wiring = generic_environment(job, rank);
   wiring.identity.insert({
       {"GROUP_RANK", std::to_string(rank.node)},
       {"GROUP_WORLD_SIZE", std::to_string(job.nodes.size())},
-      {"ROLE_NAME", "default"},
+      {"ROLE_NAME", job.role},
       {"ROLE_RANK", std::to_string(rank.global)},
       {"ROLE_WORLD_SIZE", std::to_string(job.world_size)},
       {"TORCHELASTIC_RUN_ID", job.run_id},
-      {"TORCHELASTIC_RESTART_COUNT", "0"},
+      {"TORCHELASTIC_RESTART_COUNT", std::to_string(job.attempt)},
       {"TORCHELASTIC_MAX_RESTARTS", "0"},
       // Rank 0 hosts the store. An inherited "True" would leave every rank waiting for an agent to host it.
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},
       {"TORCHELASTIC_ERROR_FILE", rank.error_file},
-      {"TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT"},
+      {"TORCHELASTIC_SIGNALS_TO_HANDLE", join(signals, ",")},
   });
   wiring.tuning["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1";
   if (job.nodes.at(rank.node).rank_count > 1) wiring.tuning["OMP_NUM_THREADS"] = "1";

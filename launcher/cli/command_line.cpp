@@ -1,0 +1,170 @@
+#include "cli/command_line.hpp"
+
+#include <getopt.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "cli/flags.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/framework.hpp"
+#include "dlrun/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::string_view kTorchrunPrefix = "PET_";
+constexpr int kFirstLongOnly = 256;
+
+// getopt_long, like torchrun's argparse, takes any unambiguous abbreviation.
+std::vector<option> getopt_table() {
+  std::vector<option> table;
+  const auto add = [&](const char* name, const char* value_name, char letter = 0) {
+    const int number = letter != 0 ? letter : kFirstLongOnly + static_cast<int>(table.size());
+    table.push_back({name, value_name != nullptr ? required_argument : no_argument, nullptr, number});
+  };
+  for (const OptionSpec& spec : option_table()) add(spec.name, spec.value_name);
+  for (const Flag& flag : flag_table()) add(flag.name, flag.value_name, flag.letter);
+  for (const Alias& alias : alias_table()) add(alias.name, alias.value_name);
+  add("help", nullptr, 'h');
+  add("version", nullptr);
+  table.push_back({});
+  return table;
+}
+
+Error unknown_flag(const std::string& word, const std::vector<option>& table) {
+  const std::string name = word.substr(0, word.find('='));
+  std::vector<std::string> candidates;
+  for (const option& entry : table) {
+    const std::string flag = fmt::format("--{}", entry.name != nullptr ? entry.name : "");
+    if (flag == name) return usage_error("{} takes no value", name);
+    if (flag.starts_with(name) || name == "--dl-" + flag.substr(2)) candidates.push_back(flag);
+  }
+  if (candidates.empty()) return usage_error("{} is not a flag of dlrun; see dlrun --help", quote(name));
+  return usage_error("{} is not a flag of dlrun; did you mean {}?", quote(name), join(candidates, " or "));
+}
+
+struct Typed {
+  Settings flags;
+  std::vector<std::string> program;
+};
+
+Typed read_words(const std::vector<std::string>& arguments) {
+  const auto table = getopt_table();
+  std::vector<std::string> words = arguments;
+  words.insert(words.begin(), "dlrun");
+  std::vector<char*> argv;
+  argv.reserve(words.size());
+  for (auto& word : words) argv.push_back(word.data());
+
+  Typed typed;
+  const auto count = static_cast<int>(argv.size());
+  for (optind = 0, opterr = 0;;) {
+    const int position = std::max(optind, 1);
+    if (position < count && words[position].starts_with("--")) {  // torchrun takes both spellings.
+      std::string& word = words[position];
+      std::replace(word.begin(), std::find(word.begin(), word.end(), '='), '_', '-');
+    }
+    const int number = ::getopt_long(count, argv.data(), "+:hmr:t:", table.data(), nullptr);
+    if (number == -1) break;
+    if (number == '?') throw unknown_flag(words[position], table);
+    if (number == ':') throw usage_error("{} needs a value; see dlrun --help", quote(words[position]));
+    const std::string name =
+        std::find_if(table.begin(), table.end(), [&](const option& entry) { return entry.val == number; })->name;
+    std::string_view value = optarg != nullptr ? optarg : "1";
+    if (!words[position].starts_with("--") && value.starts_with('=')) value.remove_prefix(1);  // -r=3
+    typed.flags[name] = {std::string(value), "--" + name};
+  }
+  typed.program.assign(arguments.begin() + optind - 1, arguments.end());
+  return typed;
+}
+
+Settings from_torchrun_variables(const Environment& environment) {
+  Settings settings;
+  const auto read = [&](const char* name, const std::string& variable) {
+    if (const auto value = lookup(environment, variable)) settings[name] = {*value, variable};
+  };
+  read("shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  std::vector<const char*> names{"master-addr", "master-port", "log-dir", "shutdown-timeout", "virtual-local-rank"};
+  for (const Flag& flag : flag_table()) {
+    if (flag.source == Flag::Source::kTorchrun) names.push_back(flag.name);
+  }
+  for (const char* name : names) read(name, variable_name(kTorchrunPrefix, name));
+  return settings;
+}
+
+Settings without_aliases(Settings settings) {
+  for (const Alias& alias : alias_table()) {
+    if (const auto given = settings.extract(alias.name)) {
+      settings.try_emplace(alias.option, Setting{alias.translate(given.mapped().value), given.mapped().origin});
+    }
+  }
+  return settings;
+}
+
+// NAME=VALUE words, as in plugstack.conf, with comments.
+Settings from_site_file(const std::string& path) {
+  const auto text = read_file(path);
+  if (!text && errno != ENOENT) throw system_failure("read the site's defaults in " + path);
+  std::vector<std::string> words;
+  const std::string content = text.value_or("");
+  for (const auto line : split(content, '\n')) {
+    for (const auto word : split_words(line.substr(0, line.find('#')))) words.emplace_back(word);
+  }
+  return settings_from_site(words, path);
+}
+
+// Takes the flags out of `settings`, which leaves the options.
+void store_flags(Launch& launch, Settings& settings) {
+  for (const Flag& flag : flag_table()) {
+    const auto given = settings.extract(flag.name);
+    if (!given) continue;
+    const Setting& setting = given.mapped();
+    if (flag.store == nullptr) {
+      launch.without_effect.push_back(setting.origin);
+    } else if (!flag.store(launch, setting.value)) {
+      throw invalid_value(setting, flag.valid_values);
+    }
+  }
+}
+
+void check_combination(const Launch& launch) {
+  const auto topology = launch.settings.find("topology");
+  if (topology != launch.settings.end() && !topology->second.from_site && !launch.dry_run) {
+    throw usage_error("{} describes a machine for --dry-run; a real run reads the one it is on",
+                      topology->second.origin);
+  }
+  if (launch.json && !launch.dry_run) throw usage_error("--json goes with --dry-run");
+  if (launch.program.words.empty()) throw usage_error("no program to run; usage: dlrun [FLAG...] SCRIPT [ARGUMENT...]");
+  const Setting& framework = launch.settings.at("framework");
+  if (framework.value == kFrameworkOff) {
+    throw usage_error("{}=off is for srun; dlrun needs one of: {}", framework.origin, framework_names());
+  }
+  find_framework(framework.value, framework.origin);
+}
+
+}  // namespace
+
+std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& arguments, Environment environment,
+                                                const std::string& site_file) {
+  Typed typed = read_words(arguments);
+  if (typed.flags.contains("help")) return Answer{help_text()};
+  if (typed.flags.contains("version")) return Answer{"dlrun " DLRUN_VERSION "\n"};
+
+  Settings variables = settings_from_variables(environment);
+  if (lookup(environment, "DLRUN_FRAMEWORK") == kFrameworkOff) variables.erase("framework");  // Meant for srun.
+  Launch launch{.settings = merge_settings({without_aliases(std::move(typed.flags)),
+                                            std::move(variables),
+                                            without_aliases(from_torchrun_variables(environment)),
+                                            from_site_file(site_file),
+                                            {{"framework", {"torch", "--framework"}}}}),
+                .arguments = arguments,
+                .program = {.words = std::move(typed.program)}};
+  store_flags(launch, launch.settings);
+  launch.query.options = parse_settings(launch.settings, "--");
+  launch.query.environment = std::move(environment);
+  check_combination(launch);
+  return launch;
+}
+
+}  // namespace dlrun

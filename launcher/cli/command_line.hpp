@@ -1,0 +1,21 @@
+// From dlrun's arguments, its variables and the site's file to a Launch.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "supervise/launch.hpp"
+
+namespace dlrun {
+
+// What to print, for --help and --version.
+struct Answer {
+  std::string text;
+};
+
+// Flags end at the first word that is not one, so all that follows the program is the program's. Throws a usage error.
+std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& arguments, Environment environment,
+                                                const std::string& site_file);
+
+}  // namespace dlrun

@@ -1,0 +1,128 @@
+#include "cli/dry_run.hpp"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "dlrun/error.hpp"
+#include "dlrun/hostlist.hpp"
+#include "dlrun/master.hpp"
+#include "dlrun/text.hpp"
+#include "supervise/node_plan.hpp"
+
+namespace dlrun {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+
+struct ForeseenNode {
+  Place place;
+  bool is_here = false;
+};
+
+// A node that we know nothing about is taken to be like this one.
+std::vector<ForeseenNode> foresee_nodes(const Cluster& cluster) {
+  if (cluster.nodes.max == 0)
+    throw usage_error("the nodes are not known before Slurm allocates them; run this inside salloc");
+  std::optional<int> own = 0;
+  Place own_place;
+  if (const auto* alone = std::get_if<Alone>(&cluster.start)) own_place = alone->place;
+  if (const auto* fan_out = std::get_if<FanOut>(&cluster.start)) own = fan_out->own_node;
+  if (const auto* meeting = std::get_if<Meeting>(&cluster.start)) {
+    if (meeting->place.one_rank)
+      throw usage_error("this process is only one rank; run --dry-run once, without its starter");
+    own_place = meeting->place;
+    own = own_place.index.value_or(0);
+  }
+  std::vector<ForeseenNode> nodes(cluster.nodes.max);
+  for (int i = 0; i < cluster.nodes.max; ++i) {
+    if (i == own) nodes[i].place = own_place;
+    Host& host = nodes[i].place.host;
+    if (i < std::ssize(cluster.hosts)) host = cluster.hosts[i];
+    if (host.name.empty()) host.name = i == own ? local_host_name() : fmt::format("node{}", i);
+    nodes[i].is_here = i == own || host.name == local_host_name();
+  }
+  return nodes;
+}
+
+Master foresee_master(const Launch& launch, const Cluster& cluster, const std::string& first_host) {
+  const bool is_alone = cluster.nodes.max == 1;
+  const auto wishes = master_wishes(launch.options(), without_leftovers(launch.environment()), first_host, false);
+  const auto* meeting = std::get_if<Meeting>(&cluster.start);
+  const bool has_endpoint = meeting != nullptr && meeting->endpoint;
+  const std::string derived = has_endpoint ? meeting->endpoint->host : first_host;
+  return {wishes.address.value_or(is_alone && std::holds_alternative<Alone>(cluster.start) ? "127.0.0.1" : derived),
+          has_endpoint && meeting->ranks_take_port ? meeting->endpoint->port : wishes.port.value_or(0)};
+}
+
+Json to_json(const Job& job, const PlannedRank& planned, bool is_placed) {
+  const Placement& placement = planned.plan.placement;
+  Json gpus = Json::array();
+  for (const Gpu& gpu : placement.gpus)
+    gpus.push_back({{"index", gpu.index}, {"pci", gpu.pci.empty() ? Json() : Json(gpu.pci)}});
+  const auto if_placed = [&](const Json& value) { return is_placed ? value : Json(); };
+  Environment variables = planned.plan.set;
+  if (job.master.port == 0) variables.erase("MASTER_PORT");
+  return {{"rank", planned.rank.global},
+          {"local_rank", planned.rank.local},
+          {"node_rank", planned.rank.node},
+          {"host", job.nodes.at(planned.rank.node).host},
+          {"role", job.role},
+          {"gpus", if_placed(gpus)},
+          {"cpus", if_placed(placement.cpus)},
+          {"numa", if_placed(placement.numa)},
+          {"nics", if_placed(placement.nics)},
+          {"argv", planned.plan.argv},
+          {"env", variables}};
+}
+
+}  // namespace
+
+std::string describe_plan(const Launch& launch, const Cluster& cluster) {
+  const auto foreseen = foresee_nodes(cluster);
+  std::vector<Node> nodes;
+  std::map<std::pair<int, int>, int> counts;  // Reading the machine once for each node would take minutes.
+  for (const auto& [place, is_here] : foreseen) {
+    const auto [count, is_new] = counts.try_emplace({place.host.ranks, place.host.cpu_slots});
+    if (is_new) count->second = count_ranks(launch, place).ranks;
+    nodes.push_back({place.host.name, count->second});
+  }
+  const auto [hosts, rank_counts] = fold_nodes(nodes);
+  const Master master = foresee_master(launch, cluster, nodes[0].host);
+  const std::string run_id = cluster.job_id.empty() ? "dry-run" : cluster.job_id;
+  Start order{run_id, run_id, hosts, rank_counts, master.address, master.port};
+  const Job job = describe_job(launch, 0, order);
+
+  std::map<int, NodePlacement> placements;
+  Json ranks = Json::array();
+  std::string table;
+  for (const auto& [place, is_here] : foreseen) {
+    const int count = nodes[order.node].rank_count;
+    const NodeRequest request = node_request(launch, place);
+    const bool is_placed = is_here || request.imagined;
+    if (is_placed && !placements.contains(count)) {
+      for (const auto& notice : (placements[count] = place_node(request, count)).notices) say(notice);
+    }
+    const auto planned = plan_ranks(launch, job, order, count,
+                                    is_placed ? placements[count] : NodePlacement{std::vector<Placement>(count)}, "");
+    if (launch.json) {
+      for (const auto& rank : planned) ranks.push_back(to_json(job, rank, is_placed));
+    } else {
+      table += explain_plans(job, planned);
+    }
+    order.first_rank += count;
+    ++order.node;
+  }
+  if (!launch.json) {
+    return fmt::format("dlrun: would start {} on {}: {}\n{}", counted(job.world_size, "rank"),
+                       printable(cluster.description), printable(join(job.command, " ")), table);
+  }
+  const Json plan{{"version", kFormatVersion},
+                  {"world_size", job.world_size},
+                  {"master", {{"addr", master.address}, {"port", master.port == 0 ? Json() : Json(master.port)}}},
+                  {"ranks", ranks}};
+  return plan.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace dlrun

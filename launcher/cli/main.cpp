@@ -1,0 +1,61 @@
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "cli/command_line.hpp"
+#include "cli/dry_run.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/text.hpp"
+#include "supervise/process.hpp"
+#include "supervise/roles.hpp"
+
+namespace dlrun {
+namespace {
+
+int print(std::string_view text) {
+  if (!write_all(STDOUT_FILENO, text) && errno != EPIPE) throw system_failure("write to stdout");
+  return 0;
+}
+
+// It acts on the command line that the user typed elsewhere.
+[[noreturn]] void be_started_agent(std::string_view channel, Environment environment) {
+  ReceivedBriefing received = receive_briefing(channel, environment);
+  const Briefing& briefing = received.briefing;
+  environment.erase(kBriefingVariable);
+  for (const auto& [name, value] : briefing.environment) environment[name] = value;
+  if (!briefing.directory.empty()) {
+    if (::chdir(briefing.directory.c_str()) != 0) {
+      throw system_failure(
+          fmt::format("enter the working directory {} on {}", quote(briefing.directory), local_host_name()));
+    }
+    environment["PWD"] = briefing.directory;
+  }
+  const auto launch = std::get<Launch>(parse_command_line(briefing.arguments, std::move(environment), DLRUN_SITE_FILE));
+  run_started_agent(launch, std::move(received));
+}
+
+int run(const std::vector<std::string>& arguments) {
+  prepare_process();
+  Environment environment = to_environment(environ);
+  if (arguments.size() == 1 && arguments[0].starts_with(kAgentFlag)) {
+    be_started_agent(std::string_view(arguments[0]).substr(kAgentFlag.size()), std::move(environment));
+  }
+  const auto parsed = parse_command_line(arguments, std::move(environment), DLRUN_SITE_FILE);
+  if (const auto* answer = std::get_if<Answer>(&parsed)) return print(answer->text);
+  const auto& launch = std::get<Launch>(parsed);
+  const Cluster cluster = find_cluster(launch.query);
+  if (launch.dry_run) return print(describe_plan(launch, cluster));
+  run_launch(launch, cluster);
+}
+
+}  // namespace
+}  // namespace dlrun
+
+int main(int argc, char** argv) {
+  try {
+    return dlrun::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    dlrun::say(error.what());
+    return dlrun::exit_code_of(error);
+  }
+}

@@ -1,0 +1,22 @@
+#include <array>
+
+#include "clusters.hpp"
+
+namespace dlrun {
+
+Cluster find_cluster(const ClusterQuery& query) {
+  // What the user typed comes first, then the innermost of whatever started us.
+  constexpr std::array kDetectors{
+      clusters::detect_standalone,
+      clusters::detect_given_endpoint,
+      clusters::detect_node_by_node,
+  };
+  for (const auto detect : kDetectors) {
+    if (auto cluster = detect(query)) return *std::move(cluster);
+  }
+  return clusters::this_machine(query);
+}
+
+std::optional<StartedTask> place_of_started_task(const Environment& /*environment*/) { return std::nullopt; }
+
+}  // namespace dlrun

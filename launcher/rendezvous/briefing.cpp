@@ -1,0 +1,31 @@
+#include "rendezvous/briefing.hpp"
+
+#include "dlrun/error.hpp"
+#include "dlrun/text.hpp"
+#include "rendezvous/secret.hpp"
+
+namespace dlrun {
+
+std::string encode_briefing(const Briefing& briefing) { return to_hex(pack_briefing(briefing)); }
+
+Briefing decode_briefing(std::string_view text) {
+  try {
+    return unpack_briefing(from_hex(trim(text)));
+  } catch (const Error& error) {
+    throw failure("cannot read this agent's briefing: its starter {}", error.what());
+  }
+}
+
+std::string encode_invitation(const Invitation& invitation) {
+  return to_hex(fmt::format("{} {} {}", invitation.port, invitation.secret, join(invitation.addresses, " ")));
+}
+
+Invitation decode_invitation(std::string_view text) {
+  const std::string line = from_hex(trim(text));
+  const auto words = split_words(line);
+  const auto port = words.size() > 2 ? parse_number(words[0], 1, kMaxPort) : std::nullopt;
+  if (!port) throw failure("the coordinator's address arrived damaged; give --rdzv-endpoint");
+  return {{words.begin() + 2, words.end()}, *port, std::string(words[1])};
+}
+
+}  // namespace dlrun

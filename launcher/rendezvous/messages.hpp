@@ -1,0 +1,142 @@
+// What a coordinator and its agents say to each other.
+//
+//   agent                         coordinator
+//   Greeting, Proof         <->   Greeting, Proof     over TCP only: each proves that it knows the secret
+//   Hello                    ->
+//                           <-    Prepare             once all have come; again for each attempt
+//   Ready                    ->
+//                           <-    Start
+//   RankEnded ..., Idle      ->
+//                           <-    Stop                at the first failure
+//                           <-    Finish              once all are idle; at once to an agent that is refused
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace dlrun {
+
+inline constexpr int kProtocolVersion = 1;
+
+struct Greeting {
+  std::string nonce;
+};
+
+struct Proof {
+  std::string mac;  // Empty from a peer with no secret.
+};
+
+struct Hello {
+  std::string job_id;
+  std::string framework;
+  int min_agents = 1;
+  int max_agents = 1;
+  int index = -1;         // The node rank that the agent was given, if any. With `one_rank`, its rank.
+  bool one_rank = false;  // Someone else has started an agent for each rank, rather than for each node.
+  int rank_count = 1;
+  std::string host;
+  std::string address;  // Where the user wants this node to be reached, if anywhere.
+};
+
+struct Prepare {
+  int node_rank_count = 0;  // On the agent's node, which may have other agents.
+  int ports_to_find = 0;
+  int port_to_check = 0;
+};
+
+struct Ready {
+  std::vector<int> ports;
+};
+
+struct Start {
+  std::string run_id;
+  std::string run_name;     // Unlike the id, never the same for two runs.
+  std::string hosts;        // Folded, as are the counts.
+  std::string rank_counts;  // By node.
+  std::string master_address;
+  int master_port = 0;
+  std::string neighbour;  // An address of another host. Empty if the job has just one.
+  int node = 0;
+  int first_rank = 0;
+  int first_local_rank = 0;
+};
+
+struct RankEnded {
+  int rank = 0;
+  int wait_status = 0;
+  bool after_stop = false;  // We had signalled it.
+  std::string gpu;
+  std::string last_errors;
+};
+
+// No process of the attempt is left on the node, and its output has been written.
+struct Idle {};
+
+// The agent cannot start its ranks, or go on with them.
+struct Fault {
+  int exit_code = 0;
+  std::string text;
+};
+
+// From the coordinator, an order. From an agent, word that a user or a scheduler has signalled it.
+struct Stop {
+  int signal = 0;
+  bool requested = false;  // From outside, rather than because of a failure.
+};
+
+// A signal for the ranks that does not end the job.
+struct Relay {
+  int signal = 0;
+};
+
+struct Notice {
+  std::string text;
+};
+
+// Ranks' output, where the coordinator's console is the job's. Each is answered by one OutputWritten.
+struct Output {
+  int fd = 0;
+  int rank = 0;
+  std::string bytes;
+};
+
+struct OutputWritten {};
+
+struct Finish {
+  int exit_code = 0;
+  std::vector<std::string> report;
+};
+
+// A body's position here is its type on the wire.
+using Body = std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankEnded, Idle, Fault, Stop, Relay, Notice,
+                          Output, OutputWritten, Finish>;
+
+struct Message {
+  int attempt = 0;
+  Body body;
+};
+
+inline constexpr std::size_t kMaxHandshakeSize = 1024;
+inline constexpr std::size_t kMaxMessageSize = std::size_t{64} << 20;
+
+// A frame: "dlrun\n", the version, "\n", the payload's size in four bytes, and the payload in MessagePack. The line
+// ends make a web server answer at once, which tells us that it is not a coordinator.
+std::string encode_message(const Message& message);
+
+// Takes the first frame off `bytes`. Nothing if it is not whole yet. Throws as soon as the bytes cannot become a
+// frame of our version and of at most `limit` bytes, with a text that goes on from "the peer ".
+std::optional<Message> decode_message(std::string_view& bytes, std::size_t limit);
+
+// For std::visit.
+template <typename... Visitors>
+struct Overloaded : Visitors... {
+  using Visitors::operator()...;
+};
+template <typename... Visitors>
+Overloaded(Visitors...) -> Overloaded<Visitors...>;
+
+}  // namespace dlrun

@@ -1,0 +1,297 @@
+#include "supervise/agent_process.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "dlrun/error.hpp"
+#include "dlrun/master.hpp"
+#include "dlrun/text.hpp"
+#include "rendezvous/dialer.hpp"
+#include "supervise/console.hpp"
+#include "supervise/port_finder.hpp"
+#include "supervise/process.hpp"
+#include "supervise/rank_group.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+// One signal can reach us by several ways: from a scheduler, through the front process, from the coordinator.
+constexpr Duration kEchoWindow = 500ms;
+
+// How long a reader that has stalled can hold up a job that was told to stop.
+constexpr Duration kLastWritePatience = 5s;
+
+bool contains(const std::vector<int>& signals, int signal) {
+  return std::find(signals.begin(), signals.end(), signal) != signals.end();
+}
+
+bool has_output_rules(const Launch& launch) {
+  const OutputRules& rules = launch.output;
+  return rules.label || rules.needs_log_directory() || !rules.shown_local_ranks.empty() ||
+         !launch.options().log_dir.empty();
+}
+
+class AgentProcess final : public AgentEffects {
+ public:
+  AgentProcess(const Launch& launch, AgentSetup setup, FileDescriptor lifeline)
+      : launch_(launch),
+        setup_(std::move(setup)),
+        lifeline_(loop_, std::move(lifeline)),
+        agent_(setup_.config, *this) {}
+
+  [[noreturn]] void run() {
+    std::vector<int> watched = launch_.stop_signals;
+    for (const int signal : relayed_signals(launch_)) watched.push_back(signal);
+    watched.push_back(SIGCHLD);
+    const SignalWatch signals(loop_, watched, [this](int signal, bool /*from_terminal*/) { on_signal(signal); });
+    lifeline_.when_readable([this] { read_lifeline(); });
+    try {
+      meet_coordinator();
+      loop_.run();
+    } catch (const std::exception& error) {
+      dlrun::say(error.what());
+      exit_code_ = exit_code_of(error);
+    }
+    end_now(exit_code_);
+  }
+
+ private:
+  void meet_coordinator() {
+    if (auto* socket = std::get_if<FileDescriptor>(&setup_.coordinator)) {
+      join(std::make_shared<Connection>(loop_, std::move(*socket), kAgentSilenceLimit));
+      return;
+    }
+    const auto waiting = [this](const std::string& text) {
+      if (setup_.config.speaks || setup_.config.started_by_coordinator) say(text);
+    };
+    dialer_.emplace(loop_, std::get<Invitation>(setup_.coordinator), launch_.join_timeout,
+                    Dialer::Handlers{[this](auto connection) { join(std::move(connection)); }, waiting});
+  }
+
+  void join(std::shared_ptr<Connection> connection) {
+    connection_ = std::move(connection);
+    connection_->receive({[this](const Message& message) { on_message(message); },
+                          [this](const std::string& reason) { on_coordinator_lost(reason); }});
+    send({.body = setup_.hello});
+    for (const auto& text : setup_.notices) notice(text);
+  }
+
+  void on_message(const Message& message) {
+    if (std::holds_alternative<OutputWritten>(message.body)) {
+      if (relayed_.empty()) return;
+      const Callback written = std::move(relayed_.front());
+      relayed_.pop_front();
+      written();
+      return;
+    }
+    if (const auto* stop = std::get_if<Stop>(&message.body); stop != nullptr && stop->requested)
+      limit_last_writes(stop->signal);
+    agent_.on_message(message);
+    follow_deadline();
+  }
+
+  void on_coordinator_lost(const std::string& reason) {
+    setup_.relay_output = false;
+    for (const Callback& written : std::exchange(relayed_, {})) written();
+    // Our own front process has died, and the lifeline is about to say so.
+    if (!dialer_ && !exiting_) end_now(kExitFailure);
+    agent_.on_coordinator_lost(reason);
+  }
+
+  void read_lifeline() {
+    char signal = 0;
+    const ssize_t count = ::read(lifeline_.fd(), &signal, 1);
+    if (count == 0) end_now(kExitFailure);
+    if (count == 1) on_signal(signal);
+    lifeline_.when_readable([this] { read_lifeline(); });
+  }
+
+  void on_signal(int signal) {
+    if (signal == SIGCHLD) {
+      reap();
+    } else if (signal != SIGKILL && !contains(launch_.stop_signals, signal)) {
+      agent_.relay(signal);
+    } else if (connection_) {
+      limit_last_writes(signal);
+      agent_.request_stop(signal);
+    } else {
+      end_now(128 + signal);
+    }
+    follow_deadline();
+  }
+
+  void reap() {
+    reap_children([this](pid_t child, int status) {
+      if (auto ended = ranks_.note_ended(child, status, output_.get())) agent_.on_rank_ended(*std::move(ended));
+    });
+  }
+
+  void follow_deadline() {
+    if (const auto deadline = agent_.deadline()) {
+      deadline_timer_.at(*deadline, [this] { agent_.on_deadline(); });
+    } else {
+      deadline_timer_.cancel();
+    }
+  }
+
+  void limit_last_writes(int signal) {
+    if (std::exchange(told_to_stop_, true) && signal != SIGKILL) return;
+    const Duration grace = signal == SIGKILL ? 0ms : setup_.config.grace;
+    give_up_timer_.after(grace + kLastWritePatience, [this, signal] { end_now(128 + signal); });
+  }
+
+  void notice(const std::string& text) {
+    if (setup_.config.speaks) {
+      say(text);
+    } else {
+      send({agent_.attempt(), Notice{text}});
+    }
+  }
+
+  void show(Output output, Callback written) {
+    if (!setup_.relay_output) {
+      console_.write(std::move(output), std::move(written));
+      return;
+    }
+    relayed_.push_back(std::move(written));
+    send({agent_.attempt(), std::move(output)});
+  }
+
+  Clock::time_point now() const override { return Clock::now(); }
+  void send(const Message& message) override { connection_->send(message); }
+  void say(const std::string& text) override { console_.say(text); }
+
+  Ready prepare(const Prepare& order) override {
+    if (std::ssize(placement_.ranks) != order.node_rank_count) {
+      check_program(launch_.program, launch_.environment(), setup_.hello.host);
+      cgroups_.reset();
+      placement_ = place_node(node_request(launch_, setup_.place), order.node_rank_count);
+      for (const auto& text : placement_.notices) notice(text);
+      if (!setup_.place.one_rank) cgroups_ = RankCgroups::create(placement_.ranks, launch_.environment());
+    }
+    if (order.port_to_check != 0)
+      claim_port(order.port_to_check, setup_.hello.host, launch_.options().flag("master-port"));
+    // The last attempt's claims are still held, so its ports are not dealt again.
+    std::vector<FoundPort> found;
+    Ready ready;
+    for (int i = 0; i < order.ports_to_find; ++i) {
+      ready.ports.push_back(found.emplace_back(find_free_port(launch_.options())).port);
+      found.back().listener.reset();
+    }
+    ports_ = std::move(found);
+    return ready;
+  }
+
+  std::string interface_for(const Start& order) const {
+    if (!launch_.options().iface.empty()) return chosen_interface(launch_.options(), setup_.hello.host).name;
+    if (order.neighbour.empty()) return "";
+    return interface_towards_first({order.master_address, order.neighbour}).value_or(Interface()).name;
+  }
+
+  void start_ranks(int attempt, const Start& order) override {
+    const Job job = describe_job(launch_, attempt, order);
+    const auto ranks = plan_ranks(launch_, job, order, setup_.hello.rank_count, placement_, interface_for(order));
+    if (launch_.options().explain && attempt == 0) {
+      show({STDERR_FILENO, -1, explain_plans(job, ranks)}, [] {});
+    }
+    // A lone rank has nobody to be mixed up with.
+    const bool is_direct = job.world_size == 1 && !setup_.relay_output && !has_output_rules(launch_);
+    if (!is_direct) {
+      output_ = std::make_unique<RankOutput>(
+          loop_, writer_, launch_,
+          RankOutput::Sinks{[this](Output output, Callback written) { show(std::move(output), std::move(written)); },
+                            [this](const std::string& text) { notice(text); }, !setup_.relay_output});
+    }
+    if (setup_.place.copy_stdin && ranks.size() > 1) input_ = std::make_unique<InputCopier>(loop_);
+    const RankHousing housing{launch_.environment(), output_.get(), input_.get(), cgroups_.get(),
+                              setup_.owns_terminal ? ::getpgid(::getppid()) : 0};
+    for (const auto& rank : ranks) ranks_.start(rank, housing);
+  }
+
+  int running_ranks() const override { return ranks_.running(); }
+
+  void signal_ranks(int signal, bool to_stop) override {
+    const bool can_echo = !to_stop && signal != SIGTSTP && signal != SIGCONT;
+    if (can_echo && last_relayed_.contains(signal) && now() - last_relayed_[signal] < kEchoWindow) return;
+    last_relayed_[signal] = now();
+    ranks_.signal(signal, to_stop);
+  }
+
+  void clear() override {
+    input_.reset();
+    for (const pid_t survivor : kill_descendants()) {
+      notice(fmt::format("process {} on {} cannot be killed, and may still hold a GPU", survivor, setup_.hello.host));
+    }
+    const auto cleared = [this] {
+      output_.reset();
+      if (const auto loss = console_.describe_loss()) send({agent_.attempt(), Fault{kExitFailure, *loss}});
+      agent_.on_cleared();
+    };
+    if (output_) {
+      output_->finish(cleared);
+    } else {
+      loop_.post(cleared);
+    }
+  }
+
+  void exit(int exit_code) override {
+    exiting_ = true;
+    exit_code_ = exit_code;
+    console_.flush([this] { loop_.stop(); });
+  }
+
+  [[noreturn]] void end_now(int exit_code) {
+    ranks_.signal(SIGKILL, true);
+    kill_descendants();
+    cgroups_.reset();
+    ::_exit(exit_code);
+  }
+
+  const Launch& launch_;
+  AgentSetup setup_;
+  EventLoop loop_;
+  Watch lifeline_;
+  Timer deadline_timer_{loop_};
+  Timer give_up_timer_{loop_};
+  Writer writer_{loop_};
+  Console console_{writer_, [this] {
+                     agent_.request_stop(SIGPIPE);
+                     follow_deadline();
+                   }};
+  std::optional<Dialer> dialer_;
+  std::shared_ptr<Connection> connection_;
+  std::deque<Callback> relayed_;  // One for each Output that the coordinator has not written yet.
+  Agent agent_;
+
+  NodePlacement placement_;
+  std::unique_ptr<RankCgroups> cgroups_;
+  std::vector<FoundPort> ports_;
+  RankGroup ranks_;
+  std::unique_ptr<RankOutput> output_;
+  std::unique_ptr<InputCopier> input_;
+  std::map<int, Clock::time_point> last_relayed_;
+  bool told_to_stop_ = false;
+  bool exiting_ = false;
+  int exit_code_ = kExitFailure;
+};
+
+}  // namespace
+
+std::vector<int> relayed_signals(const Launch& launch) {
+  std::vector<int> signals{SIGUSR1, SIGUSR2};
+  std::erase_if(signals, [&](int signal) { return contains(launch.stop_signals, signal); });
+  return signals;
+}
+
+void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor lifeline) {
+  // Out of the front's process group, so that no one signal can kill both of us.
+  ::setpgid(0, 0);
+  adopt_orphans();
+  AgentProcess(launch, std::move(setup), std::move(lifeline)).run();
+}
+
+}  // namespace dlrun

@@ -1,0 +1,120 @@
+#include "supervise/blame.hpp"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+
+#include "dlrun/error.hpp"
+#include "dlrun/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kQuotedLines = 15;
+constexpr std::size_t kQuotedWidth = 300;
+
+// What Gloo, NCCL, the stores and gRPC say when the rank at the other end has gone.
+constexpr std::array<std::string_view, 14> kSignsOfLostPeer{"Connection closed by peer",
+                                                            "Connection reset by peer",
+                                                            "Connection was likely closed",
+                                                            "DistNetworkError",
+                                                            "DistStoreError",
+                                                            "Broken pipe",
+                                                            "Read error [",
+                                                            "connectFullMesh failed",
+                                                            "ncclRemoteError",
+                                                            "remote process exited",
+                                                            "Socket closed",
+                                                            "collective operation timeout",
+                                                            "Timed out waiting",
+                                                            "another task died"};
+
+// C++ libraries put dozens of lines of their own stack below the message.
+bool is_noise(std::string_view line) { return trim(line).empty() || line.find("frame #") != std::string_view::npos; }
+
+std::vector<std::string_view> last_lines(std::string_view text, std::size_t count) {
+  std::vector<std::string_view> lines;
+  for (std::string_view line : split(text, '\n')) {
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    line.remove_prefix(line.rfind('\r') + 1);  // A progress bar's last state.
+    if (!is_noise(line)) lines.push_back(line);
+  }
+  lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(std::min(count, lines.size())));
+  return lines;
+}
+
+bool lost_a_peer(const RankEnded& ended) {
+  for (const auto line : last_lines(ended.last_errors, 8)) {
+    const auto is_in_line = [&](std::string_view sign) { return line.find(sign) != std::string_view::npos; };
+    if (std::any_of(kSignsOfLostPeer.begin(), kSignsOfLostPeer.end(), is_in_line)) return true;
+  }
+  return false;
+}
+
+bool shows_traceback(const RankEnded& ended) {
+  return ended.last_errors.find("Traceback (most recent call last)") != std::string::npos;
+}
+
+}  // namespace
+
+void Blame::rank_ended(RankEnded ended, const std::string& host) {
+  std::optional<Ending>* first = nullptr;
+  if (ended.wait_status != 0 && lost_a_peer(ended)) {
+    ++followers_;
+    first = &first_follower_;
+  } else if (ended.after_stop) {
+    ++stopped_;
+    if (shows_traceback(ended)) first = &first_stopped_in_error_;
+  } else if (ended.wait_status != 0) {
+    ++own_failures_;
+    first = &first_own_failure_;
+  } else {
+    first = &first_early_success_;
+  }
+  if (first != nullptr && !*first) *first = Ending{std::move(ended), host};
+}
+
+void Blame::fault(int exit_code, std::string text) {
+  if (!fault_) fault_ = Verdict{exit_code, {std::move(text)}};
+}
+
+const Blame::Ending* Blame::culprit() const {
+  if (first_own_failure_) return &*first_own_failure_;
+  if (!first_follower_) return nullptr;
+  return first_stopped_in_error_ ? &*first_stopped_in_error_ : &*first_follower_;
+}
+
+Verdict Blame::verdict() const {
+  const Ending* const cause = fault_ ? nullptr : culprit();
+  if (!fault_ && cause == nullptr) return {};
+  Verdict verdict = fault_.value_or(Verdict());
+  std::array<std::pair<int, std::string_view>, 3> others{
+      {{own_failures_, "failed too"}, {followers_, "lost a connection"}, {stopped_, "stopped by dlrun"}}};
+  if (cause != nullptr) {
+    const RankEnded& ended = cause->ended;
+    const bool follows = !first_own_failure_ && !first_stopped_in_error_;
+    const bool hung = !first_own_failure_ && !follows;
+    --others.at(first_own_failure_ ? 0 : 2 - static_cast<int>(follows)).first;
+    verdict.exit_code = hung ? 1 : exit_code_of_wait_status(ended.wait_status);  // 1 is Python's, had it got that far.
+    verdict.report.push_back(fmt::format(
+        "rank {} on {}{} {}", ended.rank, cause->host, ended.gpu.empty() ? "" : " (" + printable(ended.gpu) + ")",
+        hung ? "raised an error and then did not exit" : describe_wait_status(ended.wait_status)));
+    for (const auto line : last_lines(ended.last_errors, kQuotedLines)) {
+      verdict.report.push_back("  | " + printable(line.substr(0, kQuotedWidth)));
+    }
+    if (follows && first_early_success_) {
+      verdict.report.push_back(
+          fmt::format("it lost a connection after rank {} on {} had exited with code 0, which may be the cause",
+                      first_early_success_->ended.rank, first_early_success_->host));
+    }
+  }
+  std::vector<std::string> counts;
+  for (const auto& [count, fate] : others) {
+    if (count > 0) counts.push_back(fmt::format("{} {}", count, fate));
+  }
+  if (!counts.empty()) verdict.report.push_back("other ranks: " + join(counts, ", "));
+  return verdict;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,29 @@
+// The process that was started: it takes the signals, holds the coordinator if this node has it, and guards the agent.
+//
+// The front and its agent are both subreapers, and each sees the other die. So whichever is killed, the other kills
+// all that the ranks have started.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervise/agent_process.hpp"
+#include "supervise/coordinator.hpp"
+#include "supervise/starters.hpp"
+
+namespace dlrun {
+
+struct FrontSetup {
+  std::optional<AgentSetup> agent;  // Unless it holds an Invitation, the front connects it to the coordinator.
+  std::optional<CoordinatorConfig> coordinator;
+  FileDescriptor listener;
+  std::string secret;
+  std::optional<StarterPlan> starters;
+  FileDescriptor lifeline;  // If it closes, whoever started us has gone.
+};
+
+// Exits with the job's code.
+[[noreturn]] void run_front(const Launch& launch, FrontSetup setup);
+
+}  // namespace dlrun

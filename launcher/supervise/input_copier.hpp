@@ -1,0 +1,36 @@
+// Gives each local rank all of our standard input, as srun does for its tasks.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "rendezvous/event_loop.hpp"
+
+namespace dlrun {
+
+class InputCopier {
+ public:
+  explicit InputCopier(EventLoop& loop);
+
+  // What a rank's stdin is to be. Call for all ranks before the loop runs again.
+  FileDescriptor open();
+
+ private:
+  struct Reader {
+    std::unique_ptr<Watch> pipe;  // Null once it has had everything, or has gone.
+    std::string backlog;
+  };
+
+  void read();
+  void feed(Reader& reader);
+  void read_on_if_room();
+
+  EventLoop& loop_;
+  Watch input_;
+  std::deque<Reader> readers_;
+  bool reading_ = false;
+  bool ended_ = false;
+};
+
+}  // namespace dlrun

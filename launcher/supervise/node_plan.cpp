@@ -1,0 +1,139 @@
+#include "supervise/node_plan.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "dlrun/error.hpp"
+#include "dlrun/explain.hpp"
+#include "dlrun/framework.hpp"
+#include "dlrun/hostlist.hpp"
+#include "dlrun/own_limits.hpp"
+#include "dlrun/text.hpp"
+#include "rendezvous/secret.hpp"
+
+namespace dlrun {
+namespace {
+
+bool is_executable_file(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
+}
+
+bool is_on_path(const std::string& name, const Environment& environment) {
+  const std::string path = lookup(environment, "PATH").value_or("/usr/bin:/bin");
+  for (const auto directory : split(path, ':')) {
+    if (is_executable_file(fmt::format("{}/{}", directory.empty() ? "." : directory, name))) return true;
+  }
+  return false;
+}
+
+// torchrun gives everything to Python. We do too, unless Python could not possibly run it.
+bool is_for_python(const std::string& word, const Environment& environment) {
+  if (word.ends_with(".py")) return true;
+  const FileDescriptor file(::open(word.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status {};
+  if (!file || ::fstat(file.get(), &status) != 0) return false;
+  if (!S_ISREG(status.st_mode)) return word.find('/') != std::string::npos || !is_on_path(word, environment);
+  const std::string head = read_to_end(file.get(), 0).value_or("");
+  const std::string_view first_line = std::string_view(head).substr(0, head.find('\n'));
+  const bool has_other_interpreter = first_line.starts_with("#!") && first_line.find("python") == std::string::npos;
+  return !head.starts_with("\177ELF") && !has_other_interpreter;
+}
+
+bool runs_as_script(const Program& program, const Environment& environment) {
+  return program.kind == Program::Kind::kScript ||
+         (program.kind == Program::Kind::kGuess && is_for_python(program.words.at(0), environment));
+}
+
+}  // namespace
+
+NodeRequest node_request(const Launch& launch, const Place& place) {
+  return {.options = launch.options(),
+          .environment = launch.environment(),
+          .imagined = launch.dry_run && !launch.options().topology.empty(),
+          .leave_cpus = place.leave_cpus};
+}
+
+RankCount count_ranks(const Launch& launch, const Place& place) {
+  const std::string& asked = launch.query.nproc_per_node;
+  if (place.one_rank) return {};
+  if (const auto number = parse_number(asked)) return {*number};
+  if (asked.empty() && place.host.ranks > 0) return {place.host.ranks};
+  const int gpus = asked == "cpu" ? 0 : count_gpus(node_request(launch, place));
+  if (gpus > 0) return {gpus, asked.empty()};
+  if (asked == "gpu") {
+    throw usage_error("--nproc-per-node=gpu, but {} has no GPU for this job; give a number, or auto",
+                      local_host_name());
+  }
+  return {asked.empty() ? std::max(place.host.cpu_slots, 1) : static_cast<int>(own_cpus().size())};
+}
+
+std::vector<std::string> resolve_command(const Program& program, const Environment& environment) {
+  std::vector<std::string> argv = program.words;
+  const bool is_module = program.kind == Program::Kind::kModule;
+  if (is_module || runs_as_script(program, environment)) {
+    if (is_module) argv.insert(argv.begin(), "-m");
+    const auto python = lookup(environment, "PYTHON_EXEC");
+    argv.insert(argv.begin(), {python ? *python : (is_on_path("python", environment) ? "python" : "python3"), "-u"});
+  } else if (argv[0].find('/') == std::string::npos && !is_on_path(argv[0], environment) &&
+             is_executable_file(argv[0])) {
+    argv[0].insert(0, "./");
+  }
+  return argv;
+}
+
+void check_program(const Program& program, const Environment& environment, const std::string& host) {
+  const std::string& script = program.words.at(0);
+  if (runs_as_script(program, environment) && ::access(script.c_str(), R_OK) != 0) {
+    throw Error(127, system_failure(fmt::format("read the script {} on {}", quote(script), host)).what());
+  }
+}
+
+Job describe_job(const Launch& launch, int attempt, const Start& order) {
+  return find_framework(launch.options().framework)
+      .layout({.options = launch.options(),
+               .nodes = expand_nodes(order.hosts, order.rank_counts),
+               .master = {order.master_address, order.master_port},
+               .run_id = order.run_id,
+               .command = resolve_command(launch.program, launch.environment()),
+               .attempt = attempt,
+               .role = launch.role,
+               .stop_signals = launch.stop_signals});
+}
+
+std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order, int rank_count,
+                                    const NodePlacement& placement, const std::string& interface) {
+  const Framework& framework = find_framework(launch.options().framework);
+  const std::string logs = run_directory(launch, order.run_name);
+  std::vector<PlannedRank> ranks(rank_count);
+  for (int i = 0; i < rank_count; ++i) {
+    auto& [rank, plan, log_directory] = ranks[i];
+    rank = {.global = order.first_rank + i, .local = order.first_local_rank + i, .node = order.node};
+    if (!logs.empty()) log_directory = fmt::format("{}/attempt_{}/{}", logs, job.attempt, rank.global);
+    rank.error_file = logs.empty() ? temporary_error_file(launch.environment(), order.run_name, rank.global)
+                                   : log_directory + "/error.json";
+    plan = plan_rank(framework, job, rank, {.interface = interface, .placement = placement.ranks.at(rank.local)},
+                     launch.environment());
+    plan.unset.insert(plan.unset.end(), {kSecretVariable, kSecretFileVariable});
+  }
+  return ranks;
+}
+
+std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks) {
+  std::vector<PlacedRank> placed;
+  placed.reserve(ranks.size());
+  for (const auto& planned : ranks) placed.push_back({planned.rank, planned.plan.placement});
+  return explain_ranks(job, placed);
+}
+
+std::string run_directory(const Launch& launch, const std::string& run_name) {
+  const std::string& given = launch.options().log_dir;
+  if (!given.empty()) return std::filesystem::absolute(given).lexically_normal() / run_name;
+  if (!launch.output.needs_log_directory()) return "";
+  return fmt::format("{}/dlrun-{}", lookup(launch.environment(), "TMPDIR").value_or("/tmp"), run_name);
+}
+
+}  // namespace dlrun

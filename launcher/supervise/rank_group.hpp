@@ -1,0 +1,47 @@
+// The processes of one attempt's local ranks.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "dlrun/rank_cgroups.hpp"
+#include "supervise/input_copier.hpp"
+#include "supervise/rank_output.hpp"
+
+namespace dlrun {
+
+struct RankHousing {
+  const Environment& environment;
+  RankOutput* output = nullptr;  // Null lets the ranks write to our own streams.
+  InputCopier* input = nullptr;  // Null lets them share our input.
+  const RankCgroups* cgroups = nullptr;
+  pid_t foreground_group = 0;  // The terminal's, for a lone rank that is to behave as if it had been typed.
+};
+
+class RankGroup {
+ public:
+  // Throws if the rank's program cannot be executed.
+  void start(const PlannedRank& planned, const RankHousing& housing);
+
+  int running() const { return static_cast<int>(ranks_.size()); }
+
+  // A signal goes to the rank alone, since its data loaders would die of it. But one that is `to_stop` also goes to
+  // a shell's children, since a shell passes nothing on.
+  void signal(int signal, bool to_stop) const;
+
+  // Nothing if the child was not a rank.
+  std::optional<RankEnded> note_ended(pid_t child, int wait_status, RankOutput* output);
+
+ private:
+  struct Process {
+    PlannedRank planned;
+    bool leads_group = true;
+  };
+
+  std::map<pid_t, Process> ranks_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,200 @@
+#include "supervise/roles.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+#include <filesystem>
+
+#include "dlrun/error.hpp"
+#include "dlrun/master.hpp"
+#include "dlrun/text.hpp"
+#include "rendezvous/secret.hpp"
+#include "supervise/front.hpp"
+#include "supervise/node_plan.hpp"
+#include "supervise/port_finder.hpp"
+
+namespace dlrun {
+namespace {
+
+// Fit for a directory's name, sorts by time, and differs after a requeue.
+std::string make_run_name(const std::string& job_id) {
+  std::string name = job_id.empty() ? "run" : job_id.substr(0, 64);
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
+  std::array<char, 32> stamp{};
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", ::gmtime_r(&now, &parts));
+  return fmt::format("{}_{}_{}", name, stamp.data(), random_hex(3));
+}
+
+CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster) {
+  CoordinatorConfig config{.rules = {cluster.job_id, launch.options().framework, cluster.nodes},
+                           .options = launch.options(),
+                           .user_environment = without_leftovers(launch.environment()),
+                           .run_name = make_run_name(cluster.job_id),
+                           .join_timeout = launch.join_timeout};
+  config.run_id = cluster.job_id.empty() ? config.run_name : cluster.job_id;
+  for (const Host& host : cluster.hosts) config.rules.hosts.push_back(host.name);
+  if (const auto logs = run_directory(launch, config.run_name); !logs.empty() && launch.options().log_dir.empty()) {
+    say("logs go to " + printable(logs));
+  }
+  return config;
+}
+
+AgentSetup agent_setup(const Launch& launch, const Place& place, const std::string& job_id, NodeRange agents) {
+  const Options& options = launch.options();
+  const RankCount count = count_ranks(launch, place);
+  AgentSetup setup{.place = place,
+                   .hello = {.job_id = job_id,
+                             .framework = options.framework,
+                             .min_agents = agents.min,
+                             .max_agents = agents.max,
+                             .index = place.index.value_or(-1),
+                             .one_rank = place.one_rank,
+                             .rank_count = count.ranks,
+                             .host = place.host.name.empty() ? local_host_name() : place.host.name,
+                             .address = launch.local_addr},
+                   .config = {.grace = options.grace}};
+  if (!is_host_name(setup.hello.host)) setup.hello.host = "localhost";
+  if (!options.iface.empty() && launch.local_addr.empty()) {
+    setup.hello.address = chosen_interface(options, setup.hello.host).address.text();
+  }
+  if (count.from_gpus && count.ranks > 1) {
+    setup.notices.push_back(fmt::format("starting one rank per GPU (--nproc-per-node={})", count.ranks));
+  }
+  return setup;
+}
+
+void invite(AgentSetup& agent, Invitation invitation) {
+  agent.config.coordinator = "the coordinator at " + format_endpoint(invitation.addresses.at(0), invitation.port);
+  agent.coordinator = std::move(invitation);
+}
+
+// Listens on a free port under a fresh secret. We cannot know which of our addresses the others can reach.
+Invitation open_doors(const Options& options, FrontSetup& front) {
+  FoundPort found = find_free_port(options);
+  front.listener = std::move(found.listener);
+  front.secret = random_hex(32);
+  Invitation invitation{.port = found.port, .secret = front.secret};
+  const auto interfaces = local_interfaces();
+  if (const auto chosen = match_interface(interfaces, options.iface))
+    invitation.addresses.push_back(chosen->address.text());
+  const auto by_name = resolve(local_host_name());
+  if (!by_name.empty() && !by_name[0].is_loopback()) invitation.addresses.push_back(by_name[0].text());
+  for (const auto& [name, address] : interfaces) {
+    if (!address.is_loopback() && !address.is_link_local()) invitation.addresses.push_back(address.text());
+  }
+  invitation.addresses.emplace_back("localhost");
+  return invitation;
+}
+
+FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Alone& alone) {
+  FrontSetup front{.agent = agent_setup(launch, alone.place, cluster.job_id, cluster.nodes),
+                   .coordinator = coordinator_config(launch, cluster)};
+  front.coordinator->started_the_agents = true;
+  front.agent->owns_terminal = front.agent->hello.rank_count == 1 && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp();
+  return front;
+}
+
+void meet_at_endpoint(const Launch& launch, const Meeting& meeting, FrontSetup& front) {
+  const Endpoint& endpoint = *meeting.endpoint;
+  front.secret = find_secret(launch.environment());
+  const bool is_here = is_this_machine(endpoint.host);
+  // Behind a service or a translated address, node 0 does not have the endpoint's address itself.
+  if (meeting.role == Meeting::Role::kCoordinator || (meeting.role == Meeting::Role::kFirstToListen && is_here)) {
+    const auto loopback = names_loopback(endpoint.host) ? resolve(endpoint.host) : std::vector<IpAddress>();
+    front.listener = listen_on(endpoint.port, loopback.empty() ? std::nullopt : std::optional(loopback[0]));
+    // Whoever has the port will say what it is: this job's coordinator, another job's, or a stranger.
+    if (!front.listener && errno != EADDRINUSE) {
+      throw system_failure(fmt::format("listen on port {} of {}", endpoint.port, local_host_name()));
+    }
+  }
+  if (!front.listener || !is_here) invite(*front.agent, {{endpoint.host}, endpoint.port, front.secret});
+  if (front.listener && front.secret.empty() && !names_loopback(endpoint.host)) {
+    say(fmt::format("with no {}, anyone who can reach port {} can join this job, as with torchrun", kSecretVariable,
+                    endpoint.port));
+  }
+}
+
+FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Meeting& meeting) {
+  FrontSetup front{.agent = agent_setup(launch, meeting.place, cluster.job_id, cluster.nodes)};
+  if (meeting.endpoint) {
+    meet_at_endpoint(launch, meeting, front);
+  } else if (meeting.role == Meeting::Role::kCoordinator) {
+    meeting.broadcast(encode_invitation(open_doors(launch.options(), front)));
+  } else {
+    invite(*front.agent, decode_invitation(meeting.broadcast(std::nullopt)));
+  }
+  front.agent->config.speaks = !front.listener && !meeting.shared_console;
+  if (front.listener) {
+    front.coordinator = coordinator_config(launch, cluster);
+    front.coordinator->endpoint = meeting.endpoint;
+    front.coordinator->ranks_take_port = meeting.ranks_take_port;
+  }
+  return front;
+}
+
+FrontSetup set_up(const Launch& launch, const Cluster& cluster, const FanOut& fan_out) {
+  FrontSetup front{.coordinator = coordinator_config(launch, cluster)};
+  front.coordinator->started_the_agents = true;
+  front.coordinator->may_queue = fan_out.may_queue;
+  Briefing briefing{.invitation = open_doors(launch.options(), front),
+                    .job_id = cluster.job_id,
+                    .nodes = cluster.nodes,
+                    .arguments = launch.arguments,
+                    .directory = fan_out.carries_directory ? "" : std::filesystem::current_path(),
+                    .environment = fan_out.environment,
+                    .relay_output = fan_out.relay_output};
+  // Options may have come from our site file or our variables, which the other hosts do not have.
+  for (const auto& [name, setting] : launch.settings) {
+    if (name != "topology") briefing.environment[variable_name(kOptionVariablePrefix, name)] = setting.value;
+  }
+  front.starters = {fan_out, cluster.hosts, std::move(briefing)};
+  if (fan_out.own_node) {
+    front.agent = agent_setup(launch, {.host = cluster.hosts.at(*fan_out.own_node), .index = fan_out.own_node},
+                              cluster.job_id, cluster.nodes);
+    front.agent->relay_output = fan_out.relay_output;
+  }
+  return front;
+}
+
+}  // namespace
+
+void run_launch(const Launch& launch, const Cluster& cluster) {
+  FrontSetup front = std::visit([&](const auto& start) { return set_up(launch, cluster, start); }, cluster.start);
+  if (front.coordinator || front.agent->config.speaks) {
+    if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
+    if (launch.options().explain) say("running on " + printable(cluster.description));
+  }
+  run_front(launch, std::move(front));
+}
+
+void run_started_agent(const Launch& launch, ReceivedBriefing received) {
+  Briefing& briefing = received.briefing;
+  StartedTask task{.place = {.host = briefing.host, .index = briefing.index}};
+  if (briefing.index < 0) {
+    const auto found = place_of_started_task(launch.environment());
+    if (!found) ::_exit(0);
+    task = *found;
+  }
+  const NodeRange agents = briefing.nodes.max > 0 ? briefing.nodes : NodeRange{task.agent_count, task.agent_count};
+  FrontSetup front{.agent = agent_setup(launch, task.place, briefing.job_id, agents),
+                   .lifeline = std::move(received.lifeline)};
+  front.agent->relay_output = briefing.relay_output;
+  front.agent->config.started_by_coordinator = true;
+  // The address from which we were started is the likeliest to work.
+  auto& addresses = briefing.invitation.addresses;
+  for (const char* name : {"SSH_CONNECTION", "SLURM_LAUNCH_NODE_IPADDR"}) {
+    const std::string value = lookup(launch.environment(), name).value_or("");
+    const std::string origin = value.substr(0, value.find(' '));
+    if (launch.options().iface.empty())
+      std::stable_partition(addresses.begin(), addresses.end(), [&](const auto& address) { return address == origin; });
+  }
+  invite(*front.agent, std::move(briefing.invitation));
+  run_front(launch, std::move(front));
+}
+
+}  // namespace dlrun
