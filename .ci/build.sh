@@ -4,8 +4,8 @@
 
 readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-dev libhwloc-dev
     nlohmann-json3-dev libasio-dev libsodium-dev)
-readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev)
-readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3)
+readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev hwloc-nox)
+readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3 hwloc-nox)
 readonly guest_packages=(qemu-system-x86 busybox-static cpio)
 
 # The targets that a sandbox runs.

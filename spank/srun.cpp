@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "controller.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/master.hpp"
@@ -59,20 +61,32 @@ void plan_step(spank_t spank) {
 
   slurm::Step step{.settings = accepted.settings, .run_id = fmt::format("{}.{}", first.job, first.step)};
   std::optional<std::string> mismatch;
+  UserBinding user_binding;
+  bool hides_peers = false;
   for (std::size_t i = 0; i < accepted.components.size(); ++i) {
     const auto nodes = load_step_nodes(steps[i]);
     const auto& gpus = accepted.components[i].gpus;
     if (!mismatch) mismatch = slurm::describe_mismatch(nodes, gpus, gpus_by_host(gpus, steps[i].job));
+    user_binding.add(accepted.components[i].user_binding);
+    const auto has_peers = [](const Node& node) { return node.rank_count > 1; };
+    hides_peers |= accepted.components[i].isolates_gpus && std::any_of(nodes.begin(), nodes.end(), has_peers);
     step.nodes.insert(step.nodes.end(), nodes.begin(), nodes.end());
   }
   if (mismatch) say(*mismatch);
+  if (hides_peers) say(describe_isolation(slurm_release()));
+  const auto is_sites_visibility = [](const auto& entry) {
+    return entry.first == "gpu-visibility" && entry.second.from_site;
+  };
+  if (user_binding.gpus) std::erase_if(step.settings, is_sites_visibility);
 
   const std::string& master_host = step.nodes.at(0).host;
   // Refuses here, once, what every node would refuse.
   master_wishes(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
   step.master_address = name_or_address(master_host, load_node_addr(master_host));
   step.ports = choose_ports(accepted, first);
-  send_to_nodes(slurm::step_to_variables(step), /*heterogeneous=*/steps.size() > 1);
+  Environment variables = slurm::step_to_variables(step);
+  variables.merge(user_binding.to_variables());
+  send_to_nodes(variables, /*heterogeneous=*/steps.size() > 1);
 }
 
 }  // namespace dlrun::spank

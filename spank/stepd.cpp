@@ -38,7 +38,7 @@ std::span<Value> share_with_tasks(std::size_t count) {
   void* memory = ::mmap(nullptr, count * sizeof(Value), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw system_failure("map memory");
   const std::span values(static_cast<Value*>(memory), count);
-  std::uninitialized_value_construct(values.begin(), values.end());
+  std::uninitialized_default_construct(values.begin(), values.end());  // Touches no page that is left zero.
   return values;
 }
 
@@ -58,11 +58,13 @@ void prepare_node(spank_t spank) {
   NodeState& node = state().emplace();
   try {
     node.refusals = share_with_tasks<std::atomic<int>>(1).data();
+    node.progress = share_with_tasks<NodeProgress>(1).data();
     node.tasks = share_with_tasks<TaskRecord>(job_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT));
     const Credentials user{job_item<uid_t>(spank, S_JOB_UID), job_item<gid_t>(spank, S_JOB_GID)};
     const std::string host = node_name(spank);
+    const int cpu_count = job_item<std::uint16_t>(spank, S_JOB_NCPUS);
     node.survey = run_confined("the survey of " + host, {user, kSurveyPatience, kMaxSurveySize},
-                               [&] { return encode_survey(survey_node(step_environment(spank), host)); });
+                               [&] { return encode_survey(survey_node(step_environment(spank), host, cpu_count)); });
   } catch (const std::exception& error) {
     // Failing here would drain the node. The tasks refuse instead.
     node.survey_error = error.what();

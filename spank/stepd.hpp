@@ -1,6 +1,7 @@
 // slurmstepd itself. This runs as root, so it interprets nothing that the user wrote.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <span>
 #include <string>
@@ -13,6 +14,13 @@ namespace dlrun::spank {
 struct TaskRecord {
   std::atomic<int> rank;
   std::atomic<bool> started;
+  std::size_t placement_size;
+  std::array<char, 32768> placement;  // Encoded, for the table of --dl-explain. Only tasks read it.
+};
+
+struct NodeProgress {
+  std::atomic<bool> notices_said;
+  std::atomic<std::size_t> tasks_placed;
 };
 
 // Made before the tasks are forked, so each of them has a copy.
@@ -22,6 +30,7 @@ struct NodeState {
   int survey_exit_code = 0;
   std::span<TaskRecord> tasks;
   std::atomic<int>* refusals = nullptr;  // Shared too: only the first task to refuse says why.
+  NodeProgress* progress = nullptr;
   bool ending = false;
 };
 

@@ -61,6 +61,12 @@ void refuse_flags_without_framework() {
 Submission accept(const Settings& users, const std::vector<std::string>& site_arguments) {
   const Setting& framework = users.at("framework");
   find_framework(framework.value, framework.origin);
+  if (const auto topology = users.find("topology"); topology != users.end()) {
+    throw usage_error(
+        "{} is for the site to set, in plugstack.conf; to see the plan for a file, run: dlrun --dry-run --topology "
+        "FILE ...",
+        topology->second.origin);
+  }
   const Settings site = settings_from_site(site_arguments, "plugstack.conf");
   parse_settings(site, kFlagPrefix);  // A fault is reported even where the user overrides the setting.
   Settings settings = merge_settings({users, site});
@@ -136,6 +142,7 @@ void announce(const slurm::TaskPlan& plan, const Options& options) {
 Component review_component(const SlurmParser& parser, const Options& options, const Environment& environment) {
   Component component;
   if (in_srun()) component.het_group = parse_number(parser.value("het-group"));
+  if (in_srun()) component.user_binding = read_user_binding(parser, environment);
   auto given = parser.given(slurm::task_option_names());
   // SLURM_HOSTFILE chooses the distribution without going through the parser.
   if (const auto value = parser.value("distribution"); value.starts_with("arbitrary")) given["distribution"] = {value};
@@ -157,6 +164,7 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   if (in_srun() && !parser.is_set("kill-on-bad-exit") && !parser.is_any_set("wait"))
     parser.set("kill-on-bad-exit", "1");
   component.gpus = plan.gpus;
+  component.isolates_gpus = in_srun() && isolates_gpus(parser, plan.gpus);
   return component;
 }
 

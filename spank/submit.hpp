@@ -7,6 +7,7 @@
 
 #include "dlrun/options.hpp"
 #include "dlrun/slurm_tasks.hpp"
+#include "user_binding.hpp"
 
 namespace dlrun::spank {
 
@@ -14,6 +15,8 @@ namespace dlrun::spank {
 struct Component {
   std::optional<int> het_group;
   slurm::GpuRequest gpus;
+  UserBinding user_binding;
+  bool isolates_gpus = false;
 };
 
 struct Submission {

@@ -9,16 +9,15 @@
 
 namespace dlrun::spank {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, interface, interface_address, step_gpus, notices)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeBinding, findings, visibility)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, interface, interface_address, binding, notices)
 
-Survey survey_node(const Environment& job_environment, const std::string& host) {
+Survey survey_node(const Environment& job_environment, const std::string& host, int cpu_count) {
   const slurm::Step step = slurm::step_from_variables(job_environment);
   const Options options = parse_settings(step.settings, kFlagPrefix);
   const bool several_hosts = step.nodes.size() > 1;
-  Survey survey;
-  for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
-    if (const auto value = lookup(job_environment, name)) survey.step_gpus[name] = *value;
-  }
+  Survey survey{.binding =
+                    survey_binding({.options = options, .environment = job_environment, .host = host}, cpu_count)};
 
   std::optional<Interface> interface;
   if (!options.iface.empty()) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "binding.hpp"
 #include "dlrun/environment.hpp"
 
 namespace dlrun::spank {
@@ -12,11 +13,12 @@ namespace dlrun::spank {
 struct Survey {
   std::string interface;
   std::string interface_address;
-  Environment step_gpus;  // The visibility variables, which Slurm may remove before the tasks start.
+  NodeBinding binding;
   std::vector<std::string> notices;
 };
 
-Survey survey_node(const Environment& job_environment, const std::string& host);
+// `cpu_count` is how many of the node's CPUs Slurm gave the step.
+Survey survey_node(const Environment& job_environment, const std::string& host, int cpu_count);
 
 std::string encode_survey(const Survey& survey);
 Survey decode_survey(std::string_view record);

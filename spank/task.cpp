@@ -7,8 +7,11 @@
 
 #include "address_exchange.hpp"
 #include "dlrun/error.hpp"
+#include "dlrun/explain.hpp"
 #include "dlrun/framework.hpp"
 #include "dlrun/master.hpp"
+#include "dlrun/own_limits.hpp"
+#include "dlrun/planners.hpp"
 #include "dlrun/rank_plan.hpp"
 #include "dlrun/slurm_step.hpp"
 #include "flags.hpp"
@@ -64,6 +67,19 @@ void apply(spank_t spank, const RankPlan& plan, const Environment& environment) 
   }
 }
 
+// Only a task knows its own placement. Each leaves it with the others', and the last one prints them all.
+void explain_when_last(const NodeState& node, TaskRecord& own, const Job& job, int node_rank, Placement placement) {
+  placement.cpus = own_cpus();  // Also where they are of Slurm's choosing.
+  own.placement_size = encode(placement).copy(own.placement.data(), own.placement.size());
+  if (++node.progress->tasks_placed < node.tasks.size()) return;
+  std::vector<PlacedRank> ranks;
+  for (const TaskRecord& task : node.tasks) {
+    ranks.push_back({{.global = task.rank, .local = static_cast<int>(ranks.size()), .node = node_rank},
+                     decode_placement({task.placement.data(), task.placement_size})});
+  }
+  write_all(STDERR_FILENO, explain_ranks(job, ranks));
+}
+
 void plan_and_apply(spank_t spank, const NodeState& node) {
   if (!node.survey_error.empty()) throw Error(node.survey_exit_code, node.survey_error);
   const Survey survey = decode_survey(node.survey);
@@ -80,18 +96,23 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   if (rank.local == 0) {
     for (const auto& notice : survey.notices) say(notice);
   }
+  const Node& here = step.nodes.at(rank.node);
+  const NodePlacement placed = place_task({.options = request.options, .environment = environment, .host = here.host},
+                                          survey.binding, rank.local, here.rank_count);
+  if (!placed.notices.empty() && !node.progress->notices_said.exchange(true)) {
+    for (const auto& notice : placed.notices) say(notice);
+  }
   request.master = find_master(step, request.options, rank, survey, environment);
 
   const Framework& framework = find_framework(request.options.framework);
   const Job job = framework.layout(std::move(request));
-  RankPlan plan = plan_rank(framework, job, rank, {.interface = survey.interface}, environment);
-  for (const auto& [name, value] : survey.step_gpus) {
-    if (!environment.contains(name)) plan.set[name] = value;
-  }
+  const RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
   apply(spank, plan, environment);
+  apply_placement(plan.placement);
 
   TaskRecord& record = node.tasks[job_item<int>(spank, S_TASK_ID)];
   record.rank = rank.global;
+  if (job.options.explain) explain_when_last(node, record, job, rank.node, plan.placement);
   record.started = true;
 }
 

@@ -14,6 +14,7 @@ namespace dlrun {
 
 struct NodeFindings {
   GpuInventory inventory;
+  VisibleGpus visible;    // To the node's ranks together.
   Machine machine;        // Empty where nothing is to be bound.
   std::vector<int> cpus;  // To share out. None leaves each rank's as they are.
   std::vector<int> numa;  // Whose memory may be preferred.
@@ -28,9 +29,18 @@ std::string encode(const Placement& placement);
 NodeFindings decode_findings(std::string_view record);
 Placement decode_placement(std::string_view record);
 
-// Plans ranks that all see `visible`. With bind=strict it throws where it would fall back.
-NodePlacement plan_node(const NodeRequest& request, const NodeFindings& findings, const VisibleGpus& visible,
+// Plans ranks that all see the same GPUs. With bind=strict these three throw where they would fall back.
+NodePlacement plan_node(const NodeRequest& request, const NodeFindings& findings, int rank_count);
+
+// The second half of that, for ranks that have their GPUs already.
+void place_beside_gpus(const NodeRequest& request, const NodeFindings& findings, NodePlacement& node);
+
+// Plans just one task of a Slurm step. Slurm may show it fewer GPUs than the step has, and only the task knows which.
+NodePlacement plan_task(const NodeRequest& request, NodeFindings findings, const VisibleGpus& seen, int local_rank,
                         int rank_count);
+
+// The GPUs of a step, for a slurmstepd that can open all those of its job.
+VisibleGpus step_gpus(const GpuInventory& inventory, const Environment& environment);
 
 // Throws with bind=strict. Otherwise returns the notice.
 std::string fall_back(const Options& options, std::string_view problem, std::string_view remedy);
@@ -48,6 +58,8 @@ CorePlan plan_cores(const Machine& machine, const std::vector<int>& granted,
 
 // The names of the nearest adapters, for each entry of `gpus`. Entries with the same nearest adapters split them.
 std::vector<std::vector<std::string>> plan_nics(const Machine& machine, const std::vector<const PciDevice*>& gpus);
+
+std::vector<int> all_cpus(const Machine& machine);
 
 // The NUMA nodes of these CPUs.
 std::vector<int> numa_nodes_of(const Machine& machine, const std::vector<int>& cpus);

@@ -183,6 +183,12 @@ CorePlan plan_cores(const Machine& machine, const std::vector<int>& granted,
   return plan;
 }
 
+std::vector<int> all_cpus(const Machine& machine) {
+  std::vector<int> cpus;
+  for (const Core& core : machine.cores) add_to(cpus, core.cpus);
+  return cpus;
+}
+
 std::vector<int> numa_nodes_of(const Machine& machine, const std::vector<int>& cpus) {
   std::vector<int> nodes;
   for (const Core& core : machine.cores) {

@@ -63,11 +63,13 @@ void assign_nics(const Machine& machine, NodePlacement& node) {
 }
 
 // At most one thing is said, the one that costs most.
-std::optional<std::string> review_cores(const NodeRequest& request, const CorePlan& plan, std::size_t cpu_count,
-                                        const std::vector<int>& lost_gpus) {
+std::optional<std::string> review_cores(const NodeRequest& request, const NodeFindings& findings, const CorePlan& plan,
+                                        const std::vector<int>& lost_gpus, const std::vector<int>& far_gpus) {
   const Options& options = request.options;
-  const bool in_slurm = request.environment.contains("SLURM_JOB_ID") && !request.imagined;
-  const std::string_view more_cpus = in_slurm ? "ask for more with --cpus-per-task" : "start fewer ranks";
+  const std::size_t cpu_count = findings.cpus.size();
+  const bool slurm_has_more =
+      request.environment.contains("SLURM_JOB_ID") && findings.cpus != all_cpus(findings.machine);
+  const std::string_view more_cpus = slurm_has_more ? "ask for more with --cpus-per-task" : "start fewer ranks";
   const std::size_t ranks = plan.cpus.size();
   if (plan.unit == CorePlan::Unit::kShared) {
     return fall_back(options, fmt::format("{} ranks share {} on {}", ranks, counted(cpu_count, "CPU"), request.host),
@@ -80,14 +82,14 @@ std::optional<std::string> review_cores(const NodeRequest& request, const CorePl
                                  : fmt::format("check that {} is up to date", quote(options.topology)));
   }
   const std::string single = fmt::format("each rank on {} has a single CPU", request.host);
-  if (!plan.far_ranks.empty()) {
-    return fall_back(
-        options,
-        fmt::format("too few of the CPUs granted on {} are near the GPUs, so local rank {} must run far from its own{}",
-                    request.host, format_ranges(plan.far_ranks),
-                    cpu_count == ranks ? ", and each rank has a single CPU" : ""),
-        in_slurm ? "ask for more with --cpus-per-task, or for near ones with --gres-flags=enforce-binding"
-                 : "allow more CPUs, or choose other GPUs");
+  if (!far_gpus.empty()) {
+    return fall_back(options,
+                     fmt::format("no CPU near GPU {} on {} is left among those granted, so far ones are used{}",
+                                 format_ranges(far_gpus), request.host,
+                                 cpu_count == ranks ? ", and each rank has a single CPU" : ""),
+                     slurm_has_more
+                         ? "ask for more with --cpus-per-task, or for near ones with --gres-flags=enforce-binding"
+                         : "allow more CPUs, or choose other GPUs");
   }
   if (plan.unit == CorePlan::Unit::kThreads) {
     return fall_back(
@@ -95,7 +97,7 @@ std::optional<std::string> review_cores(const NodeRequest& request, const CorePl
         cpu_count == ranks ? single + ", a part of a core" : fmt::format("ranks share cores on {}", request.host),
         more_cpus);
   }
-  if (cpu_count == ranks && in_slurm) return fmt::format("{}; {}", single, more_cpus);
+  if (cpu_count == ranks && slurm_has_more) return fmt::format("{}; {}", single, more_cpus);
   return std::nullopt;
 }
 
@@ -118,8 +120,12 @@ void assign_cores(const NodeRequest& request, const NodeFindings& findings, Node
     node.ranks[i].cpus = plan.cpus[i];
     node.ranks[i].numa = common(numa_nodes_of(machine, plan.cpus[i]), findings.numa);
   }
-  if (auto notice = review_cores(request, plan, findings.cpus.size(), lost_gpus))
-    node.notices.push_back(*std::move(notice));
+  std::vector<int> far_gpus;
+  for (const int rank : plan.far_ranks) {
+    for (const Gpu& gpu : node.ranks[rank].gpus) add_to(far_gpus, {gpu.index});
+  }
+  const auto notice = review_cores(request, findings, plan, lost_gpus, far_gpus);
+  if (notice) node.notices.push_back(*notice);
 }
 
 }  // namespace
@@ -129,13 +135,17 @@ std::string fall_back(const Options& options, std::string_view problem, std::str
   throw failure("{0}=strict refuses to start: {1}; {2}, or give {0}=auto", options.flag("bind"), problem, remedy);
 }
 
-NodePlacement plan_node(const NodeRequest& request, const NodeFindings& findings, const VisibleGpus& visible,
-                        int rank_count) {
-  NodePlacement node{.ranks = std::vector<Placement>(rank_count)};
-  if (!visible.notice.empty()) node.notices.push_back(fmt::format("on {}, {}", request.host, visible.notice));
-  assign_gpus(request, visible, node);
+void place_beside_gpus(const NodeRequest& request, const NodeFindings& findings, NodePlacement& node) {
   assign_nics(findings.machine, node);
   if (!findings.cpus.empty()) assign_cores(request, findings, node);
+}
+
+NodePlacement plan_node(const NodeRequest& request, const NodeFindings& findings, int rank_count) {
+  NodePlacement node{.ranks = std::vector<Placement>(rank_count)};
+  const VisibleGpus& visible = findings.visible;
+  if (!visible.notice.empty()) node.notices.push_back(fmt::format("on {}, {}", request.host, visible.notice));
+  assign_gpus(request, visible, node);
+  place_beside_gpus(request, findings, node);
   return node;
 }
 

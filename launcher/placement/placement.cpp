@@ -14,15 +14,10 @@ namespace {
 
 constexpr std::size_t kMaxFindingsSize = 1 << 20;
 
-std::vector<int> all_cpus(const Machine& machine) {
-  std::vector<int> cpus;
-  for (const Core& core : machine.cores) add_to(cpus, core.cpus);
-  return cpus;
-}
-
 NodeFindings imagine_node(const NodeRequest& request) {
   Machine machine = load_machine({.xml_file = request.options.topology, .with_forbidden_cpus = false});
   NodeFindings findings{.inventory = imagine_gpu_inventory(machine)};
+  findings.visible = visible_gpus(findings.inventory, {});
   if (request.options.bind == Bind::kNone) return findings;
   findings.cpus = all_cpus(machine);
   findings.numa = numa_nodes_of(machine, findings.cpus);
@@ -43,19 +38,16 @@ NodeFindings read_confined(const NodeRequest& request) {
   }));
 }
 
-VisibleGpus visible_to(const NodeRequest& request, const GpuInventory& inventory) {
-  return visible_gpus(inventory, request.imagined ? Environment() : request.environment);
-}
-
 }  // namespace
 
 NodeFindings read_node(const NodeRequest& request, std::vector<int> cpus, std::vector<int> numa) {
   NodeFindings findings{.inventory = read_gpu_inventory(request.root)};
+  findings.visible = visible_gpus(findings.inventory, request.environment);
   if (request.options.bind == Bind::kNone) return findings;
-  const VisibleGpus visible = visible_gpus(findings.inventory, request.environment);
-  const bool has_gpus = !findings.inventory.gpus.empty() && !visible.gpus.empty();
-  if (has_gpus && !findings.inventory.amd && visible.need_nvml()) {
+  const bool has_gpus = !findings.inventory.gpus.empty() && !findings.visible.gpus.empty();
+  if (has_gpus && !findings.inventory.amd && findings.visible.need_nvml()) {
     findings.inventory.pci_by_name.merge(ask_nvml_for_names(request.nvml_library));
+    findings.visible = visible_gpus(findings.inventory, request.environment);
   }
   if (!has_gpus && cpus.empty()) return findings;
 
@@ -71,17 +63,19 @@ NodeFindings read_node(const NodeRequest& request, std::vector<int> cpus, std::v
 }
 
 int count_gpus(const NodeRequest& request) {
-  const GpuInventory inventory = request.imagined ? read_confined(request).inventory : read_gpu_inventory(request.root);
-  return static_cast<int>(visible_to(request, inventory).gpus.size());
+  const VisibleGpus visible = request.imagined ? read_confined(request).visible
+                                               : visible_gpus(read_gpu_inventory(request.root), request.environment);
+  return static_cast<int>(visible.gpus.size());
 }
 
 NodePlacement place_node(const NodeRequest& request, int rank_count) {
   const bool needs_topology = request.imagined || request.options.bind != Bind::kNone;
   const NodeFindings findings = needs_topology ? read_confined(request) : read_node(request, {}, {});
   NodeRequest named = request;
-  if (named.host.empty())
+  if (named.host.empty()) {
     named.host = request.imagined ? std::string(base_name(request.options.topology)) : local_host_name();
-  return plan_node(named, findings, visible_to(request, findings.inventory), rank_count);
+  }
+  return plan_node(named, findings, rank_count);
 }
 
 }  // namespace dlrun

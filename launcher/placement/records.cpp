@@ -10,7 +10,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PciDevice, address, name, cpus, bridges, vend
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, cores, numa_distances, accelerators, nics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InstalledGpu, pci, device_file, model)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuInventory, amd, gpus, pci_by_name)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFindings, inventory, machine, cpus, numa)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VisibleGpu, name, pci)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VisibleGpus, gpus, variable, notice)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFindings, inventory, visible, machine, cpus, numa)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, index, pci)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, gpus, cpus, numa, nics, visibility, sees_only_its_gpus)
 

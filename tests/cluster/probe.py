@@ -1,5 +1,6 @@
 """Runs Slurm's commands as the ordinary user, and asks each task what it got."""
 
+import re
 import shutil
 import time
 from collections import Counter
@@ -11,6 +12,9 @@ PROBE = f"{HOME}/probe"
 """A program that records its environment, host, CPUs and arguments."""
 
 TORCH = "--dl-framework=torch"
+
+# Whether ranks run short of CPUs depends on the machine that the sandbox is on.
+_CPU_SHORTAGE = re.compile(r"(\d+ )?ranks share (\d+ CPUs?|cores) on |each rank on \S+ has a single")
 
 _RECORDS = f"{HOME}/probed"
 _SCRIPT = f"""#!/bin/sh
@@ -29,7 +33,15 @@ class Outcome:
 
     @property
     def said(self):
-        """The plugin's messages, without their prefix."""
+        """The plugin's messages, without their prefix, apart from `shortages`."""
+        return [line for line in self._messages() if not _CPU_SHORTAGE.match(line)]
+
+    @property
+    def shortages(self):
+        """The plugin's messages about a lack of CPUs."""
+        return [line for line in self._messages() if _CPU_SHORTAGE.match(line)]
+
+    def _messages(self):
         lines = self.stderr.splitlines()
         return [line.removeprefix("dlrun: ") for line in lines if line.startswith("dlrun: ")]
 
@@ -74,7 +86,9 @@ class Outcome:
             host = task["PROBE_HOST"]
             assert task["RANK"] == task["SLURM_PROCID"] == str(rank)
             assert task["WORLD_SIZE"] == task["SLURM_NTASKS"]
-            assert task["LOCAL_RANK"] == str(seen[host])
+            assert task["DL_LOCAL_INDEX"] == str(seen[host])
+            sees_others = "," in task.get("CUDA_VISIBLE_DEVICES", ",")
+            assert task["LOCAL_RANK"] in ([str(seen[host])] + ([] if sees_others else ["0"]))
             assert task["LOCAL_WORLD_SIZE"] == str(counts[host])
             assert task["NODE_RANK"] == str(hosts.index(host))
             seen[host] += 1
