@@ -60,10 +60,12 @@ std::vector<Group> form_groups(const Machine& machine, const std::vector<Core>& 
     if (group == groups.end()) {
       group = groups.emplace(groups.end());
       const auto nodes = numa_nodes_of(machine, home);
+      // A group that is at home anywhere must not take the cores that others depend on.
+      const bool is_anywhere = nodes.empty() || nodes.size() == machine.numa_distances.size();
       for (const Core& core : cores) {
-        const bool is_attached = nodes.empty() || holds(home, core.cpus[0]);
-        group->distances.push_back(is_attached ? kAttached
-                                               : kSameNumaNode + numa_distance(machine, nodes, {core.numa}));
+        const int distance = kSameNumaNode + (is_anywhere ? 0 : numa_distance(machine, nodes, {core.numa}));
+        const bool is_attached = holds(home, core.cpus[0]) && (!is_anywhere || nodes.size() == 1);
+        group->distances.push_back(is_attached ? kAttached : distance);
       }
     }
     group->ranks.push_back(rank);
@@ -106,9 +108,9 @@ void give_to_nearest(std::vector<Group>& groups, std::size_t core_count) {
 }
 
 // Ranks advance in step, so a starved one slows them all. Half of an even share is the most that nearness may cost,
-// and a group with nothing near gets a whole one.
+// and a group with no attached core gets a whole one.
 std::size_t fewest_cores(const Group& group, std::size_t even_share) {
-  return group.heads * (group.nearest() > kSameNumaNode ? even_share : (even_share + 1) / 2);
+  return group.heads * (group.nearest() > kAttached ? even_share : (even_share + 1) / 2);
 }
 
 void feed_the_starved(std::vector<Group>& groups, std::size_t even_share) {

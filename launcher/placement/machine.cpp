@@ -30,17 +30,15 @@ Error bad_file(const std::string& file, std::string_view fault) {
 
 // hwloc's own parser knows no comments, and the one that does takes longer to load than the file.
 std::string read_xml(const std::string& file) {
-  const auto text = read_file(file, kMaxXmlSize);
+  auto text = read_file(file, kMaxXmlSize);
   if (!text) throw usage_error("{}", system_failure("read the topology file " + quote(file)).what());
   if (text->size() > kMaxXmlSize) throw bad_file(file, fmt::format("is larger than {} MiB", kMaxXmlSize >> 20));
-  std::string xml;
-  for (std::string_view rest = *text; !rest.empty();) {
-    const auto start = rest.find("<!--");
-    xml += rest.substr(0, start);
-    const auto end = rest.find("-->", start);
-    rest = end == std::string_view::npos ? "" : trim(rest.substr(end + 3));
+  std::string& xml = *text;
+  for (auto start = xml.find("<!--"); start != std::string::npos; start = xml.find("<!--", start)) {
+    const auto end = xml.find("-->", start);
+    xml.erase(start, end == std::string::npos ? end : xml.find('<', end) - start);
   }
-  return xml;
+  return *std::move(text);
 }
 
 void ask_for_little(hwloc_topology_t topology, const MachineSource& source) {

@@ -8,7 +8,7 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(REPO / "tests"), str(REPO / "slurm_configs")]
 
-from bench.harness import measure  # noqa: E402
+from bench.harness import UnavailableError, measure  # noqa: E402
 from bench.rows import ROWS  # noqa: E402
 from sandbox import SandboxError, slurm_version  # noqa: E402
 
@@ -29,9 +29,12 @@ def main() -> int:
     )
     results = []
     for name in args.only or ROWS:
-        with ROWS[name](build) as comparison:
-            results.append(measure(comparison, args.runs))
-        print(results[-1], flush=True)
+        try:
+            with ROWS[name](build) as comparison:
+                results.append(measure(comparison, args.runs))
+            print(results[-1], flush=True)
+        except UnavailableError as reason:
+            print(f"{name}: SKIPPED, {reason}", flush=True)
     return 0 if all(result.met for result in results) else 1
 
 

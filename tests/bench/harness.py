@@ -4,8 +4,13 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 Action = Callable[[], object]
+
+
+class UnavailableError(Exception):
+    """A row needs something that this machine lacks."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class Comparison:
     """The highest acceptable ratio of our median time to the peer's."""
     settle: Action = lambda: None
     """Runs, untimed, before each run."""
+    allowance: float = 0
+    """Seconds that we may take beyond the target."""
+    self_timed: bool = False
+    """The actions return the seconds that they took."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +43,18 @@ class Result:
 
     @property
     def met(self) -> bool:
-        return self.ratio <= self.comparison.target
+        limit = self.comparison.target * statistics.median(self.peer) + self.comparison.allowance
+        return statistics.median(self.ours) <= limit
 
     def __str__(self) -> str:
         width = max(len("dlrun"), len(self.comparison.peer_name))
+        allowance = self.comparison.allowance
+        plus = f" plus {1000 * allowance:.1f} ms" if allowance else ""
         return (
             f"{self.comparison.name}\n"
             f"  {'dlrun':{width}}  {_summary(self.ours)}\n"
             f"  {self.comparison.peer_name:{width}}  {_summary(self.peer)}\n"
-            f"  ratio {self.ratio:.2f}, target {self.comparison.target:.2f}: "
+            f"  ratio {self.ratio:.2f}, target {self.comparison.target:.2f}{plus}: "
             f"{'met' if self.met else 'MISSED'}"
         )
 
@@ -56,8 +68,9 @@ def measure(comparison: Comparison, runs: int) -> Result:
         for action, seconds in turns:
             comparison.settle()
             start = time.perf_counter()
-            action()
-            seconds.append(time.perf_counter() - start)
+            reported = action()
+            elapsed = time.perf_counter() - start
+            seconds.append(cast(float, reported) if comparison.self_timed else elapsed)
         turns.reverse()
     # The first round only warms the caches.
     return Result(comparison, ours[1:], peer[1:])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sandbox import Config, Plugin, Sandbox, SandboxError
 
+from .binding import bound_step, plan_h200
 from .harness import Comparison
 
 
@@ -36,4 +37,4 @@ def step_launch(build: Path) -> Iterator[Comparison]:
         )
 
 
-ROWS = {"step-launch": step_launch}
+ROWS = {"step-launch": step_launch, "bound-step": bound_step, "plan-h200": plan_h200}

@@ -13,8 +13,11 @@ PROBE = f"{HOME}/probe"
 
 TORCH = "--dl-framework=torch"
 
-# Whether ranks run short of CPUs depends on the machine that the sandbox is on.
-_CPU_SHORTAGE = re.compile(r"(\d+ )?ranks share (\d+ CPUs?|cores) on |each rank on \S+ has a single")
+# Whether binding has to fall back depends on the machine that the sandbox is on.
+_FALLBACK = re.compile(
+    r"(\d+ )?ranks share (\d+ CPUs?|cores) on |each rank on \S+ has a single CPU"
+    r"|cannot tell which cores|tasks on \S+ share or interleave"
+)
 
 _RECORDS = f"{HOME}/probed"
 _SCRIPT = f"""#!/bin/sh
@@ -33,13 +36,13 @@ class Outcome:
 
     @property
     def said(self):
-        """The plugin's messages, without their prefix, apart from `shortages`."""
-        return [line for line in self._messages() if not _CPU_SHORTAGE.match(line)]
+        """The plugin's messages, without their prefix, apart from `fallbacks`."""
+        return [line for line in self._messages() if not _FALLBACK.match(line)]
 
     @property
-    def shortages(self):
-        """The plugin's messages about a lack of CPUs."""
-        return [line for line in self._messages() if _CPU_SHORTAGE.match(line)]
+    def fallbacks(self):
+        """The plugin's messages about where binding fell short."""
+        return [line for line in self._messages() if _FALLBACK.match(line)]
 
     def _messages(self):
         lines = self.stderr.splitlines()

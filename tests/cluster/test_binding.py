@@ -85,7 +85,7 @@ def test_too_few_cpus_is_said_once_per_node(make_cluster):
     cluster = make_cluster(gpus=(0, 0), cpus=ranks)
     outcome = srun(cluster, f"-N2 --ntasks-per-node={ranks}")
     assert masks(outcome) == [CPUS] * 2 * ranks
-    assert [line.split(" on ")[1] for line in sorted(outcome.shortages)] == [
+    assert [line.split(" on ")[1] for line in sorted(outcome.fallbacks)] == [
         "n1; start fewer ranks",
         "n2; start fewer ranks",
     ]

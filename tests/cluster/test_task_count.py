@@ -65,7 +65,7 @@ def test_request_and_framework_from_variables(cluster):
         ("-N2 --gres=gpu:4 --ntasks-per-node=3", [3, 3], [["3 tasks for 4 GPUs", "idle"]]),
         ("-N2 --gpus-per-node=2 --ntasks-per-no 3", [3, 3], [["3 tasks for 2 GPUs", "share"]]),
         ("--gpus=4 -un2", [2], [["2 tasks for 4 GPUs", "idle"]]),
-        ("-N1 --gpus=2 --ntasks-per-gpu=2", [4], [["4 tasks for 2 GPUs", "share"]]),
+        ("-N1 --gpus=2 --ntasks-per-gpu=2", [4], [["4 tasks for 2 GPUs", "share"], "its own GPUs"]),
         ("-N2", [1, 1], []),
     ],
 )

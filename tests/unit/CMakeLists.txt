@@ -3,9 +3,16 @@ find_package(rapidcheck REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
-target_link_libraries(unit_tests PRIVATE dlrun_clusters dlrun_frameworks GTest::gmock_main rapidcheck)
+target_link_libraries(unit_tests PRIVATE dlrun_clusters dlrun_frameworks dlrun_placement GTest::gmock_main rapidcheck)
 # Optimising the tests themselves would triple their build time.
 target_compile_options(unit_tests PRIVATE -O0)
+
+add_library(nvml_stand_in MODULE stand_ins/nvml.cpp)
+add_library(nvml_that_hangs MODULE stand_ins/nvml.cpp)
+target_compile_definitions(nvml_that_hangs PRIVATE HANG)
+add_dependencies(unit_tests nvml_stand_in nvml_that_hangs)
+target_compile_definitions(unit_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  NVML_STAND_IN="$<TARGET_FILE:nvml_stand_in>" NVML_THAT_HANGS="$<TARGET_FILE:nvml_that_hangs>")
 
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")

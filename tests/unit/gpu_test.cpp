@@ -19,8 +19,9 @@ constexpr const char* kCuda = "CUDA_VISIBLE_DEVICES";
 // In order of address the minors are 2, 0, 3, 1. A GPU without a device file is one that was not granted.
 void add_nvidia(const FakeRoot& root, const std::vector<int>& granted_minors, const char* last_model = "H100") {
   const auto add = [&](const char* bus, int minor, const char* uuid, const char* model) {
-    root.write(fmt::format("/proc/driver/nvidia/gpus/0000:{}:00.0/information", bus),
-               fmt::format("Model: \t\t {}\nGPU UUID: \t {}\nDevice Minor: \t {}\nGPU Excluded:\t No\n", model, uuid, minor));
+    root.write(
+        fmt::format("/proc/driver/nvidia/gpus/0000:{}:00.0/information", bus),
+        fmt::format("Model: \t\t {}\nGPU UUID: \t {}\nDevice Minor: \t {}\nGPU Excluded:\t No\n", model, uuid, minor));
   };
   add("41", 2, "GPU-aaaa1111", "H100");
   add("42", 0, "GPU-aabb2222", "H100");
@@ -46,12 +47,19 @@ TEST(GpuIdentity, FollowsTheVariableAsCudaDoes) {
   const FakeRoot root;
   add_nvidia(root, {0, 1, 2, 3});
   EXPECT_EQ(seen(root, {}), "41 42 81 82");
-  for (const auto& [value, expected] : Environment{{"3,1", "82 42"}, {"", ""}, {"-1", ""}, {"NoDevFiles", ""}, {"0,7,1", "41"},
-                                                   {"GPU-ffff6666,GPU-aaaa1111", "82 41"}, {"GPU-aab", "42"}, {"GPU-aa", "?"},
+  for (const auto& [value, expected] : Environment{{"3,1", "82 42"},
+                                                   {"", ""},
+                                                   {"-1", ""},
+                                                   {"NoDevFiles", ""},
+                                                   {"0,7,1", "41"},
+                                                   {"GPU-ffff6666,GPU-aaaa1111", "82 41"},
+                                                   {"GPU-aab", "42"},
+                                                   {"GPU-aa", "?"},
                                                    {"MIG-GPU-ffff6666/1/0", "82"}}) {
     EXPECT_EQ(seen(root, {{kCuda, value}}), expected) << value;
   }
-  EXPECT_THAT(visible_gpus(read_gpu_inventory(root.path()), {{kCuda, "0,7"}}).notice, HasSubstr("'7', which is none of the 4 GPUs"));
+  EXPECT_THAT(visible_gpus(read_gpu_inventory(root.path()), {{kCuda, "0,7"}}).notice,
+              HasSubstr("'7', which is none of the 4 GPUs"));
 }
 
 TEST(GpuIdentity, IndexesCountAmongTheGrantedGpusByAddress) {
@@ -88,7 +96,8 @@ TEST(GpuIdentity, AmdCountsByComputeNodeAndHipPicksAfterRocr) {
   for (const int bus : {0xd1, 0xc1, 0xc6}) {
     ++node;
     root.write(fmt::format("{}{}/properties", nodes, node),
-               fmt::format("simd_count 440\nlocation_id {}\ndomain 0\ndrm_render_minor {}\nunique_id {}\n", bus << 8, 127 + node, 9 + node));
+               fmt::format("simd_count 440\nlocation_id {}\ndomain 0\ndrm_render_minor {}\nunique_id {}\n", bus << 8,
+                           127 + node, 9 + node));
     root.write(fmt::format("/dev/dri/renderD{}", 127 + node), "");
   }
   EXPECT_EQ(seen(root, {}), "d1 c1 c6");
@@ -107,7 +116,8 @@ TEST(GpuIdentity, WithoutADriverTheVariableIsTakenAtItsWord) {
 TEST(Nvml, NamesMigInstancesAndEachRankSeesJustOne) {
   const FakeRoot root;
   add_nvidia(root, {0, 1, 2, 3});
-  NodeRequest request{.environment = {{kCuda, "MIG-eeee5555,MIG-dddd4444"}}, .root = root.path(), .nvml_library = NVML_STAND_IN};
+  NodeRequest request{
+      .environment = {{kCuda, "MIG-eeee5555,MIG-dddd4444"}}, .root = root.path(), .nvml_library = NVML_STAND_IN};
   const Placement second = place_node(request, 2).ranks[1];
   EXPECT_EQ(buses(second.gpus), "81");
   EXPECT_THAT(second.visibility, ElementsAre(Pair(kCuda, "MIG-dddd4444")));
@@ -124,8 +134,8 @@ TEST(Nvml, IsLoadedOnlyForNamesAndMayHang) {
   EXPECT_EQ(buses(place_node(request, 1).ranks[0].gpus), "42 82");
   request.environment[kCuda] = "MIG-dddd4444";
   request.patience = Duration(200);
-  EXPECT_THAT(error_of([&] { place_node(request, 1); }),
-              AllOf(StartsWith("exit 125"), HasSubstr("GPU driver"), HasSubstr("--bind=none"), HasSubstr("within 0.2 s")));
+  EXPECT_THAT(error_of([&] { place_node(request, 1); }), AllOf(StartsWith("exit 125"), HasSubstr("GPU driver"),
+                                                               HasSubstr("--bind=none"), HasSubstr("within 0.2 s")));
   request.options.bind = Bind::kNone;
   EXPECT_EQ(buses(place_node(request, 1).ranks[0].gpus), "?");
 }
@@ -133,7 +143,8 @@ TEST(Nvml, IsLoadedOnlyForNamesAndMayHang) {
 TEST(StepCgroup, V1) {
   const FakeRoot root;
   root.write("/proc/self/mountinfo",
-             "30 25 0:26 / /cg/cpu rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n31 25 0:27 / /cg/cpuset rw - cgroup cgroup rw,cpuset\n");
+             "30 25 0:26 / /cg/cpu rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n31 25 0:27 / /cg/cpuset rw - cgroup "
+             "cgroup rw,cpuset\n");
   root.write("/cg/cpuset/slurm/uid_7/job_9/step_0/cpuset.cpus", "0-1,8\n");
   root.write("/proc/self/cgroup", "4:cpu,cpuacct:/\n3:cpuset:/slurm/uid_7/job_9/step_0\n0::/\n");
   EXPECT_THAT(step_cgroup_cpus(root.path()), ElementsAre(0, 1, 8));
@@ -191,7 +202,8 @@ TEST(RealGpu, HasTheAddressThatCudaGives) {
   EXPECT_EQ(ours(), addresses_from_cuda(environment));
 
   std::vector<std::string> reversed;
-  for (const auto& gpu : visible_gpus(read_gpu_inventory(""), environment).gpus) reversed.insert(reversed.begin(), gpu.name);
+  for (const auto& gpu : visible_gpus(read_gpu_inventory(""), environment).gpus)
+    reversed.insert(reversed.begin(), gpu.name);
   environment[kCuda] = join(reversed, ",");
   EXPECT_EQ(ours(), addresses_from_cuda(environment));
 }

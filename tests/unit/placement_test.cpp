@@ -1,4 +1,5 @@
 // The planners, on made-up machines.
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include <numeric>
@@ -140,9 +141,13 @@ TEST(RankPlan, TellsARankWhereItIs) {
     placement.nics = {"mlx5_0", "mlx5_1"};
     return plan_rank({"echo", nullptr, echo_gpu}, {}, {.local = 3}, {.placement = placement}, inherited).set;
   };
-  Environment expected{{"DL_DEFAULTS", "CUDA_DEVICE_ORDER=PCI_BUS_ID"}, {"CUDA_DEVICE_ORDER", "PCI_BUS_ID"},
-                       {"DL_GPU_PCI", "0000:03:00.0"}, {"DL_NICS", "mlx5_0,mlx5_1"}, {"DL_LOCAL_INDEX", "3"},
-                       {"LOCAL_RANK", "3"}, {"GPUS", "3"}};
+  Environment expected{{"DL_DEFAULTS", "CUDA_DEVICE_ORDER=PCI_BUS_ID"},
+                       {"CUDA_DEVICE_ORDER", "PCI_BUS_ID"},
+                       {"DL_GPU_PCI", "0000:03:00.0"},
+                       {"DL_NICS", "mlx5_0,mlx5_1"},
+                       {"DL_LOCAL_INDEX", "3"},
+                       {"LOCAL_RANK", "3"},
+                       {"GPUS", "3"}};
   EXPECT_EQ(variables(GpuVisibility::kAll, {}), expected);
   expected["LOCAL_RANK"] = expected["GPUS"] = "0";
   expected["CUDA_VISIBLE_DEVICES"] = "3";
@@ -152,12 +157,14 @@ TEST(RankPlan, TellsARankWhereItIs) {
 
 TEST(TopologyFile, ABadOneIsAUsageErrorThatNamesIt) {
   const FakeRoot root;
-  for (const auto& [file, fault] : Environment{{root.path() + "/missing.xml", "No such file"},
-                                               {root.write("/empty.xml", ""), "is not XML that hwloc"},
-                                               {root.write("/cut.xml", "<topology version=\"2.0\"><object ty"), "is not XML"},
-                                               {"/dev/zero", "larger than 16 MiB"}}) {
+  for (const auto& [file, fault] :
+       Environment{{root.path() + "/missing.xml", "No such file"},
+                   {root.write("/empty.xml", ""), "is not XML that hwloc"},
+                   {root.write("/cut.xml", "<topology version=\"2.0\"><object ty"), "is not XML"},
+                   {"/dev/zero", "larger than 16 MiB"}}) {
     const NodeRequest request{.options = {.topology = file}, .imagined = true};
-    EXPECT_THAT(error_of([&] { place_node(request, 1); }), AllOf(StartsWith("exit 2"), HasSubstr(file), HasSubstr(fault)));
+    EXPECT_THAT(error_of([&] { place_node(request, 1); }),
+                AllOf(StartsWith("exit 2"), HasSubstr(file), HasSubstr(fault)));
   }
 }
 
@@ -230,7 +237,8 @@ RC_GTEST_PROP(CorePlan, ARankIsFarOnlyForWantOfNearCoresAndNeverInSilence, ()) {
   for (std::size_t i = 0; i < plan.ranks.size(); ++i) {
     const int home = c.gpu_nodes[i];
     if (home < 0 || holds(plan.ranks[i].numa, home)) continue;
-    const auto near = std::count_if(c.granted_cores.begin(), c.granted_cores.end(), [&](auto& core) { return core.numa == home; });
+    const auto near =
+        std::count_if(c.granted_cores.begin(), c.granted_cores.end(), [&](auto& core) { return core.numa == home; });
     RC_ASSERT(near < std::count(c.gpu_nodes.begin(), c.gpu_nodes.end(), home));
     RC_ASSERT(plan.notices.size() == 1U);
   }

@@ -22,8 +22,9 @@ class RealMachine : public testing::TestWithParam<std::string> {
   // The CPUs of a location, by hwloc's own tool. It can read comments only with a plugin.
   std::vector<int> cpus_of(const std::string& location) const {
     const FakeRoot scratch;
-    const std::string command = fmt::format("sed '/<!--/,/-->/d' '{0}' >{1}/t.xml && hwloc-calc -i {1}/t.xml --taskset {2}", file_,
-                                            scratch.path(), location);
+    const std::string command =
+        fmt::format("sed '/<!--/,/-->/d' '{0}' >{1}/t.xml && hwloc-calc -i {1}/t.xml --taskset {2}", file_,
+                    scratch.path(), location);
     const std::unique_ptr<FILE, int (*)(FILE*)> tool(::popen(command.c_str(), "r"), ::pclose);
     const std::string mask(trim(read_to_end(::fileno(tool.get()), 1 << 16).value_or("")));
     EXPECT_THAT(mask, StartsWith("0x"));
@@ -70,8 +71,8 @@ std::string name_of(const testing::TestParamInfo<std::string>& machine) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Dumps, RealMachine,
-                         testing::Values("aws-g4dn-metal-t4", "aws-p4d-a100", "aws-p5-h100", "dgx2-v100", "lassen-v100-gpumem",
-                                         "lenovo-sd665-h200", "summit-v100", "tioga-mi250x"),
+                         testing::Values("aws-g4dn-metal-t4", "aws-p4d-a100", "aws-p5-h100", "dgx2-v100",
+                                         "lassen-v100-gpumem", "lenovo-sd665-h200", "summit-v100", "tioga-mi250x"),
                          name_of);
 
 }  // namespace

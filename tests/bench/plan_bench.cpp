@@ -1,0 +1,45 @@
+// Usage: plan_bench [FLAG...] [XML_FILE]
+// Times planning a node beside hwloc's own load of it. Without a file, the node is this machine.
+#include <benchmark/benchmark.h>
+#include <hwloc.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "dlrun/placement.hpp"
+
+namespace {
+
+const char* file = nullptr;
+
+// hwloc at its quickest, with no plugins, as we load it too.
+void hwloc_load(benchmark::State& state) {
+  ::setenv("HWLOC_PLUGINS_PATH", "", 1);
+  while (state.KeepRunning()) {
+    hwloc_topology_t topology = nullptr;
+    hwloc_topology_init(&topology);
+    hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+    if ((file != nullptr && hwloc_topology_set_xml(topology, file) != 0) || hwloc_topology_load(topology) != 0) {
+      state.SkipWithError("hwloc cannot load the topology");
+    }
+    hwloc_topology_destroy(topology);
+  }
+}
+
+// All of it: the confined child, hwloc's load, the record that comes back, and the plan.
+void place_node(benchmark::State& state) {
+  const dlrun::NodeRequest request{.options = {.topology = file != nullptr ? file : ""}, .imagined = file != nullptr};
+  const int ranks = std::max(dlrun::count_gpus(request), 1);
+  while (state.KeepRunning()) benchmark::DoNotOptimize(dlrun::place_node(request, ranks));
+}
+
+BENCHMARK(hwloc_load)->UseRealTime();
+BENCHMARK(place_node)->UseRealTime();
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (argc > 1) file = argv[1];
+  return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 1;
+}
