@@ -1,13 +1,15 @@
 """Sandbox clusters with the plugin that ./dev built, and the programs to run on them."""
 
 import os
+import signal
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 import sandbox
+from processes import assert_nothing_left, user_processes
 from sandbox import Config, Plugin, Sandbox
 
 REPO = Path(__file__).resolve().parents[1]
@@ -76,3 +78,21 @@ def make_cluster(plugin):
             return stack.enter_context(Sandbox(Config(**(defaults | options))))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def _bare_hosts():
+    with Sandbox(Config(gpus=(0, 0, 0), slurm=False, shares={"build": BUILD})) as shared:
+        yield shared
+
+
+@pytest.fixture
+def hosts(_bare_hosts):
+    """The hosts head and n1 to n3, with no Slurm. A test must leave no process on them."""
+    yield _bare_hosts
+    try:
+        assert_nothing_left(_bare_hosts)
+    finally:
+        for pid in user_processes(_bare_hosts):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)

@@ -109,6 +109,7 @@ struct OutputWritten {};
 struct Finish {
   int exit_code = 0;
   std::vector<std::string> report;
+  bool refused = false;  // The job goes on without this agent.
 };
 
 // A body's position here is its type on the wire.

@@ -27,9 +27,9 @@ void Agent::on_message(const Message& message) {
         if (config_.speaks) effects_.say(printable(notice.text));
       },
       [&](Finish finish) {
-        if (!config_.speaks) finish.report.clear();
+        if (!config_.speaks && !finish.refused) finish.report.clear();
         // A starter such as srun would add its own complaints about a failure that the coordinator has explained.
-        if (config_.started_by_coordinator) finish.exit_code = 0;
+        if (config_.started_by_coordinator && !finish.refused) finish.exit_code = 0;
         exit_when_idle(std::move(finish));
       },
       [](const auto& /*not meant for an agent*/) {},

@@ -34,7 +34,8 @@ Coordinator::Coordinator(CoordinatorConfig config, CoordinatorEffects& effects)
 void Coordinator::on_hello(AgentId agent, Member member) {
   const auto objection = phase_ == Phase::kFinished ? "the job has ended" : roster_.admit(agent, std::move(member));
   if (objection) {
-    effects_.send(agent, {attempt_, Finish{kExitUsage, {"refused by the coordinator: " + *objection}}});
+    effects_.send(agent,
+                  {attempt_, Finish{kExitUsage, {"refused by the coordinator: " + *objection}, /*refused=*/true}});
     effects_.disconnect(agent);
     if (phase_ != Phase::kFinished) say_once("refused a node: " + *objection);
     return;

@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
-target_link_libraries(unit_tests PRIVATE dlrun_clusters dlrun_frameworks dlrun_placement GTest::gmock_main rapidcheck)
+target_link_libraries(unit_tests PRIVATE dlrun_cli GTest::gmock_main rapidcheck)
 # Optimising the tests themselves would triple their build time.
 target_compile_options(unit_tests PRIVATE -O0)
 
