@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -52,6 +53,8 @@ bool wait_until_ready(int fd, short events, Clock::time_point deadline) {
 
 std::optional<std::string> read_to_end(int fd, std::size_t limit, Clock::time_point deadline) {
   std::string bytes;
+  // Growing step by step would copy a large file several times.
+  if (struct stat status{}; ::fstat(fd, &status) == 0) bytes.reserve(std::min<std::size_t>(status.st_size, limit));
   std::array<char, 16384> chunk;
   while (bytes.size() <= limit) {
     if (deadline != Clock::time_point::max() && !wait_until_ready(fd, POLLIN, deadline)) return std::nullopt;

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
 
 #include "dlrun/error.hpp"
 #include "dlrun/file_descriptor.hpp"
@@ -20,8 +19,6 @@ constexpr unsigned kAcceleratorClass = 0x12;
 constexpr unsigned kSlingshotVendor = 0x17db;
 constexpr unsigned kAtiVendor = 0x1002;
 constexpr unsigned kAtiBmcDisplay = 0x515e;
-
-using Topology = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
 
 Error bad_file(const std::string& file, std::string_view fault) {
   return usage_error("the topology file {} {}; write it anew with: lstopo --disallowed --of xml FILE", quote(file),
@@ -56,24 +53,24 @@ void ask_for_little(hwloc_topology_t topology, const MachineSource& source) {
   if (source.with_devices) hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
 }
 
-Topology load_topology(const MachineSource& source) {
+// Never destroyed: the process is about to end, which frees it sooner.
+hwloc_topology_t load_topology(const MachineSource& source) {
   ::setenv("HWLOC_PLUGINS_PATH", "", 1);  // hwloc would load them all, with their libraries.
   // Each of these would put another machine in this one's place.
   for (const char* name : {"HWLOC_XMLFILE", "HWLOC_SYNTHETIC", "HWLOC_FSROOT", "HWLOC_COMPONENTS"}) ::unsetenv(name);
-  hwloc_topology_t raw = nullptr;
-  if (hwloc_topology_init(&raw) != 0) throw system_failure("start hwloc");
-  Topology topology(raw, hwloc_topology_destroy);
-  ask_for_little(raw, source);
+  hwloc_topology_t topology = nullptr;
+  if (hwloc_topology_init(&topology) != 0) throw system_failure("start hwloc");
+  ask_for_little(topology, source);
   if (source.xml_file.empty()) {
-    if (hwloc_topology_load(raw) != 0) throw system_failure("read this machine with hwloc");
+    if (hwloc_topology_load(topology) != 0) throw system_failure("read this machine with hwloc");
     return topology;
   }
   const std::string xml = read_xml(source.xml_file);
-  if (hwloc_topology_set_xmlbuffer(raw, xml.c_str(), static_cast<int>(xml.size() + 1)) != 0 ||
-      hwloc_topology_load(raw) != 0) {
+  if (hwloc_topology_set_xmlbuffer(topology, xml.c_str(), static_cast<int>(xml.size() + 1)) != 0 ||
+      hwloc_topology_load(topology) != 0) {
     throw bad_file(source.xml_file, "is not XML that hwloc " HWLOC_VERSION " can read");
   }
-  const int last_cpu = hwloc_bitmap_last(hwloc_get_root_obj(raw)->cpuset);  // -1 for none, and for no end.
+  const int last_cpu = hwloc_bitmap_last(hwloc_get_root_obj(topology)->cpuset);  // -1 for none, and for no end.
   if (last_cpu < 0 || last_cpu > kMaxCpu) throw bad_file(source.xml_file, "has no CPUs, or too many");
   return topology;
 }
@@ -184,10 +181,10 @@ void read_devices(hwloc_topology_t topology, Machine& machine) {
 }  // namespace
 
 Machine load_machine(const MachineSource& source) {
-  const Topology topology = load_topology(source);
+  hwloc_topology_t topology = load_topology(source);
   Machine machine;
-  read_cores(topology.get(), machine);
-  read_devices(topology.get(), machine);
+  read_cores(topology, machine);
+  read_devices(topology, machine);
   return machine;
 }
 

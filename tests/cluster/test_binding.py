@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 import pytest
+
 from probe import PROBE, run, salloc, srun
 
 CPUS = sorted(os.sched_getaffinity(0))
