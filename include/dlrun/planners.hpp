@@ -26,8 +26,10 @@ NodeFindings read_node(const NodeRequest& request, std::vector<int> cpus, std::v
 // Small records, to cross from one process to another.
 std::string encode(const NodeFindings& findings);
 std::string encode(const Placement& placement);
+std::string encode(const NodePlacement& node);
 NodeFindings decode_findings(std::string_view record);
 Placement decode_placement(std::string_view record);
+NodePlacement decode_node_placement(std::string_view record);
 
 // Plans ranks that all see the same GPUs. With bind=strict these three throw where they would fall back.
 NodePlacement plan_node(const NodeRequest& request, const NodeFindings& findings, int rank_count);

@@ -48,8 +48,9 @@ void ask_for_little(hwloc_topology_t topology, const MachineSource& source) {
   flags |= HWLOC_TOPOLOGY_FLAG_NO_MEMATTRS | HWLOC_TOPOLOGY_FLAG_NO_CPUKINDS;
 #endif
   hwloc_topology_set_flags(topology, flags);
-  // In a file a device may hang off a cache. On the live machine hwloc makes a group for it.
-  if (source.xml_file.empty()) hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+  // In a file a device may hang off an L3 cache. On the live machine hwloc makes a group for it.
+  hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+  if (!source.xml_file.empty()) hwloc_topology_set_type_filter(topology, HWLOC_OBJ_L3CACHE, HWLOC_TYPE_FILTER_KEEP_ALL);
   if (source.with_devices) hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
 }
 

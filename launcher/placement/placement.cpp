@@ -12,7 +12,7 @@
 namespace dlrun {
 namespace {
 
-constexpr std::size_t kMaxFindingsSize = 1 << 20;
+constexpr std::size_t kMaxRecordSize = 64 << 20;
 
 NodeFindings imagine_node(const NodeRequest& request) {
   Machine machine = load_machine({.xml_file = request.options.topology, .with_forbidden_cpus = false});
@@ -25,17 +25,18 @@ NodeFindings imagine_node(const NodeRequest& request) {
   return findings;
 }
 
-NodeFindings read_confined(const NodeRequest& request) {
+NodeFindings find_node(const NodeRequest& request) {
+  if (request.imagined) return imagine_node(request);
+  return read_node(request, request.leave_cpus ? std::vector<int>() : own_cpus(), own_numa_nodes(request.root));
+}
+
+std::string confine(const NodeRequest& request, const std::function<std::string()>& work) {
   const std::string& file = request.options.topology;
   const std::string what =
       file.empty() ? fmt::format("reading the topology and GPU driver of this machine ({}=none does without)",
                                  request.options.flag("bind"))
                    : "reading the topology file " + quote(file);
-  return decode_findings(run_confined(what, {std::nullopt, request.patience, kMaxFindingsSize}, [&] {
-    if (request.imagined) return encode(imagine_node(request));
-    return encode(
-        read_node(request, request.leave_cpus ? std::vector<int>() : own_cpus(), own_numa_nodes(request.root)));
-  }));
+  return run_confined(what, {std::nullopt, request.patience, kMaxRecordSize}, work);
 }
 
 }  // namespace
@@ -63,19 +64,21 @@ NodeFindings read_node(const NodeRequest& request, std::vector<int> cpus, std::v
 }
 
 int count_gpus(const NodeRequest& request) {
-  const VisibleGpus visible = request.imagined ? read_confined(request).visible
-                                               : visible_gpus(read_gpu_inventory(request.root), request.environment);
-  return static_cast<int>(visible.gpus.size());
+  if (request.imagined) {
+    return std::stoi(confine(request, [&] { return std::to_string(imagine_node(request).visible.gpus.size()); }));
+  }
+  return static_cast<int>(visible_gpus(read_gpu_inventory(request.root), request.environment).gpus.size());
 }
 
 NodePlacement place_node(const NodeRequest& request, int rank_count) {
-  const bool needs_topology = request.imagined || request.options.bind != Bind::kNone;
-  const NodeFindings findings = needs_topology ? read_confined(request) : read_node(request, {}, {});
   NodeRequest named = request;
   if (named.host.empty()) {
     named.host = request.imagined ? std::string(base_name(request.options.topology)) : local_host_name();
   }
-  return plan_node(named, findings, rank_count);
+  if (!request.imagined && request.options.bind == Bind::kNone)
+    return plan_node(named, read_node(request, {}, {}), rank_count);
+  return decode_node_placement(
+      confine(request, [&] { return encode(plan_node(named, find_node(request), rank_count)); }));
 }
 
 }  // namespace dlrun

@@ -15,6 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VisibleGpus, gpus, variable, notice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFindings, inventory, visible, machine, cpus, numa)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, index, pci)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, gpus, cpus, numa, nics, visibility, sees_only_its_gpus)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodePlacement, ranks, notices)
 
 namespace {
 
@@ -28,7 +29,11 @@ std::string to_record(const nlohmann::json& value) {
 
 std::string encode(const NodeFindings& findings) { return to_record(findings); }
 std::string encode(const Placement& placement) { return to_record(placement); }
+std::string encode(const NodePlacement& node) { return to_record(node); }
 NodeFindings decode_findings(std::string_view record) { return nlohmann::json::from_cbor(record).get<NodeFindings>(); }
 Placement decode_placement(std::string_view record) { return nlohmann::json::from_cbor(record).get<Placement>(); }
+NodePlacement decode_node_placement(std::string_view record) {
+  return nlohmann::json::from_cbor(record).get<NodePlacement>();
+}
 
 }  // namespace dlrun
