@@ -21,6 +21,10 @@ std::optional<std::string> lookup(const Environment& environment, std::string_vi
 std::string require(const Environment& environment, std::string_view name);
 int require_number(const Environment& environment, std::string_view name);
 
+// Whether a program of this name would be found through the environment's PATH.
+bool is_on_path(const std::string& name, const Environment& environment);
+bool is_executable_file(const std::string& path);
+
 // A rank may start a launch of its own, which must tell our choices from the user's. So we list in this variable
 // what we set where a user's value would have been kept.
 inline constexpr std::string_view kDefaultsVariable = "DL_DEFAULTS";

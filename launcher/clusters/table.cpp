@@ -7,8 +7,12 @@ namespace dlrun {
 Cluster find_cluster(const ClusterQuery& query) {
   // What the user typed comes first, then the innermost of whatever started us.
   constexpr std::array kDetectors{
+      clusters::detect_given_hosts,  // Refuses the next two beside it.
       clusters::detect_standalone,
       clusters::detect_given_endpoint,
+      clusters::detect_pbs,
+      clusters::detect_grid_engine,
+      clusters::detect_lsf,
       clusters::detect_node_by_node,
   };
   for (const auto detect : kDetectors) {

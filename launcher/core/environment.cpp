@@ -1,5 +1,8 @@
 #include "dlrun/environment.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <vector>
 
 #include "dlrun/error.hpp"
@@ -34,6 +37,19 @@ int require_number(const Environment& environment, std::string_view name) {
   const auto number = parse_number(text);
   if (!number) throw failure("the variable {} holds {}, which is not a number", name, quote(text));
   return *number;
+}
+
+bool is_executable_file(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
+}
+
+bool is_on_path(const std::string& name, const Environment& environment) {
+  const std::string path = lookup(environment, "PATH").value_or("/usr/bin:/bin");
+  for (const auto directory : split(path, ':')) {
+    if (is_executable_file(fmt::format("{}/{}", directory.empty() ? "." : directory, name))) return true;
+  }
+  return false;
 }
 
 std::string list_defaults(const Environment& defaults) {

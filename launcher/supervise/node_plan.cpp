@@ -17,19 +17,6 @@
 namespace dlrun {
 namespace {
 
-bool is_executable_file(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
-}
-
-bool is_on_path(const std::string& name, const Environment& environment) {
-  const std::string path = lookup(environment, "PATH").value_or("/usr/bin:/bin");
-  for (const auto directory : split(path, ':')) {
-    if (is_executable_file(fmt::format("{}/{}", directory.empty() ? "." : directory, name))) return true;
-  }
-  return false;
-}
-
 // torchrun gives everything to Python. We do too, unless Python could not possibly run it.
 bool is_for_python(const std::string& word, const Environment& environment) {
   if (word.ends_with(".py")) return true;

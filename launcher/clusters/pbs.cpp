@@ -1,0 +1,28 @@
+// A job of OpenPBS, PBS Professional or Torque.
+#include "clusters.hpp"
+#include "dlrun/error.hpp"
+#include "dlrun/text.hpp"
+#include "host_by_host.hpp"
+
+namespace dlrun::clusters {
+
+std::optional<Cluster> detect_pbs(const ClusterQuery& query) {
+  const auto job_id = lookup(query.environment, "PBS_JOBID");
+  if (!job_id || is_placed_by_hand(query)) return std::nullopt;
+  const std::string job = "PBS job " + printable(*job_id);
+  const auto file = lookup(query.environment, "PBS_NODEFILE");
+  if (!file) throw missing_hosts(job, "PBS_NODEFILE");
+
+  // Both execute their arguments with no shell, and pass on no input. Torque has only pbsdsh, whose -n counts the
+  // lines of the node file.
+  const RemoteStarter tmrsh{.name = "pbs_tmrsh", .channel = Channel::kFile, .command = [](const ListedHost& host) {
+                              return Words{"pbs_tmrsh", host.name};
+                            }};
+  const RemoteStarter dsh{.name = "pbsdsh", .channel = Channel::kFile, .command = [](const ListedHost& host) {
+                            return Words{"pbsdsh", "-n", std::to_string(host.first_entry), "--"};
+                          }};
+  return start_host_by_host(query, {job, *job_id, read_host_file(*file, "PBS_NODEFILE")},
+                            first_installed({tmrsh, dsh}, query.environment));
+}
+
+}  // namespace dlrun::clusters
