@@ -52,7 +52,7 @@ def write_initrd(initrd: Path, kernel: Path, shares: Shares, files: Mapping[str,
 
     shutil.copy(_HERE / "init.sh", root / "init")
     shutil.copy(_HERE / "agent.py", root / "boot")
-    shutil.copy("/bin/busybox", root / "boot")
+    shutil.copy(kernel / "busybox", root / "boot")
     shutil.copytree(kernel / "modules", root / "boot/modules")
     shutil.copy("/etc/ld.so.cache", root / "etc")
     # Debian reaches Slurm's daemons through these links.

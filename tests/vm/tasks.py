@@ -10,6 +10,7 @@ from . import wiring
 from .guest import Guest
 
 PROBE = "vm_probe"
+OVERFILL_MIB = wiring.MIB_PER_SOCKET + 32
 SRUN = "srun --dl-framework=torch"
 
 
@@ -116,6 +117,14 @@ def assert_share_out_whole_cores(tasks: Sequence[Task], cpus: Iterable[int]) -> 
     assert_share_out(tasks, cpus)
     for task in tasks:
         assert task.cpus == wiring.whole_cores(task.cpus)
+
+
+def assert_spilled(task: Task) -> None:
+    """A task that filled OVERFILL_MIB got all of it, and most beside its GPU."""
+    near, far = task.gpu.socket, 1 - task.gpu.socket
+    assert task.preferred_nodes == {near}
+    assert sum(task.pages.values()) * 4096 == OVERFILL_MIB << 20
+    assert task.pages[near] > task.pages[far] > 0
 
 
 def assert_explained(outcome: Outcome) -> None:

@@ -7,10 +7,12 @@ from sandbox import USER
 from . import wiring
 from .guest import CGROUPS
 from .tasks import (
+    OVERFILL_MIB,
     PROBE,
     assert_explained,
     assert_near_their_gpus,
     assert_share_out_whole_cores,
+    assert_spilled,
     launch,
     numbers,
 )
@@ -66,9 +68,10 @@ def test_ranks_stay_within_the_delegated_cpuset(guest, delegated):
 
 
 def test_memory_spills_over_from_a_ranks_cgroup(guest, delegated):
-    line = f"dlrun --nproc-per-node=1 --no-python {PROBE} {wiring.MIB_PER_SOCKET + 32}"
-    [task] = launch(guest, line, cgroup=delegated).tasks
-    assert task.pages[task.gpu.socket] > task.pages[1 - task.gpu.socket] > 0
+    rank = f'[ "$RANK" != 0 ] || exec {PROBE} {OVERFILL_MIB}'
+    [task] = launch(guest, f"{DLRUN} sh -c '{rank}'", cgroup=delegated).tasks
+    assert task.cpuset < wiring.cpus_of(task.gpu.socket)
+    assert_spilled(task)
 
 
 def test_without_delegation_affinity_alone_binds_silently(guest, roots_cgroup):

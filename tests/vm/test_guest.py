@@ -1,4 +1,4 @@
-"""The guest is the machine that wiring.py describes, and Slurm alone binds badly on it."""
+"""The guest is the machine that wiring.py describes."""
 
 from sandbox.config import UID
 

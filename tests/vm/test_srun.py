@@ -4,12 +4,14 @@ import pytest
 
 from . import wiring
 from .tasks import (
+    OVERFILL_MIB,
     PROBE,
     SRUN,
     assert_explained,
     assert_near_their_gpus,
     assert_share_out,
     assert_share_out_whole_cores,
+    assert_spilled,
     launch,
     numbers,
 )
@@ -59,7 +61,13 @@ def test_task_that_may_open_one_gpu_is_near_that_one(guest):
     assert_near_their_gpus(outcome.tasks, 4)
     assert_share_out_whole_cores(outcome.tasks, wiring.ALL_CPUS)
     [notice] = outcome.notices
-    assert "--gpus-per-task" in notice
+    assert "from GPU to GPU" in notice
+
+    # The remedy depends on the Slurm release. Taking it must work.
+    outcome = launch(guest, f"{SRUN} -n4 --gpus-per-task=1 -c4 {notice.split()[-1]} {PROBE}")
+    assert [task.minors for task in outcome.tasks] == [[0, 1, 2, 3]] * 4
+    assert_near_their_gpus(outcome.tasks, 4)
+    assert outcome.notices == []
 
 
 def test_rank_that_sees_only_its_own_gpu_is_near_it(guest):
@@ -70,12 +78,9 @@ def test_rank_that_sees_only_its_own_gpu_is_near_it(guest):
 
 
 def test_memory_spills_over_from_a_full_node(guest):
-    mib = wiring.MIB_PER_SOCKET + 32
-    [task] = launch(guest, f"{SRUN} --gres=gpu:1 -c16 {PROBE} {mib}").tasks
-    near, far = task.gpu.socket, 1 - task.gpu.socket
-    assert task.preferred_nodes == {near}
-    assert sum(task.pages.values()) * 4096 == mib << 20
-    assert task.pages[near] > task.pages[far] > 0
+    rank = f'[ "$RANK" != 0 ] || exec {PROBE} {OVERFILL_MIB}'
+    [task] = launch(guest, f"{SRUN} --gpus-per-node=4 -c4 sh -c '{rank}'").tasks
+    assert_spilled(task)
 
 
 def test_explain_shows_what_the_ranks_got(guest):

@@ -41,6 +41,13 @@ def test_users_mem_bind_wins_and_cpus_are_still_near(guest):
         assert task.cpus <= wiring.cpus_of(task.gpu.socket)
 
 
+def test_users_gpu_bind_wins_and_cpus_follow_it(guest):
+    tasks = launch(guest, f"{SRUN} {WHOLE_NODE} --gpu-bind=map_gpu:2,3,1,0 {PROBE}").tasks
+    assert [task.minors for task in tasks] == [[2], [3], [1], [0]]
+    assert_near_their_gpus(tasks, 4)
+    assert_share_out_whole_cores(tasks, wiring.ALL_CPUS)
+
+
 def test_auto_falls_back_with_one_notice_where_near_cores_are_anothers(guest, other_job):
     other_job("-c8")
     outcome = launch(guest, f"{SRUN} --gpus-per-node=4 -c2 {PROBE}")
@@ -65,10 +72,13 @@ def test_ranks_are_near_with_task_affinity_alone(guest):
     assert_share_out_whole_cores(outcome.tasks, wiring.ALL_CPUS)
 
 
-@pytest.mark.parametrize(("held", "granted"), [(2, "2-5"), (6, "6-9")])
-def test_step_is_not_widened_with_task_affinity_alone(guest, other_job, held, granted):
-    """The other socket's idle cores are nearer, and the kernel would let a rank take them."""
-    other_job(f"-p {AFFINITY_ONLY} -c{held}")
-    tasks = launch(guest, f"{SRUN} -p {AFFINITY_ONLY} --gpus-per-node=2 -c2 {PROBE}").tasks
+def test_step_is_not_widened_with_task_affinity_alone(guest, other_job):
+    """Both GPUs have idle cores beside them, and the kernel would let a rank take those."""
+    other_job(f"-p {AFFINITY_ONLY} -c2")
+    request = f"-p {AFFINITY_ONLY} --gpus-per-node=2 -n2 -c2 {PROBE}"
+    granted = frozenset().union(*launch(guest, f"srun {request}").masks)
+    assert len(granted) == 4
+    assert granted & wiring.cpus_of(0)
+    tasks = launch(guest, f"{SRUN} {request}").tasks
     assert [(task.cpuset, task.gpu.socket) for task in tasks] == [(wiring.ALL_CPUS, 1)] * 2
-    assert_share_out_whole_cores(tasks, numbers(granted))
+    assert_share_out_whole_cores(tasks, granted)
