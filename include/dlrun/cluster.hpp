@@ -55,6 +55,9 @@ struct Place {
   bool leave_cpus = false;   // Whoever started it has bound it.
   std::vector<int> cpus;     // Granted to the node's ranks, if that is more than this process's own mask.
   bool copy_stdin = false;   // Each rank gets all of the standard input, as srun's tasks do.
+
+  // What an mpirun set to say who this process is. A rank keeps them only if it takes this process's place in the job.
+  Environment starter_variables;
 };
 
 // This process is the only one.
@@ -68,7 +71,8 @@ struct Meeting {
 
   Place place;
   Role role = Role::kGuest;
-  bool shared_console = false;  // One screen shows the messages of all, so only the coordinator speaks.
+  bool shared_console = false;  // One screen shows the messages of all, so the coordinator alone speaks and fails.
+  bool master_port_is_taken = false;  // MASTER_PORT is where the starter listens, and no wish of the user's.
 
   // Either everyone knows where to meet...
   std::optional<Endpoint> endpoint;
@@ -76,7 +80,10 @@ struct Meeting {
 
   // ...or the coordinator gives this a line of letters and digits, and the guests get it back by giving nothing.
   // The line holds a secret. Called once, before any fork.
-  std::function<std::string(const std::optional<std::string>& line)> broadcast;
+  std::function<std::string(const std::optional<std::string>& line, Duration patience)> broadcast;
+
+  // If set, it is called once when the job has ended, to take leave of whatever carried the broadcast.
+  std::function<void()> leave;
 };
 
 // How a starter gets a briefing, which holds the secret, to its agents.

@@ -35,6 +35,7 @@ std::vector<ForeseenNode> foresee_nodes(const Cluster& cluster) {
     own_place = meeting->place;
     own = own_place.index.value_or(0);
   }
+  apply_placement({.cpus = own_place.cpus});
   std::vector<ForeseenNode> nodes(cluster.nodes.max);
   for (int i = 0; i < cluster.nodes.max; ++i) {
     if (i == own) nodes[i].place = own_place;

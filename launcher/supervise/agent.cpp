@@ -30,6 +30,8 @@ void Agent::on_message(const Message& message) {
         if (!config_.speaks && !finish.refused) finish.report.clear();
         // A starter such as srun would add its own complaints about a failure that the coordinator has explained.
         if (config_.started_by_coordinator && !finish.refused) finish.exit_code = 0;
+        // At the first failure, mpirun would kill the coordinator before it has reported.
+        if (config_.shares_exit_code && !finish.refused) finish.exit_code = 0;
         exit_when_idle(std::move(finish));
       },
       [](const auto& /*not meant for an agent*/) {},

@@ -16,6 +16,7 @@ struct AgentConfig {
   std::string coordinator;  // How to name it, if it is lost.
   bool speaks = false;      // It has a console of its own, on which the coordinator's words do not appear.
   bool started_by_coordinator = false;
+  bool shares_exit_code = false;  // Its starter makes one exit code of those of all.
 };
 
 // What the agent does to its node. No call comes back into it.

@@ -194,7 +194,8 @@ class AgentProcess final : public AgentEffects {
 
   void start_ranks(int attempt, const Start& order) override {
     const Job job = describe_job(launch_, attempt, order);
-    const auto ranks = plan_ranks(launch_, job, order, setup_.hello.rank_count, placement_, interface_for(order));
+    auto ranks = plan_ranks(launch_, job, order, setup_.hello.rank_count, placement_, interface_for(order));
+    for (auto& rank : ranks) settle_starter_variables(rank.plan, job, setup_.place);
     if (launch_.options().explain && attempt == 0) {
       show({STDERR_FILENO, -1, explain_plans(job, ranks)}, [] {});
     }

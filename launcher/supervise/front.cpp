@@ -60,6 +60,7 @@ class Front {
     }
     if (setup.lifeline) watch_lifeline(std::move(setup.lifeline));
     starter_plan_ = std::move(setup.starters);
+    leave_ = std::move(setup.leave);
   }
 
   [[noreturn]] void run(const std::vector<int>& watched) {
@@ -140,6 +141,7 @@ class Front {
   void on_finished(const Verdict& verdict) {
     if (verdict_) return;
     verdict_ = verdict;
+    take_leave();
     starters_.release();
     exit_timer_.after(kExitPatience, [this] { report(); });
     loop_.post([this] { end_if_all_have(); });
@@ -168,6 +170,10 @@ class Front {
     });
   }
 
+  void take_leave() {
+    if (const auto leave = std::exchange(leave_, nullptr)) leave();
+  }
+
   void kill_all() {
     agent_.lifeline.reset();
     starters_.stop();
@@ -176,6 +182,7 @@ class Front {
 
   [[noreturn]] void end_now() {
     kill_all();
+    take_leave();
     ::_exit(exit_code_);
   }
 
@@ -192,6 +199,7 @@ class Front {
   std::optional<StarterPlan> starter_plan_;
   Starters starters_{loop_};
   std::optional<Watch> lifeline_;
+  std::function<void()> leave_;
   bool agent_is_paired_ = false;
   bool owns_terminal_ = false;
   bool relays_to_all_ = false;

@@ -20,7 +20,8 @@ struct FrontSetup {
   FileDescriptor listener;
   std::string secret;
   std::optional<StarterPlan> starters;
-  FileDescriptor lifeline;  // If it closes, whoever started us has gone.
+  FileDescriptor lifeline;      // If it closes, whoever started us has gone.
+  std::function<void()> leave;  // See Meeting::leave.
 };
 
 // Exits with the job's code.

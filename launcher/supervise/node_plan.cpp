@@ -109,6 +109,15 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
   return ranks;
 }
 
+void settle_starter_variables(RankPlan& plan, const Job& job, const Place& place) {
+  if (place.starter_variables.empty()) return;
+  if (place.one_rank || job.world_size == std::ssize(job.nodes)) {
+    plan.set[std::string(kDefaultsVariable)] += " " + list_defaults(place.starter_variables);
+  } else {
+    for (const auto& [name, value] : place.starter_variables) plan.unset.push_back(name);
+  }
+}
+
 std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks) {
   std::vector<PlacedRank> placed;
   placed.reserve(ranks.size());

@@ -38,6 +38,9 @@ Job describe_job(const Launch& launch, int attempt, const Start& order);
 std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order, int rank_count,
                                     const NodePlacement& placement, const std::string& interface);
 
+// Drops Place::starter_variables where they would tell a rank a wrong number, and else marks them as leftovers.
+void settle_starter_variables(RankPlan& plan, const Job& job, const Place& place);
+
 // These ranks' rows of --explain.
 std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks);
 

@@ -46,6 +46,7 @@ CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluste
 
 AgentSetup agent_setup(const Launch& launch, const Place& place, const std::string& job_id, NodeRange agents) {
   const Options& options = launch.options();
+  apply_placement({.cpus = place.cpus});
   const RankCount count = count_ranks(launch, place);
   AgentSetup setup{.place = place,
                    .hello = {.job_id = job_id,
@@ -120,19 +121,21 @@ void meet_at_endpoint(const Launch& launch, const Meeting& meeting, FrontSetup& 
 }
 
 FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Meeting& meeting) {
-  FrontSetup front{.agent = agent_setup(launch, meeting.place, cluster.job_id, cluster.nodes)};
+  FrontSetup front{.agent = agent_setup(launch, meeting.place, cluster.job_id, cluster.nodes), .leave = meeting.leave};
   if (meeting.endpoint) {
     meet_at_endpoint(launch, meeting, front);
   } else if (meeting.role == Meeting::Role::kCoordinator) {
-    meeting.broadcast(encode_invitation(open_doors(launch.options(), front)));
+    meeting.broadcast(encode_invitation(open_doors(launch.options(), front)), launch.join_timeout);
   } else {
-    invite(*front.agent, decode_invitation(meeting.broadcast(std::nullopt)));
+    invite(*front.agent, decode_invitation(meeting.broadcast(std::nullopt, launch.join_timeout)));
   }
   front.agent->config.speaks = !front.listener && !meeting.shared_console;
+  front.agent->config.shares_exit_code = !front.listener && meeting.shared_console;
   if (front.listener) {
     front.coordinator = coordinator_config(launch, cluster);
     front.coordinator->endpoint = meeting.endpoint;
     front.coordinator->ranks_take_port = meeting.ranks_take_port;
+    if (meeting.master_port_is_taken) front.coordinator->user_environment.erase("MASTER_PORT");
   }
   return front;
 }
