@@ -3,7 +3,7 @@
 # shellcheck disable=SC2154
 
 readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-dev libhwloc-dev
-    nlohmann-json3-dev libasio-dev libsodium-dev)
+    nlohmann-json3-dev libasio-dev libsodium-dev libpmix-dev)
 readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev hwloc-nox)
 readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3 hwloc-nox)
 readonly guest_packages=(qemu-system-x86 cpio)

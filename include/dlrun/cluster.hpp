@@ -72,6 +72,7 @@ struct Meeting {
   Place place;
   Role role = Role::kGuest;
   bool shared_console = false;  // One screen shows the messages of all, so the coordinator alone speaks and fails.
+  bool on_one_host = false;     // So a broadcast invites to loopback.
   bool master_port_is_taken = false;  // MASTER_PORT is where the starter listens, and no wish of the user's.
 
   // Either everyone knows where to meet...

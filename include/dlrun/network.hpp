@@ -79,6 +79,9 @@ std::string format_endpoint(std::string_view host, int port);
 // is empty and errno says why.
 FileDescriptor listen_on(int port, const std::optional<IpAddress>& address = std::nullopt);
 
+// The port of a bound socket.
+int port_of(int socket);
+
 // Tries each of the host's addresses once. The descriptor is empty if none accepted before the deadline.
 FileDescriptor connect_to(const std::string& host, int port, Clock::time_point deadline);
 

@@ -55,7 +55,7 @@ int main(int argc, char** argv) {
   try {
     return dlrun::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
-    dlrun::say(error.what());
+    if (*error.what() != '\0') dlrun::say(error.what());  // Empty where another process speaks for all.
     return dlrun::exit_code_of(error);
   }
 }

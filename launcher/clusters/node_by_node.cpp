@@ -13,6 +13,20 @@ constexpr int kDynamicPort = 29400;
 
 bool is_static(const ClusterQuery& query) { return query.rdzv_backend.empty() || query.rdzv_backend == "static"; }
 
+Endpoint given_endpoint(const ClusterQuery& query) {
+  return parse_endpoint(query.rdzv_endpoint, is_static(query) ? kStaticPort : kDynamicPort);
+}
+
+Error port_zero() { return usage_error("several nodes cannot meet at port 0; give --rdzv-endpoint=HOST:PORT"); }
+
+// The flags leave open which node this is, or how many there are, and whoever started us knows.
+bool starter_knows_more(const ClusterQuery& query) {
+  const Environment& environment = query.environment;
+  const bool says_all = query.nnodes && (query.node_rank || !is_static(query));
+  return !says_all &&
+         (has_torchrun_variables(environment) || is_under_mpirun(environment) || is_indexed_pod(environment));
+}
+
 Cluster meet_at(const Endpoint& endpoint, bool ranks_take_port, const ClusterQuery& query) {
   const NodeRange nodes = query.nnodes.value_or(NodeRange());
   Meeting meeting{.place = {.index = query.node_rank}, .endpoint = endpoint, .ranks_take_port = ranks_take_port};
@@ -28,7 +42,7 @@ Cluster meet_at(const Endpoint& endpoint, bool ranks_take_port, const ClusterQue
     throw usage_error("--node-rank={} is outside a job of {}; node ranks run from 0 to {}", *query.node_rank,
                       counted(nodes.max, "node"), nodes.max - 1);
   }
-  if (endpoint.port == 0) throw usage_error("several nodes cannot meet at port 0; give --rdzv-endpoint=HOST:PORT");
+  if (endpoint.port == 0) throw port_zero();
   return {.description = "started node by node, meeting at " + format_endpoint(endpoint.host, endpoint.port),
           .job_id = query.rdzv_id,
           .nodes = nodes,
@@ -42,10 +56,18 @@ Cluster meet_at_master(const std::string& host, const ClusterQuery& query) {
 
 }  // namespace
 
+void meet_at_any_given_endpoint(Meeting& meeting, const ClusterQuery& query) {
+  if (query.rdzv_endpoint.empty()) return;
+  meeting.endpoint = given_endpoint(query);
+  if (meeting.endpoint->port == 0) throw port_zero();
+  meeting.ranks_take_port = query.options.master_port == meeting.endpoint->port;
+}
+
 std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query) {
+  if (starter_knows_more(query)) return std::nullopt;
   const bool several_nodes = query.nnodes && query.nnodes->max > 1;
   if (!query.rdzv_endpoint.empty()) {
-    const Endpoint endpoint = parse_endpoint(query.rdzv_endpoint, is_static(query) ? kStaticPort : kDynamicPort);
+    const Endpoint endpoint = given_endpoint(query);
     if (several_nodes) return meet_at(endpoint, query.options.master_port == endpoint.port, query);
     // With no --nnodes, an address of another host is a slip rather than a wish for one node.
     if (!query.nnodes && !is_this_machine(endpoint.host)) {

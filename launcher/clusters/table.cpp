@@ -10,9 +10,12 @@ Cluster find_cluster(const ClusterQuery& query) {
       clusters::detect_given_hosts,  // Refuses the next two beside it.
       clusters::detect_standalone,
       clusters::detect_given_endpoint,
+      clusters::detect_torchrun_variables,
+      clusters::detect_mpirun,
       clusters::detect_pbs,
       clusters::detect_grid_engine,
       clusters::detect_lsf,
+      clusters::detect_kubernetes,
       clusters::detect_node_by_node,
   };
   for (const auto detect : kDetectors) {

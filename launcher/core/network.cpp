@@ -237,6 +237,14 @@ FileDescriptor listen_on(int port, const std::optional<IpAddress>& address) {
   return socket;
 }
 
+int port_of(int socket) {
+  sockaddr_in6 address{};  // Both families keep the port in the same place.
+  socklen_t size = sizeof address;
+  if (::getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size) != 0)
+    throw system_failure("read a socket's port");
+  return ntohs(address.sin6_port);
+}
+
 FileDescriptor connect_to(const std::string& host, int port, Clock::time_point deadline) {
   for (const auto& address : resolve(host)) {
     FileDescriptor socket = open_socket(address, SOCK_STREAM | SOCK_NONBLOCK);

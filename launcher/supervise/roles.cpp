@@ -92,6 +92,14 @@ Invitation open_doors(const Options& options, FrontSetup& front) {
   return invitation;
 }
 
+Invitation open_doors_on_loopback(FrontSetup& front) {
+  constexpr const char* kLoopback = "127.0.0.1";
+  front.listener = listen_on(0, IpAddress::parse(kLoopback));
+  if (!front.listener) throw system_failure("listen on loopback");
+  front.secret = random_hex(32);
+  return {{kLoopback}, port_of(front.listener.get()), front.secret};
+}
+
 FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Alone& alone) {
   FrontSetup front{.agent = agent_setup(launch, alone.place, cluster.job_id, cluster.nodes),
                    .coordinator = coordinator_config(launch, cluster)};
@@ -125,7 +133,8 @@ FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Meeting& m
   if (meeting.endpoint) {
     meet_at_endpoint(launch, meeting, front);
   } else if (meeting.role == Meeting::Role::kCoordinator) {
-    meeting.broadcast(encode_invitation(open_doors(launch.options(), front)), launch.join_timeout);
+    const auto invitation = meeting.on_one_host ? open_doors_on_loopback(front) : open_doors(launch.options(), front);
+    meeting.broadcast(encode_invitation(invitation), launch.join_timeout);
   } else {
     invite(*front.agent, decode_invitation(meeting.broadcast(std::nullopt, launch.join_timeout)));
   }
