@@ -31,6 +31,15 @@ std::string read_line(int fd) {
   return line;
 }
 
+// Not the 127 of a missing program, which would blame the user's.
+pid_t spawn_starter(const ChildSpec& spec, const std::string& host) {
+  try {
+    return spawn(spec);
+  } catch (const Error& error) {
+    throw failure("could not start {}: {}", host.empty() ? "the nodes" : "dlrun on " + host, error.what());
+  }
+}
+
 }  // namespace
 
 void Starters::start(const StarterPlan& plan, const Environment& environment) {
@@ -69,7 +78,7 @@ void Starters::start(const StarterPlan& plan, const Environment& environment) {
       running.input = std::make_unique<Watch>(loop_, std::move(input.write_end));
       running.unsent = encode_briefing(briefing) + "\n";
     }
-    feed(running_[spawn(spec)] = std::move(running));
+    feed(running_[spawn_starter(spec, briefing.host.name)] = std::move(running));
   }
 }
 
@@ -124,7 +133,10 @@ ReceivedBriefing receive_briefing(std::string_view channel, const Environment& e
     if (!text)
       throw system_failure(
           fmt::format("read {} on {}; run from a directory that all hosts share", quote(channel), local_host_name()));
-    return {decode_briefing(*text)};
+    Briefing briefing = decode_briefing(*text);
+    // A file for this host alone has served, and a coordinator that is killed could not remove it.
+    if (briefing.index >= 0) ::unlink(std::string(channel).c_str());
+    return {std::move(briefing)};
   }
   ReceivedBriefing received{decode_briefing(read_line(STDIN_FILENO)),
                             FileDescriptor(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
