@@ -6,6 +6,8 @@ readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-
     nlohmann-json3-dev libasio-dev libsodium-dev libpmix-dev)
 readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev hwloc-nox)
 readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3 hwloc-nox)
+readonly launcher_test_packages=(openssh-server openssh-client
+    gridengine-master gridengine-exec gridengine-client)
 readonly guest_packages=(qemu-system-x86 cpio)
 
 # The targets that a sandbox runs.
@@ -60,4 +62,9 @@ prepare_guest() {
 prepare_sandbox() {
     need "${sandbox_packages[@]}"
     build_products "${cluster_test_programs[@]}"
+}
+
+# A Debian root leaves these tests out.
+prepare_launcher_tests() {
+    in_debian_root || need "${launcher_test_packages[@]}"
 }
