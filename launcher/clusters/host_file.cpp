@@ -35,7 +35,9 @@ void set_slots(Details& details, std::string_view text) {
 }
 
 void set_user(Details& details, std::string_view user) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || std::string_view("._-@").find(c) != npos; };
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-' || c == '@';
+  };
   if (user.empty() || user.front() == '-' || !std::all_of(user.begin(), user.end(), allowed)) {
     throw usage_error("{} is not a user's name", quote(user));
   }
