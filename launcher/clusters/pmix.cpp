@@ -67,9 +67,15 @@ std::optional<std::string> in_session(Duration patience, const std::function<std
 
 }  // namespace
 
+// Each host has one first process. PMIX_NUM_NODES would count more than the hosts that the job runs on.
 std::optional<int> count_hosts_through_pmix() {
   const auto count = in_session(std::chrono::minutes(1), [](const Session& session) {
-    return std::to_string(session.get(PMIX_RANK_WILDCARD, PMIX_NUM_NODES, PMIX_UINT32).data.uint32);
+    const std::uint32_t size = session.get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32).data.uint32;
+    int hosts = 0;
+    for (pmix_rank_t rank = 0; rank < size; ++rank) {
+      if (session.get(rank, PMIX_LOCAL_RANK, PMIX_UINT16).data.uint16 == 0) ++hosts;
+    }
+    return std::to_string(hosts);
   });
   return count ? std::optional(std::stoi(*count)) : std::nullopt;
 }
