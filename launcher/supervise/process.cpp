@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "dlrun/command.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/text.hpp"
 
@@ -28,14 +29,6 @@ sigset_t to_set(const std::vector<int>& signals) {
   sigemptyset(&set);
   for (const int signal : signals) sigaddset(&set, signal);
   return set;
-}
-
-std::vector<char*> to_pointers(std::vector<std::string>& texts) {
-  std::vector<char*> pointers;
-  pointers.reserve(texts.size() + 1);
-  for (auto& text : texts) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 void become(const ChildSpec& spec, pid_t parent) {
@@ -157,6 +150,7 @@ SignalWatch::SignalWatch(EventLoop& loop, const std::vector<int>& signals, Handl
 void SignalWatch::read() {
   signalfd_siginfo info{};
   while (::read(watch_.fd(), &info, sizeof info) == sizeof info) {
+    sender_ = static_cast<pid_t>(info.ssi_pid);
     handler_(static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL);
   }
   watch_.when_readable([this] { read(); });

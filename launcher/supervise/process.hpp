@@ -51,11 +51,15 @@ class SignalWatch {
   // The signals must be blocked.
   SignalWatch(EventLoop& loop, const std::vector<int>& signals, Handler handler);
 
+  // Of the signal that is being handled.
+  pid_t sender() const { return sender_; }
+
  private:
   void read();
 
   Watch watch_;
   Handler handler_;
+  pid_t sender_ = 0;
 };
 
 }  // namespace dlrun
