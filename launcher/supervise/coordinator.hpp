@@ -57,6 +57,7 @@ class Coordinator {
   void relay(int signal);
 
   void say_once(const std::string& text);
+  bool has_members() const { return !roster_.members().empty(); }
   bool has_member(AgentId agent) const { return roster_.members().contains(agent); }
 
   // Call on_deadline() at this time, unless another call comes first and changes it.

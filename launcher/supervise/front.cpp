@@ -144,7 +144,13 @@ class Front {
     take_leave();
     starters_.release();
     exit_timer_.after(kExitPatience, [this] { report(); });
-    loop_.post([this] { end_if_all_have(); });
+    loop_.post([this] {
+      // With no agent to end it, a starter such as an srun in the queue would stay.
+      bool has_agents = true;
+      if (starter_plan_) coordinator_->tell([&](Coordinator& coordinator) { has_agents = coordinator.has_members(); });
+      if (!has_agents) report();
+      end_if_all_have();
+    });
   }
 
   void end_if_all_have() {
