@@ -52,8 +52,12 @@ void Agent::start(const Start& order) {
   effects_.start_ranks(attempt_, order);
 }
 
-void Agent::on_coordinator_lost(const std::string& reason) {
+void Agent::on_coordinator_lost(const std::string& reason, bool job_is_ending) {
   if (phase_ == Phase::kExited || ending_) return;
+  if (job_is_ending && stopping_ && phase_ != Phase::kIdle) {
+    ending_ = Finish{kExitFailure, {}};
+    return;
+  }
   exit_when_idle(
       {kExitFailure, {fmt::format("lost {}: it {}; this node's ranks were stopped", config_.coordinator, reason)}});
 }

@@ -46,7 +46,8 @@ class Agent {
   Agent(AgentConfig config, AgentEffects& effects) : config_(std::move(config)), effects_(effects) {}
 
   void on_message(const Message& message);
-  void on_coordinator_lost(const std::string& reason);
+  // Ranks that are stopping keep their grace if `job_is_ending`, since no others will take their place.
+  void on_coordinator_lost(const std::string& reason, bool job_is_ending = false);
   void on_rank_ended(RankEnded ended);
   void on_cleared();
 

@@ -13,6 +13,7 @@
 #include "supervise/port_finder.hpp"
 #include "supervise/process.hpp"
 #include "supervise/rank_group.hpp"
+#include "supervise/slurm_signals.hpp"
 
 namespace dlrun {
 namespace {
@@ -47,7 +48,10 @@ class AgentProcess final : public AgentEffects {
     std::vector<int> watched = launch_.stop_signals;
     for (const int signal : relayed_signals(launch_)) watched.push_back(signal);
     watched.push_back(SIGCHLD);
-    const SignalWatch signals(loop_, watched, [this](int signal, bool /*from_terminal*/) { on_signal(signal); });
+    const SignalWatch signals(loop_, watched, [this, &signals](int signal, bool /*from_terminal*/) {
+      if (in_slurm_job_ && signal != SIGCHLD) slurm_signals_.note(signal, signals.sender());
+      on_signal(signal);
+    });
     lifeline_.when_readable([this] { read_lifeline(); });
     try {
       meet_coordinator();
@@ -99,7 +103,12 @@ class AgentProcess final : public AgentEffects {
     for (const Callback& written : std::exchange(relayed_, {})) written();
     // Our own front process has died, and the lifeline is about to say so.
     if (!dialer_ && !exiting_) end_now(kExitFailure);
-    agent_.on_coordinator_lost(reason);
+    if (!in_slurm_job_) {
+      agent_.on_coordinator_lost(reason);
+      return;
+    }
+    // When Slurm ends a job, the coordinator dies with the batch script while the ranks still have KillWait.
+    loss_timer_.after(SlurmSignals::kLag, [this, reason] { agent_.on_coordinator_lost(reason, told_to_stop_); });
   }
 
   void read_lifeline() {
@@ -219,7 +228,11 @@ class AgentProcess final : public AgentEffects {
     const bool can_echo = !to_stop && signal != SIGTSTP && signal != SIGCONT;
     if (can_echo && last_relayed_.contains(signal) && now() - last_relayed_[signal] < kEchoWindow) return;
     last_relayed_[signal] = now();
-    ranks_.signal(signal, to_stop);
+    if (in_slurm_job_ && signal != SIGKILL && (to_stop ? told_to_stop_ : can_echo)) {
+      slurm_signals_.unless_sent(signal, [this, signal, to_stop] { ranks_.signal(signal, to_stop); });
+    } else {
+      ranks_.signal(signal, to_stop);
+    }
   }
 
   void clear() override {
@@ -258,6 +271,9 @@ class AgentProcess final : public AgentEffects {
   Watch lifeline_;
   Timer deadline_timer_{loop_};
   Timer give_up_timer_{loop_};
+  Timer loss_timer_{loop_};
+  const bool in_slurm_job_ = launch_.environment().contains("SLURM_JOB_ID");
+  SlurmSignals slurm_signals_{loop_};
   Writer writer_{loop_};
   Console console_{writer_, [this] {
                      agent_.request_stop(SIGPIPE);
