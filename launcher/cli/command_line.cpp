@@ -8,6 +8,7 @@
 #include "cli/flags.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/framework.hpp"
+#include "dlrun/slurm_supervised.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -161,7 +162,7 @@ std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& 
                 .arguments = arguments,
                 .program = {.words = std::move(typed.program)}};
   store_flags(launch, launch.settings);
-  launch.query.options = parse_settings(launch.settings, "--");
+  launch.query.options = parse_settings(launch.settings, environment.contains(slurm::kHandedOver) ? "--dl-" : "--");
   launch.query.environment = std::move(environment);
   check_combination(launch);
   return launch;

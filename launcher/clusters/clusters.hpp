@@ -7,11 +7,13 @@
 
 namespace dlrun::clusters {
 
+std::optional<Cluster> detect_hand_over(const ClusterQuery& query);
 std::optional<Cluster> detect_given_hosts(const ClusterQuery& query);
 std::optional<Cluster> detect_standalone(const ClusterQuery& query);
 std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query);
 std::optional<Cluster> detect_torchrun_variables(const ClusterQuery& query);
 std::optional<Cluster> detect_mpirun(const ClusterQuery& query);
+std::optional<Cluster> detect_slurm(const ClusterQuery& query);
 std::optional<Cluster> detect_pbs(const ClusterQuery& query);
 std::optional<Cluster> detect_grid_engine(const ClusterQuery& query);
 std::optional<Cluster> detect_lsf(const ClusterQuery& query);

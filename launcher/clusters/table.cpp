@@ -7,11 +7,13 @@ namespace dlrun {
 Cluster find_cluster(const ClusterQuery& query) {
   // What the user typed comes first, then the innermost of whatever started us.
   constexpr std::array kDetectors{
+      clusters::detect_hand_over,
       clusters::detect_given_hosts,  // Refuses the next two beside it.
       clusters::detect_standalone,
       clusters::detect_given_endpoint,
       clusters::detect_torchrun_variables,
       clusters::detect_mpirun,
+      clusters::detect_slurm,
       clusters::detect_pbs,
       clusters::detect_grid_engine,
       clusters::detect_lsf,
@@ -23,7 +25,5 @@ Cluster find_cluster(const ClusterQuery& query) {
   }
   return clusters::this_machine(query);
 }
-
-std::optional<StartedTask> place_of_started_task(const Environment& /*environment*/) { return std::nullopt; }
 
 }  // namespace dlrun

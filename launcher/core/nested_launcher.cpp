@@ -50,7 +50,7 @@ Words without_wrappers(Words words) {
 std::optional<std::string> launcher_in(Words words) {
   if (words.empty()) return std::nullopt;
   const std::string_view name = base_name(words[0]);
-  if (is_one_of(name, {"torchrun", "deepspeed", "fleetrun"})) return std::string(name);
+  if (is_one_of(name, {"dlrun", "torchrun", "deepspeed", "fleetrun"})) return std::string(name);
   if (name == "accelerate" && words.size() > 1 && words[1] == "launch") return "accelerate launch";
   return name.starts_with("python") ? launcher_run_by_python(words.subspan(1)) : std::nullopt;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <csignal>
 
 namespace dlrun {
 namespace {
@@ -56,6 +57,18 @@ void InputCopier::read_on_if_room() {
   if (ended_ || reading_ || std::any_of(readers_.begin(), readers_.end(), is_full)) return;
   reading_ = true;
   input_.when_readable([this] { read(); });
+}
+
+void exit_discarding_input() {
+  if (::fork() == 0) {
+    ::close(STDOUT_FILENO);
+    ::close(STDERR_FILENO);
+    for (const int signal : {SIGUSR1, SIGUSR2}) (void)std::signal(signal, SIG_IGN);
+    std::array<char, 16 << 10> chunk;
+    while (::read(STDIN_FILENO, chunk.data(), chunk.size()) > 0) {
+    }
+  }
+  ::_exit(0);
 }
 
 }  // namespace dlrun

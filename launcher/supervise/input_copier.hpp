@@ -33,4 +33,8 @@ class InputCopier {
   bool ended_ = false;
 };
 
+// For a task with nothing to do. slurmstepd keeps the input of a task that has exited, and after 1,024 messages gives
+// the others no more. So a child reads on until the input, or the step, ends.
+[[noreturn]] void exit_discarding_input();
+
 }  // namespace dlrun

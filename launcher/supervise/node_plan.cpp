@@ -11,6 +11,7 @@
 #include "dlrun/framework.hpp"
 #include "dlrun/hostlist.hpp"
 #include "dlrun/own_limits.hpp"
+#include "dlrun/slurm_supervised.hpp"
 #include "dlrun/text.hpp"
 #include "rendezvous/secret.hpp"
 
@@ -38,10 +39,16 @@ bool runs_as_script(const Program& program, const Environment& environment) {
 }  // namespace
 
 NodeRequest node_request(const Launch& launch, const Place& place) {
-  return {.options = launch.options(),
-          .environment = launch.environment(),
-          .imagined = launch.dry_run && !launch.options().topology.empty(),
-          .leave_cpus = place.leave_cpus};
+  NodeRequest request{.options = launch.options(),
+                      .environment = launch.environment(),
+                      .imagined = launch.dry_run && !launch.options().topology.empty(),
+                      .leave_cpus = place.leave_cpus};
+  // Whoever starts an agent for each rank may have shown each its own GPU alone, which is then cuda:0.
+  if (place.one_rank && count_gpus(request) == 1) {
+    request.options.gpu_visibility = GpuVisibility::kOwn;
+    request.sharing_was_said = true;
+  }
+  return request;
 }
 
 RankCount count_ranks(const Launch& launch, const Place& place) {
@@ -105,6 +112,7 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
     plan = plan_rank(framework, job, rank, {.interface = interface, .placement = placement.ranks.at(rank.local)},
                      launch.environment());
     plan.unset.insert(plan.unset.end(), {kSecretVariable, kSecretFileVariable});
+    slurm::present_as_task(plan, job, rank, launch.environment());
   }
   return ranks;
 }

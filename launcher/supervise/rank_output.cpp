@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "dlrun/error.hpp"
+#include "dlrun/slurm_supervised.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -36,6 +37,10 @@ std::optional<Pipe> terminal_like(int fd) {
 }
 
 std::string label_for(const Launch& launch, const Rank& rank, bool is_teed) {
+  if (launch.output.label && launch.environment().contains(slurm::kHandedOver)) {  // As srun writes it.
+    const int last = require_number(launch.environment(), "SLURM_STEP_NUM_TASKS") - 1;
+    return fmt::format("{:>{}}: ", rank.global, std::to_string(last).size());
+  }
   if (launch.output.label) return fmt::format("[{}] ", rank.global);
   if (!is_teed) return "";
   std::string label =

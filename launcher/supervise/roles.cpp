@@ -12,6 +12,7 @@
 #include "dlrun/text.hpp"
 #include "rendezvous/secret.hpp"
 #include "supervise/front.hpp"
+#include "supervise/input_copier.hpp"
 #include "supervise/node_plan.hpp"
 #include "supervise/port_finder.hpp"
 
@@ -189,7 +190,7 @@ void run_started_agent(const Launch& launch, ReceivedBriefing received) {
   StartedTask task{.place = {.host = briefing.host, .index = briefing.index}};
   if (briefing.index < 0) {
     const auto found = place_of_started_task(launch.environment());
-    if (!found) ::_exit(0);
+    if (!found) exit_discarding_input();
     task = *found;
   }
   const NodeRange agents = briefing.nodes.max > 0 ? briefing.nodes : NodeRange{task.agent_count, task.agent_count};
