@@ -75,10 +75,6 @@ void pass_on(const Settings& settings) {
   for (const auto& [name, setting] : settings) ::setenv(inherited_variable(name).c_str(), setting.value.c_str(), 1);
 }
 
-bool carries_our_flag(std::string_view variable) {
-  return variable.starts_with(kInheritedPrefix) || variable.starts_with("_SLURM_SPANK_OPTION_dl_dl_");
-}
-
 const Settings& typed_flags() { return flags().typed; }
 const Settings& inherited_flags() { return flags().inherited; }
 

@@ -17,9 +17,6 @@ void register_flags(spank_t spank);
 void set_aside_inherited_flags();
 void pass_on(const Settings& settings);
 
-// Whether this variable is one in which Slurm carries a flag of ours.
-bool carries_our_flag(std::string_view variable);
-
 const Settings& typed_flags();
 const Settings& inherited_flags();
 

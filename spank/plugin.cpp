@@ -1,6 +1,7 @@
 // The entry points that Slurm calls. Each hands over to the file for its context:
 //
 //   srun, sbatch, salloc   init, init_post_opt   flags.cpp, submit.cpp   check options, set the task count
+//   srun                   init_post_opt         hand_over.cpp           become dlrun, if the run is supervised
 //   srun                   local_user_init       srun.cpp                find rank 0 and a port
 //   slurmstepd, as root    user_init, task_exit  stepd.cpp               have the node surveyed, name a failed rank
 //   each task, as the user task_init             task.cpp                apply the rank's plan
@@ -10,6 +11,7 @@
 
 #include "dlrun/error.hpp"
 #include "flags.hpp"
+#include "hand_over.hpp"
 #include "spank.hpp"
 #include "srun.hpp"
 #include "stepd.hpp"
@@ -68,11 +70,17 @@ int slurm_spank_local_user_init(spank_t spank, int /*argc*/, char** /*argv*/) {
 }
 
 int slurm_spank_user_init(spank_t spank, int /*argc*/, char** /*argv*/) {
-  return guarded([&] { prepare_node(spank); });
+  return guarded([&] {
+    remember_step_gpus(spank);
+    prepare_node(spank);
+  });
 }
 
 int slurm_spank_task_init(spank_t spank, int /*argc*/, char** /*argv*/) {
-  return guarded([&] { start_rank(spank); });
+  return guarded([&] {
+    restore_step_gpus(spank);
+    start_rank(spank);
+  });
 }
 
 int slurm_spank_task_exit(spank_t spank, int /*argc*/, char** /*argv*/) {

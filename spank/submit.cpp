@@ -11,16 +11,17 @@
 #include "dlrun/master.hpp"
 #include "dlrun/nested_launcher.hpp"
 #include "dlrun/slurm_step.hpp"
+#include "dlrun/slurm_supervised.hpp"
 #include "dlrun/text.hpp"
 #include "flags.hpp"
+#include "hand_over.hpp"
 #include "slurm_parser.hpp"
 #include "spank.hpp"
 
 namespace dlrun::spank {
 namespace {
 
-// In a job's environment, tells its steps that the task count they inherit is not the user's.
-constexpr const char* kCountIsOurs = "SLURM_DL_TASK_PER_GPU";
+using slurm::kCountIsOurs;
 
 struct Review {
   int components_seen = 0;
@@ -180,7 +181,7 @@ Component review_without_parser(const Environment& environment) {
 
 }  // namespace
 
-void review_request(const std::vector<std::string>& site_arguments) {
+void review_request(std::vector<std::string> site_arguments) {
   Review& state = review();
   const bool is_first = ++state.components_seen == 1;
   for (const auto& variable : std::exchange(state.exported_counts, {})) ::unsetenv(variable.c_str());
@@ -203,11 +204,21 @@ void review_request(const std::vector<std::string>& site_arguments) {
     return;
   }
 
+  const std::string dlrun = take_dlrun_path(site_arguments);
   Submission next = accept(users, site_arguments);
+  if (in_srun() && parser && environment.contains(slurm::kHandedOver)) {
+    if (!is_first) throw usage_error("a heterogeneous step cannot be supervised; start one component at a time");
+    prepare_agents_step(*parser, review_component(*parser, next.options, environment).isolates_gpus);
+    return;
+  }
   if (state.accepted) next.components = std::move(state.accepted->components);
   if (in_srun()) {
     master_wishes(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
     if (is_first) refuse_nested_launcher(first_program());
+    if (const auto reason = reason_to_supervise(next.settings)) {
+      if (!parser) throw usage_error("this Slurm does not let the plugin hand {} over; run dlrun in the job", *reason);
+      if (!parser->is_set("test-only")) hand_over(dlrun, next.settings, *parser);
+    }
   } else {
     pass_on(users);
   }

@@ -25,8 +25,8 @@ struct Submission {
   std::vector<Component> components;
 };
 
-// Called once per component. Does nothing unless the user has named a framework.
-void review_request(const std::vector<std::string>& site_arguments);
+// Called once per component. Does nothing unless the user has named a framework. Becomes dlrun for a supervised run.
+void review_request(std::vector<std::string> site_arguments);
 
 // What the reviews accepted. Nothing if no framework was named.
 const std::optional<Submission>& submission();

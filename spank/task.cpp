@@ -14,6 +14,7 @@
 #include "dlrun/planners.hpp"
 #include "dlrun/rank_plan.hpp"
 #include "dlrun/slurm_step.hpp"
+#include "dlrun/slurm_supervised.hpp"
 #include "flags.hpp"
 #include "step_channel.hpp"
 #include "stepd.hpp"
@@ -59,7 +60,7 @@ Master find_master(const slurm::Step& step, const Options& options, const Rank& 
 void apply(spank_t spank, const RankPlan& plan, const Environment& environment) {
   for (const auto& name : plan.unset) spank_unsetenv(spank, name.c_str());
   for (const auto& [name, value] : environment) {
-    if (name.starts_with(slurm::kStepVariablePrefix) || carries_our_flag(name)) spank_unsetenv(spank, name.c_str());
+    if (slurm::is_carrier(name)) spank_unsetenv(spank, name.c_str());
   }
   for (const auto& [name, value] : plan.set) {
     if (spank_setenv(spank, name.c_str(), value.c_str(), 1) != ESPANK_SUCCESS)
@@ -106,7 +107,8 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
 
   const Framework& framework = find_framework(request.options.framework);
   const Job job = framework.layout(std::move(request));
-  const RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
+  RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
+  plan.set[slurm::kRankOfStep] = slurm::step_name(environment);
   apply(spank, plan, environment);
   apply_placement(plan.placement);
 

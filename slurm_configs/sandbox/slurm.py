@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from .config import HEAD, STATE, Config, Plugin, SandboxError
+from .config import BUILD, HEAD, STATE, Config, Plugin, SandboxError
 from .namespaces import SYSTEM_PATH
 
 CONF = "/etc/slurm/slurm.conf"
@@ -69,7 +69,7 @@ def files(config: Config) -> dict[str, str]:
 
 def plugstack_line(plugin: Plugin) -> str:
     need = "required" if plugin.required else "optional"
-    return f"{need} {PLUGINS}/{plugin.path.name} {plugin.args}\n"
+    return f"{need} {PLUGINS}/{plugin.path.name} dlrun={BUILD}/dlrun {plugin.args}\n"
 
 
 def preparation(config: Config) -> str:
