@@ -23,6 +23,9 @@ dlrun_library(rendezvous dlrun_core nlohmann_json::nlohmann_json ${SODIUM_LIBRAR
 target_include_directories(dlrun_rendezvous PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(dlrun_rendezvous SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
 dlrun_library(supervise dlrun_rendezvous dlrun_clusters dlrun_frameworks dlrun_placement)
+include(python/embed.cmake)
+embed_python(sitecustomize)
+target_include_directories(dlrun_supervise PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 dlrun_library(cli dlrun_supervise)
 
 set(DLRUN_SITE_FILE /etc/dlrun.conf CACHE STRING "The site's defaults for dlrun")

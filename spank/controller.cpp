@@ -116,21 +116,22 @@ std::map<int, std::uint32_t> load_component_jobs(std::uint32_t job_id) {
   return jobs;
 }
 
-std::vector<Node> load_step_nodes(const StepId& id) {
+StepLayout load_step_layout(const StepId& id) {
   slurm_step_id_t step = to_slurm(id);
   const Owned<slurm_step_layout_t> layout(slurm_job_step_layout_get(&step), slurm_job_step_layout_free);
   if (!layout) throw unanswered("the layout", id);
   const auto hosts = expand_hosts(layout->node_list);
+  StepLayout result;
   std::map<std::uint32_t, Node> by_lowest_task;
   for (std::uint32_t i = 0; i < layout->node_cnt; ++i) {
     const std::span tasks(layout->tids[i], layout->tasks[i]);
     if (tasks.empty()) continue;
-    by_lowest_task[*std::min_element(tasks.begin(), tasks.end())] = {hosts.at(i), static_cast<int>(tasks.size())};
+    const auto [lowest, highest] = std::minmax_element(tasks.begin(), tasks.end());
+    by_lowest_task[*lowest] = {hosts.at(i), static_cast<int>(tasks.size())};
+    result.in_blocks &= *highest - *lowest + 1 == tasks.size();
   }
-  std::vector<Node> nodes;
-  nodes.reserve(by_lowest_task.size());
-  for (auto& [task, node] : by_lowest_task) nodes.push_back(std::move(node));
-  return nodes;
+  for (auto& [task, node] : by_lowest_task) result.nodes.push_back(std::move(node));
+  return result;
 }
 
 std::vector<int> load_reserved_ports(const StepId& id) {
@@ -145,11 +146,16 @@ std::vector<int> load_reserved_ports(const StepId& id) {
   return {};
 }
 
-std::string load_node_addr(std::string name) {
+std::map<std::string, std::string> load_node_addrs(std::string name) {
   node_info_msg_t* reply = nullptr;
-  if (slurm_load_node_single(&reply, name.data(), SHOW_ALL) != SLURM_SUCCESS) return "";
+  const int result =
+      name.empty() ? slurm_load_node(0, &reply, SHOW_ALL) : slurm_load_node_single(&reply, name.data(), SHOW_ALL);
+  if (result != SLURM_SUCCESS) return {};
   const Owned<node_info_msg_t> owner(reply, slurm_free_node_info_msg);
-  return reply->record_count > 0 ? text(reply->node_array[0].node_addr) : "";
+  std::map<std::string, std::string> addrs;
+  for (const auto& node : std::span(reply->node_array, reply->record_count))
+    addrs[text(node.name)] = text(node.node_addr);
+  return addrs;
 }
 
 }  // namespace dlrun::spank

@@ -27,13 +27,17 @@ std::optional<slurm::Allocation> load_allocation(std::uint32_t job_id);
 // The ids of a heterogeneous job's components by their group, given any one of them. None for an ordinary job.
 std::map<int, std::uint32_t> load_component_jobs(std::uint32_t job_id);
 
-// The step's nodes, ordered by their lowest task.
-std::vector<Node> load_step_nodes(const StepId& id);
+struct StepLayout {
+  std::vector<Node> nodes;  // Ordered by their lowest task.
+  bool in_blocks = true;
+};
+
+StepLayout load_step_layout(const StepId& id);
 
 // None where the site has no MpiParams=ports.
 std::vector<int> load_reserved_ports(const StepId& id);
 
-// Empty where the site hides its nodes from users.
-std::string load_node_addr(std::string name);
+// By name: one node's or, given none, every node's. None where the site hides its nodes from users.
+std::map<std::string, std::string> load_node_addrs(std::string name = "");
 
 }  // namespace dlrun::spank

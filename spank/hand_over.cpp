@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "dlrun/command.hpp"
+#include "dlrun/framework.hpp"
 #include "dlrun/slurm_supervised.hpp"
 #include "dlrun/text.hpp"
 
@@ -122,6 +123,12 @@ std::optional<std::string> reason_to_supervise(const Settings& settings) {
   for (const OptionSpec& spec : option_table()) {
     const auto setting = settings.find(spec.name);
     if (spec.supervises && setting != settings.end() && !setting->second.from_site) return setting->second.origin;
+  }
+  // Only agents can tell each other their addresses on a chosen network.
+  const Options options = parse_settings(settings, "--dl-");
+  const Needs needs = framework_needs(options);
+  if (needs.supervised || (needs.lists_peers && !options.iface.empty())) {
+    return fmt::format("{}={}", options.flag("framework"), options.framework);
   }
   return std::nullopt;
 }

@@ -6,6 +6,7 @@
 
 #include "controller.hpp"
 #include "dlrun/error.hpp"
+#include "dlrun/framework.hpp"
 #include "dlrun/master.hpp"
 #include "dlrun/network.hpp"
 #include "dlrun/slurm_step.hpp"
@@ -40,8 +41,7 @@ std::map<std::string, int> gpus_by_host(const slurm::GpuRequest& request, std::u
   return total == request.total ? gpus : std::map<std::string, int>();
 }
 
-std::vector<int> choose_ports(const Submission& submission, const StepId& first) {
-  const int count = submission.options.iface.empty() ? 1 : 2;
+std::vector<int> choose_ports(const Submission& submission, const StepId& first, int count) {
   // A range that the user named beats Slurm's reserved ports, which beat the site's range.
   const auto range = submission.settings.find("port-range");
   if (range == submission.settings.end() || range->second.from_site) {
@@ -49,6 +49,23 @@ std::vector<int> choose_ports(const Submission& submission, const StepId& first)
     if (std::ssize(reserved) >= count) return {reserved.begin(), reserved.begin() + count};
   }
   return step_ports(submission.options.port_range, first.job, first.step, count);
+}
+
+void add_addresses(std::vector<Node>& nodes, const Options& options) {
+  auto addrs = load_node_addrs();
+  const bool has_pattern = fill_in_host(options.master_addr, "") != options.master_addr;
+  std::vector<std::string> names;
+  for (const Node& node : nodes) {
+    const std::string& addr = addrs[node.host].empty() ? node.host : addrs[node.host];
+    names.push_back(has_pattern ? fill_in_host(options.master_addr, node.host) : addr);
+  }
+  for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i].address = numeric_address(names[i], names);
+}
+
+int most_ranks(const std::vector<Node>& nodes) {
+  int most = 0;
+  for (const Node& node : nodes) most = std::max(most, node.rank_count);
+  return most;
 }
 
 }  // namespace
@@ -64,7 +81,9 @@ void plan_step(spank_t spank) {
   UserBinding user_binding;
   bool hides_peers = false;
   for (std::size_t i = 0; i < accepted.components.size(); ++i) {
-    const auto nodes = load_step_nodes(steps[i]);
+    const StepLayout layout = load_step_layout(steps[i]);
+    const auto& nodes = layout.nodes;
+    step.in_blocks &= layout.in_blocks;
     const auto& gpus = accepted.components[i].gpus;
     if (!mismatch) mismatch = slurm::describe_mismatch(nodes, gpus, gpus_by_host(gpus, steps[i].job));
     user_binding.add(accepted.components[i].user_binding);
@@ -72,7 +91,10 @@ void plan_step(spank_t spank) {
     hides_peers |= accepted.components[i].isolates_gpus && std::any_of(nodes.begin(), nodes.end(), has_peers);
     step.nodes.insert(step.nodes.end(), nodes.begin(), nodes.end());
   }
-  if (mismatch) say(*mismatch);
+  const Needs needs = framework_needs(accepted.options);
+  find_framework(accepted.options.framework)
+      .layout({.options = accepted.options, .nodes = step.nodes, .in_blocks = step.in_blocks, .under_slurm = true});
+  if (mismatch && needs.ranks_per_node == 0 && !needs.takes_several_gpus) say(*mismatch);
   if (hides_peers) say(describe_isolation(slurm_release()));
   const auto is_sites_visibility = [](const auto& entry) {
     return entry.first == "gpu-visibility" && entry.second.from_site;
@@ -82,8 +104,11 @@ void plan_step(spank_t spank) {
   const std::string& master_host = step.nodes.at(0).host;
   // Refuses here, once, what every node would refuse.
   master_wishes(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
-  step.master_address = name_or_address(master_host, load_node_addr(master_host));
-  step.ports = choose_ports(accepted, first);
+  step.master_address = name_or_address(master_host, load_node_addrs(master_host)[master_host]);
+  if (needs.lists_peers) add_addresses(step.nodes, accepted.options);
+  const int further_ports =
+      needs.lists_peers ? most_ranks(step.nodes) : static_cast<int>(!accepted.options.iface.empty());
+  step.ports = choose_ports(accepted, first, 1 + further_ports);
   Environment variables = slurm::step_to_variables(step);
   variables.merge(user_binding.to_variables());
   send_to_nodes(variables, /*heterogeneous=*/steps.size() > 1);

@@ -127,16 +127,18 @@ void export_counts(const SlurmParser& parser, const slurm::TaskPlan& plan) {
 }
 
 void announce(const slurm::TaskPlan& plan, const Options& options) {
+  const int per_node = framework_needs(options).ranks_per_node;
+  const std::string what =
+      fmt::format("{} ({})", per_node > 0 ? counted(per_node, "task") + " per node" : "one task per GPU", plan.change);
   if (in_srun()) {
-    say(fmt::format("starting one task per GPU ({})", plan.change));
+    say("starting " + what);
   } else if (review().components_seen > 1) {
-    say(fmt::format("asking for one task per GPU ({})", plan.change));
+    say("asking for " + what);
   } else {
     // A step inherits --gpus, and Slurm refuses one task that asks for the GPUs of several nodes.
-    say(fmt::format(
-        "asking for one task per GPU ({}); every srun in this job starts {} ranks, so give helper steps -n1 {}={}{}",
-        plan.change, options.framework, options.flag("framework"), kFrameworkOff,
-        plan.gpus.total > 0 ? " --gres=none" : ""));
+    say(fmt::format("asking for {}; every srun in this job starts {} ranks, so give helper steps -n1 {}={}{}", what,
+                    options.framework, options.flag("framework"), kFrameworkOff,
+                    plan.gpus.total > 0 ? " --gres=none" : ""));
   }
 }
 
@@ -151,7 +153,8 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   const auto allocation = enclosing_allocation(parser, environment, component.het_group);
   const auto strays =
       remove_first_components_counts(given, environment, allocation ? component.het_group.value_or(0) : 0);
-  const slurm::TaskPlan plan = slurm::plan_tasks(given, allocation, slurm_release());
+  const slurm::TaskPlan plan =
+      slurm::plan_tasks(given, allocation, slurm_release(), framework_needs(options).ranks_per_node);
   if (!plan.change.empty() || environment.contains(kCountIsOurs)) {
     for (const auto& name : strays) parser.reset(name);
   }

@@ -89,7 +89,9 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   Request request{.options = parse_settings(step.settings, kFlagPrefix),
                   .nodes = step.nodes,
                   .run_id = step.run_id,
-                  .command = task_command(spank)};
+                  .command = task_command(spank),
+                  .in_blocks = step.in_blocks,
+                  .under_slurm = true};
   refuse_nested_launcher(request.command);  // srun saw only the first component's program.
 
   Rank rank = slurm::task_rank(environment, step.nodes);
@@ -103,6 +105,7 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   if (!placed.notices.empty() && !node.progress->notices_said.exchange(true)) {
     for (const auto& notice : placed.notices) say(notice);
   }
+  if (!here.ports.empty()) claim_port(here.ports.at(rank.local), here.host, request.options.flag("port-range"));
   request.master = find_master(step, request.options, rank, survey, environment);
 
   const Framework& framework = find_framework(request.options.framework);

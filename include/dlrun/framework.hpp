@@ -1,8 +1,9 @@
-// A framework is two pure functions, one file in launcher/frameworks/ and one line in its table.
+// A framework is a few pure functions, one file in launcher/frameworks/ and one line in its table.
 #pragma once
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "dlrun/environment.hpp"
 #include "dlrun/job.hpp"
@@ -12,13 +13,30 @@ namespace dlrun {
 struct Wiring {
   Environment identity;  // Says who the rank is, and always overwrites.
   Environment tuning;    // Yields to a value that the user set.
+  std::vector<std::string> unset;
+  std::vector<std::string> argv;  // Empty for the user's command.
+  std::string role;               // Empty where all ranks have the same.
+};
+
+// What must be known before there are nodes.
+struct Needs {
+  int ranks_per_node = 0;           // Unless the user gives a count. 0 for one per GPU.
+  int extra_on_first_node = 0;      // Takes a supervisor.
+  bool takes_several_gpus = false;  // So fewer ranks than GPUs leave none idle.
+  bool lists_peers = false;         // Each node's address, and a port for each rank.
+  bool supervised = false;
 };
 
 struct Framework {
   std::string_view name;
   Job (*layout)(Request request);  // Throws, with the fix, for a layout that the framework cannot use.
   Wiring (*environment)(const Job& job, const Rank& rank);
+  Needs (*needs)(const Options& options) = nullptr;  // Null for none.
+  std::string_view own_options;                      // Which of "servers trainers groups" it takes.
 };
+
+// Throws a usage error for an option that the chosen framework does not take.
+Needs framework_needs(const Options& options);
 
 // The value of the framework option that leaves a launch alone.
 inline constexpr std::string_view kFrameworkOff = "off";

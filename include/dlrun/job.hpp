@@ -12,6 +12,10 @@ namespace dlrun {
 struct Node {
   std::string host;
   int rank_count = 0;
+
+  // Only for a framework whose ranks list one another.
+  std::string address;     // Numeric.
+  std::vector<int> ports;  // By local rank.
 };
 
 struct Master {
@@ -25,6 +29,8 @@ struct Request {
   Master master;
   std::string run_id;
   std::vector<std::string> command;
+  bool in_blocks = true;  // Each node's ranks are consecutive.
+  bool under_slurm = false;
   int attempt = 0;
   std::string role = "default";
   std::vector<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
@@ -32,6 +38,10 @@ struct Request {
 
 struct Job : Request {
   int world_size = 0;
+
+  // These two take a supervisor.
+  bool ends_with_rank_0 = false;  // The others serve it, and would run for ever.
+  bool joins_in_order = false;    // A node starts once the master listens, and all nodes before it have connected.
 };
 
 // Ranks on a node need not be consecutive, so none of the numbers follows from the others.

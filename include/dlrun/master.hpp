@@ -32,6 +32,10 @@ Interface chosen_interface(const Options& options, std::string_view host);
 // The interface that leads to the first of `peers` with an address other than loopback.
 std::optional<Interface> interface_towards_first(const std::vector<std::string>& peers);
 
+// For a framework that takes no names. If `host` is this machine and its name means loopback here, the answer is our
+// address towards `peers`. Throws if it does not resolve.
+std::string numeric_address(const std::string& host, const std::vector<std::string>& peers);
+
 // Listens on `port`, or throws with the port, the host and the flag that chooses another.
 FileDescriptor claim_port(int port, std::string_view host, std::string_view flag);
 

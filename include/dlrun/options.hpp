@@ -23,6 +23,9 @@ enum class GpuVisibility { kAll, kOwn };
 struct Options {
   std::string flag_prefix = "--";  // How the front end in use spells a flag, for messages.
   std::string framework;
+  std::optional<int> servers;
+  std::optional<int> trainers;
+  std::optional<int> groups;
   std::string master_addr;  // May hold "{host}", for the name of rank 0's host.
   std::optional<int> master_port;
   PortRange port_range;
@@ -33,6 +36,11 @@ struct Options {
   bool explain = false;
   std::string log_dir;
   Duration grace = std::chrono::seconds(30);
+  int max_restarts = 0;
+  int spares = 0;
+  Duration hang_timeout{};  // 0 for none.
+  bool check = false;
+  std::string check_command;
 
   std::string flag(std::string_view name) const { return flag_prefix + std::string(name); }
 };

@@ -21,8 +21,10 @@ struct Step {
   Settings settings;
   std::vector<Node> nodes;  // As in Request.
   std::string master_address;
-  std::vector<int> ports;  // The master's, then one on which rank 0 tells the others its address.
+  // The master's; then one on which rank 0 tells the others its address, or one for each local rank.
+  std::vector<int> ports;
   std::string run_id;
+  bool in_blocks = true;
 };
 
 Environment step_to_variables(const Step& step);

@@ -55,7 +55,9 @@ struct TaskPlan {
 };
 
 // `release` is such as 2205 for 22.05. Throws, with a command that works, where it cannot give the layout.
-TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& allocation, int release);
+// `ranks_per_node`, unless it is 0, is what the framework wants in place of a task per GPU.
+TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& allocation, int release,
+                    int ranks_per_node = 0);
 
 // The GPUs in a list such as "gres/gpu:a100:4,gres/nic:1" or "gpu:8(IDX:0-3,6-9)".
 int count_gpus(std::string_view tres);

@@ -86,7 +86,8 @@ Settings from_torchrun_variables(const Environment& environment) {
     if (const auto value = lookup(environment, variable)) settings[name] = {*value, variable};
   };
   read("shutdown-timeout", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
-  std::vector<const char*> names{"master-addr", "master-port", "log-dir", "shutdown-timeout", "virtual-local-rank"};
+  std::vector<const char*> names{"master-addr",  "master-port",      "log-dir",
+                                 "max-restarts", "shutdown-timeout", "virtual-local-rank"};
   for (const Flag& flag : flag_table()) {
     if (flag.source == Flag::Source::kTorchrun) names.push_back(flag.name);
   }
@@ -142,6 +143,7 @@ void check_combination(const Launch& launch) {
     throw usage_error("{}=off is for srun; dlrun needs one of: {}", framework.origin, framework_names());
   }
   find_framework(framework.value, framework.origin);
+  framework_needs(launch.options());
 }
 
 }  // namespace

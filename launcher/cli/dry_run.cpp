@@ -4,6 +4,7 @@
 #include <set>
 
 #include "dlrun/error.hpp"
+#include "dlrun/framework.hpp"
 #include "dlrun/hostlist.hpp"
 #include "dlrun/master.hpp"
 #include "dlrun/text.hpp"
@@ -69,7 +70,7 @@ Json to_json(const Job& job, const PlannedRank& planned, bool is_placed) {
           {"local_rank", planned.rank.local},
           {"node_rank", planned.rank.node},
           {"host", job.nodes.at(planned.rank.node).host},
-          {"role", job.role},
+          {"role", planned.plan.set.at("DL_ROLE")},
           {"gpus", if_placed(gpus)},
           {"cpus", if_placed(placement.cpus)},
           {"numa", if_placed(placement.numa)},
@@ -89,23 +90,29 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
     if (is_new) count->second = count_ranks(launch, place).ranks;
     nodes.push_back({place.host.name, count->second});
   }
+  const Needs needs = framework_needs(launch.options());
+  nodes[0].rank_count += needs.extra_on_first_node;
   const auto [hosts, rank_counts] = fold_nodes(nodes);
   const Master master = foresee_master(launch, cluster, nodes[0].host);
   const std::string run_id = cluster.job_id.empty() ? "dry-run" : cluster.job_id;
   Start order{run_id, run_id, hosts, rank_counts, master.address, master.port};
-  const Job job = describe_job(launch, 0, order);
+  if (needs.lists_peers) {  // Only a run finds addresses and ports.
+    order.addresses = hosts;
+    for (const Node& node : nodes) order.ports.resize(order.ports.size() + node.rank_count);
+  }
+  const Job job = describe_job(launch, order);
 
   std::map<int, NodePlacement> placements;
   Json ranks = Json::array();
   std::string table;
   for (const auto& [place, is_here] : foreseen) {
-    const int count = nodes[order.node].rank_count;
+    const int count = order.rank_count = nodes[order.node].rank_count;
     const NodeRequest request = node_request(launch, place);
     const bool is_placed = is_here || request.imagined;
     if (is_placed && !placements.contains(count)) {
       for (const auto& notice : (placements[count] = place_node(request, count)).notices) say(notice);
     }
-    const auto planned = plan_ranks(launch, job, order, count,
+    const auto planned = plan_ranks(launch, job, order,
                                     is_placed ? placements[count] : NodePlacement{std::vector<Placement>(count)}, "");
     if (launch.json) {
       for (const auto& rank : planned) ranks.push_back(to_json(job, rank, is_placed));

@@ -31,8 +31,6 @@ bool store_nnodes(Launch& launch, std::string_view value) {
   const auto min = parse_number(trim(ends.front()), 1, kMaxNodes);
   const auto max = parse_number(trim(ends.back()), min.value_or(1), kMaxNodes);
   if (!min || !max) return false;
-  if (*min != *max)
-    throw usage_error("--nnodes={} asks for an elastic job, which this release cannot run; give one number", value);
   launch.query.nnodes = {*min, *max};
   return true;
 }
@@ -104,10 +102,10 @@ bool store_rdzv_conf(Launch& launch, std::string_view value) {
     if (equals == std::string_view::npos) return false;
     const auto key = trim(entry.substr(0, equals));
     const auto text = trim(entry.substr(equals + 1));
-    if (key == "join_timeout" || key == "timeout") {
+    if (key == "join_timeout" || key == "timeout" || key == "last_call_timeout") {
       const auto timeout = parse_duration(text);
       if (!timeout) return false;
-      launch.join_timeout = *timeout;
+      (key == "last_call_timeout" ? launch.last_call : launch.join_timeout) = *timeout;
     } else if (key == "is_host") {
       launch.query.is_host = text.find_first_of("1tTyY") == 0;
     } else {
@@ -132,8 +130,8 @@ constexpr std::array kFlags{
            launch.query.nproc_per_node = value;
            return value == "gpu" || value == "cpu" || value == "auto" || parse_number(value, 1, kMaxRanksPerNode);
          }},
-    Flag{"nnodes", 0, "N", kTorchrun, "Nodes in the job. Default: all that were allocated or listed.",
-         "a number from 1 to 65536", store_nnodes},
+    Flag{"nnodes", 0, "N|MIN:MAX", kTorchrun, "Nodes in the job. Default: all that were allocated or listed.",
+         "a number from 1 to 65536, or MIN:MAX", store_nnodes},
     Flag{"hosts", 0, "HOST[:N],...", kOurs, "Start on these hosts over ssh.", "a list of hosts",
          [](Launch& launch, Text value) { return !value.empty() && store_text(launch.query.hosts, value); }},
     Flag{"hostfile", 0, "FILE", kOurs, "The same, with the hosts in a file.", "a file's path",
@@ -148,12 +146,10 @@ constexpr std::array kFlags{
          [](Launch& launch, Text value) { return store_text(launch.query.rdzv_endpoint, trim(value)); }},
     Flag{"rdzv-id", 0, "ID", kTorchrun, "The job's name. Nodes with different ones never join.", "",
          [](Launch& launch, Text value) { return store_text(launch.query.rdzv_id, value); }},
-    Flag{"rdzv-conf", 0, "KEY=VALUE,...", kTorchrun, "join_timeout (default: 600 s) and is_host.",
+    Flag{"rdzv-conf", 0, "KEY=VALUE,...", kTorchrun, "join_timeout (600 s), last_call_timeout (30 s) and is_host.",
          "KEY=VALUE,..., such as join_timeout=60", store_rdzv_conf},
     Flag{"local-addr", 0, "HOST", kTorchrun, "This node's address for the others.", "a host name or an IP address",
          [](Launch& launch, Text value) { return is_host_name(value) && store_text(launch.local_addr, value); }},
-    Flag{"max-restarts", 0, "0", kTorchrun, "This release does not restart.", "0, since this release does not restart",
-         [](Launch& /*launch*/, Text value) { return value == "0"; }},
     Flag{"module", 'm', nullptr, kTorchrun, "Run a module, as python -m does.", kSwitch,
          [](Launch& launch, Text value) { return store_kind(launch, value, Program::Kind::kModule); }},
     Flag{"no-python", 0, nullptr, kTorchrun, "Execute the program itself.", kSwitch,

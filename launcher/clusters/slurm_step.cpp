@@ -13,6 +13,8 @@ constexpr std::string_view kOptionPrefix = "SLURM_DL_OPTION_";
 constexpr const char* kHosts = "SLURM_DL_HOSTS";
 constexpr const char* kRankCounts = "SLURM_DL_RANK_COUNTS";
 constexpr const char* kMasterAddress = "SLURM_DL_MASTER_ADDRESS";
+constexpr const char* kAddresses = "SLURM_DL_ADDRESSES";
+constexpr const char* kScattered = "SLURM_DL_SCATTERED";
 constexpr const char* kPorts = "SLURM_DL_PORTS";
 
 }  // namespace
@@ -24,6 +26,10 @@ Environment step_to_variables(const Step& step) {
                         {kMasterAddress, step.master_address},
                         {kPorts, format_ranges(step.ports)},
                         {kRunIdVariable, step.run_id}};
+  std::vector<std::string> addresses;
+  for (const Node& node : step.nodes) addresses.push_back(node.address);
+  variables[kAddresses] = addresses.at(0).empty() ? "" : fold_hosts(addresses);
+  variables[kScattered] = step.in_blocks ? "" : "1";
   for (const auto& [name, setting] : step.settings) variables[variable_name(kOptionPrefix, name)] = setting.value;
   return variables;
 }
@@ -36,6 +42,15 @@ Step step_from_variables(const Environment& environment) {
             .run_id = require(environment, kRunIdVariable)};
   if (step.ports.empty())
     throw failure("the {}* variables are damaged; only the plugin may set them", kStepVariablePrefix);
+  step.in_blocks = !lookup(environment, kScattered);
+  if (const auto list = lookup(environment, kAddresses)) {
+    const auto addresses = expand_hosts(*list);
+    for (std::size_t i = 0; i < step.nodes.size(); ++i) {
+      step.nodes[i].address = addresses.at(i);
+      step.nodes[i].ports.assign(step.ports.begin() + 1, step.ports.end());
+      step.nodes[i].ports.resize(step.nodes[i].rank_count);
+    }
+  }
   return step;
 }
 

@@ -193,14 +193,16 @@ bool has_cpus_for(const Allocation& allocation, int cpus_per_task, int total_tas
 
 void overcommit_if_short(TaskPlan& plan, const GivenOptions& given, const Allocation& allocation, int tasks_per_node) {
   const int cpus_per_task = parse_number(value_of(given, "cpus-per-task"), 1).value_or(1);
-  const auto tasks_on = [&](const AllocatedNode& node) { return std::min(tasks_per_node, node.gpus); };
+  const auto tasks_on = [&](const AllocatedNode& node) {
+    return tasks_per_node == plan.gpus.per_node ? std::min(tasks_per_node, node.gpus) : tasks_per_node;
+  };
   const int total_tasks = tasks_per_node > 0 ? 0 : plan.gpus.total;
   if (given.contains("overcommit") || has_cpus_for(allocation, cpus_per_task, total_tasks, tasks_on)) return;
   plan.set.emplace_back("overcommit", "");
   const std::string flag = tasks_per_node > 0 ? fmt::format("--ntasks-per-node={}", tasks_per_node)
                                               : fmt::format("--cpus-per-gpu={}", cpus_per_task);
   plan.advice = fmt::format(
-      "this allocation has too few CPUs for a task per GPU, so the ranks share them (--overcommit); add {} to sbatch "
+      "this allocation has too few CPUs for its tasks, so the ranks share them (--overcommit); add {} to sbatch "
       "or salloc",
       flag);
 }
@@ -214,13 +216,14 @@ std::vector<std::string> task_option_names() {
   return names;
 }
 
-TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& allocation, int release) {
+TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& allocation, int release,
+                    int ranks_per_node) {
   TaskPlan plan{.gpus = requested_gpus(given, allocation)};
   const GpuRequest& gpus = plan.gpus;
   const auto ours = our_inherited_options(given, allocation);
   if (user_gave_count(given, ours)) return plan;
 
-  const int tasks_per_node = gpus.per_node / std::max(gpus.per_task, 1);
+  const int tasks_per_node = ranks_per_node > 0 ? ranks_per_node : gpus.per_node / std::max(gpus.per_task, 1);
   const bool counts_itself = gpus.per_task > 0 && ours.empty();  // Slurm divides --gpus by --gpus-per-task.
   if (inherits_right_count(given, ours, tasks_per_node)) {
     overcommit_if_short(plan, given, *allocation, tasks_per_node);
@@ -229,8 +232,11 @@ TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& 
   if (tasks_per_node > 0) {
     set_per_node(plan, tasks_per_node);
     // A new job that counts no nodes would be sized for one task: Slurm has already worked that total out.
-    if (gpus.total > gpus.per_node || (!allocation && !counts_nodes(given)))
-      plan.set.emplace_back("ntasks", std::to_string(std::max(gpus.total / gpus.per_node, 1) * tasks_per_node));
+    const int nodes = gpus.per_node > 0 ? gpus.total / gpus.per_node : 0;
+    const bool slurm_counts_nodes = gpus.per_node == 0 && gpus.total > 0;
+    if (nodes > 1 || (!allocation && !counts_nodes(given) && !slurm_counts_nodes)) {
+      plan.set.emplace_back("ntasks", std::to_string(std::max(nodes, 1) * tasks_per_node));
+    }
   } else if (gpus.total == 0 || counts_itself) {
     return plan;
   } else if (allocation && takes_whole_allocation(given, *allocation, gpus.total)) {

@@ -1,5 +1,6 @@
 #include "dlrun/master.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -68,6 +69,17 @@ std::optional<Interface> interface_towards_first(const std::vector<std::string>&
     }
   }
   return std::nullopt;
+}
+
+std::string numeric_address(const std::string& host, const std::vector<std::string>& peers) {
+  const auto addresses = resolve(host);
+  if (addresses.empty())
+    throw failure("{} does not resolve on {}, and the ranks need its address", quote(host), local_host_name());
+  const auto first_v4 =
+      std::find_if(addresses.begin(), addresses.end(), [](const auto& address) { return !address.is_v6; });
+  const IpAddress& address = first_v4 != addresses.end() ? *first_v4 : addresses.front();
+  const auto outward = address.is_loopback() ? interface_towards_first(peers) : std::nullopt;
+  return (outward ? outward->address : address).text();
 }
 
 FileDescriptor claim_port(int port, std::string_view host, std::string_view flag) {

@@ -34,6 +34,7 @@ bool is_interface_or_subnet(std::string_view text) {
          !IpAddress::parse(text);
 }
 
+constexpr const char* kCount = "a number from 1 to 1024";
 constexpr const char* kDuration = "seconds, or a number with ms, s, m or h";
 
 constexpr std::array kTable{
@@ -41,6 +42,18 @@ constexpr std::array kTable{
                [](Options& options, std::string_view value) {
                  options.framework = value;
                  return true;  // The table of frameworks checks it.
+               }},
+    OptionSpec{"servers", "N", "Parameter servers on each node, for paddle-ps and tensorflow.", kCount, false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.servers, parse_number(value, 1, 1024));
+               }},
+    OptionSpec{"trainers", "N", "Trainers on each node, beside the parameter servers.", kCount, false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.trainers, parse_number(value, 1, 1024));
+               }},
+    OptionSpec{"groups", "N", "Groups that TVM's workers are split into.", kCount, false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.groups, parse_number(value, 1, 1024));
                }},
     OptionSpec{"master-addr", "HOST", "Address at which ranks reach rank 0; {host} stands for its host's name.",
                "a host name, an IP address, or a pattern such as {host}-ib", true,
@@ -96,6 +109,34 @@ constexpr std::array kTable{
         "grace", "DURATION", "Time between SIGTERM and SIGKILL when ranks are stopped. Default: 30s.", kDuration, true,
         [](Options& options, std::string_view value) { return store_if_valid(options.grace, parse_duration(value)); },
         true},
+    OptionSpec{"max-restarts", "N", "Start all ranks again after a failure, up to N times in all.", "a number from 0",
+               true,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.max_restarts, parse_number(value));
+               },
+               true},
+    OptionSpec{
+        "spares", "N", "Hold N of the nodes back, to replace those that are lost.", "a number from 0", false,
+        [](Options& options, std::string_view value) { return store_if_valid(options.spares, parse_number(value)); },
+        true},
+    OptionSpec{"hang-timeout", "DURATION", "Take this long without output or heartbeat for a hang.", kDuration, true,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.hang_timeout, parse_duration(value));
+               },
+               true},
+    OptionSpec{"check", nullptr, "Check each node's GPUs and network before each attempt.", "1 or 0", true,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.check, value, {"0", "1"});
+               },
+               true},
+    OptionSpec{"check-command", "COMMAND", "A shell command that each node must also pass. Implies check.",
+               "a shell command", true,
+               [](Options& options, std::string_view value) {
+                 options.check_command = value;
+                 options.check = true;
+                 return !trim(value).empty();
+               },
+               true},
 };
 
 const OptionSpec* find_option(std::string_view name) {

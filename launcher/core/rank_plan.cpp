@@ -37,6 +37,16 @@ void add_placement(Wiring& wiring, const Rank& rank, const Placement& placement)
   if (!placement.gpus.empty()) wiring.tuning["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
 }
 
+// Past the kernel's limit, exec would fail with "Argument list too long".
+void check_sizes(const Environment& variables, const Job& job) {
+  constexpr std::size_t kMaxEntrySize = 128 << 10;
+  for (const auto& [name, value] : variables) {
+    if (name.size() + value.size() + 2 <= kMaxEntrySize) continue;
+    throw usage_error("{} would take {} bytes for {} ranks, but Linux allows a variable {}; {} cannot run on so many",
+                      name, value.size(), job.world_size, kMaxEntrySize, job.options.framework);
+  }
+}
+
 }  // namespace
 
 std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank) {
@@ -50,7 +60,13 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
   add_placement(wiring, rank, site.placement);
   add_interface(wiring, job.options, site.interface);
 
-  RankPlan plan{.set = std::move(wiring.identity), .argv = job.command, .placement = site.placement};
+  wiring.identity["DL_ROLE"] = wiring.role.empty() ? job.role : wiring.role;
+  check_sizes(wiring.identity, job);
+
+  RankPlan plan{.set = std::move(wiring.identity),
+                .unset = std::move(wiring.unset),
+                .argv = wiring.argv.empty() ? job.command : wiring.argv,
+                .placement = site.placement};
   Environment defaults;
   for (auto& [name, value] : wiring.tuning) {
     if (!users.contains(name)) defaults[name] = plan.set[name] = std::move(value);

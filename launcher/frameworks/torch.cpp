@@ -17,7 +17,7 @@ Wiring torch_environment(const Job& job, const Rank& rank) {
       {"ROLE_WORLD_SIZE", std::to_string(job.world_size)},
       {"TORCHELASTIC_RUN_ID", job.run_id},
       {"TORCHELASTIC_RESTART_COUNT", std::to_string(job.attempt)},
-      {"TORCHELASTIC_MAX_RESTARTS", "0"},
+      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(job.options.max_restarts)},
       // Rank 0 hosts the store. An inherited "True" would leave every rank waiting for an agent to host it.
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},
       {"TORCHELASTIC_ERROR_FILE", rank.error_file},

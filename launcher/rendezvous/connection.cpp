@@ -30,7 +30,7 @@ std::string describe_loss(int error) {
 }  // namespace
 
 Connection::Connection(EventLoop& loop, FileDescriptor socket, std::chrono::seconds silence_limit)
-    : socket_(loop, std::move(socket)) {
+    : socket_(loop, std::move(socket)), silence_limit_(silence_limit), silence_timer_(loop) {
   const int on = 1;
   ::setsockopt(socket_.fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   const auto ends = socket_ends(socket_.fd());
@@ -47,6 +47,7 @@ void Connection::receive(Handlers handlers, std::size_t size_limit) {
 }
 
 void Connection::read() {
+  if (closed_) return;
   const auto self = shared_from_this();
   std::array<char, 1 << 16> chunk;
   const ssize_t count = ::recv(socket_.fd(), chunk.data(), chunk.size(), 0);
@@ -81,6 +82,25 @@ void Connection::send(const Message& message) {
   const bool was_waiting = has_unsent();
   outgoing_ += encode_message(message);
   if (!was_waiting) write();
+  if (!peer_address_.empty() && !awaiting_acknowledgement_) watch_acknowledgements();
+}
+
+// The kernel's time limit starts afresh when we send into a silent link, which could double it.
+void Connection::watch_acknowledgements() {
+  awaiting_acknowledgement_ = true;
+  silence_timer_.after(Duration(250), [this] {
+    const auto self = shared_from_this();
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    awaiting_acknowledgement_ = false;
+    if (closed_ || ::getsockopt(socket_.fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 || info.tcpi_unacked == 0)
+      return;
+    if (Duration(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv)) < silence_limit_) {
+      watch_acknowledgements();
+    } else {
+      close(describe_loss(ETIMEDOUT));
+    }
+  });
 }
 
 void Connection::write() {

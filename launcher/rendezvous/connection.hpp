@@ -42,9 +42,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void read();
   void dispatch();
   void write();
+  void watch_acknowledgements();
   void close(const std::string& reason);
 
   Watch socket_;
+  Duration silence_limit_;
+  Timer silence_timer_;
+  bool awaiting_acknowledgement_ = false;
   Handlers handlers_;
   std::size_t size_limit_ = 0;
   std::string incoming_;

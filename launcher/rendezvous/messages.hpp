@@ -5,7 +5,9 @@
 //   Hello                    ->
 //                           <-    Prepare             once all have come; again for each attempt
 //   Ready                    ->
+//   Checked                 <->   Check               if the user asked for checks
 //                           <-    Start
+//   Activity, Stacks        <->   AskActivity, AskStacks   if the job may have hung
 //   RankEnded ..., Idle      ->
 //                           <-    Stop                at the first failure
 //                           <-    Finish              once all are idle; at once to an agent that is refused
@@ -49,7 +51,17 @@ struct Prepare {
 };
 
 struct Ready {
-  std::vector<int> ports;
+  std::vector<int> ports;  // The master's first, if it was to be found.
+};
+
+// The master's agent listens there until the start.
+struct Check {
+  std::string master_address;
+  int master_port = 0;
+};
+
+struct Checked {
+  std::string problem;  // Empty if the node is fit.
 };
 
 struct Start {
@@ -63,18 +75,51 @@ struct Start {
   int node = 0;
   int first_rank = 0;
   int first_local_rank = 0;
+  int rank_count = 0;
+  int earlier_starts = 0;  // Fewer than the attempt's number, if an attempt was given up before its start.
+  bool in_blocks = true;
+  std::string addresses;   // Folded, by node. Like the ports, only for a framework whose ranks list one another.
+  std::vector<int> ports;  // By rank.
+};
+
+// For a job that joins in order: the master listens, and has so many connections.
+struct Joined {
+  int connections = 0;
+};
+
+struct AskActivity {};
+
+struct Activity {
+  bool any = false;   // Output or a heartbeat, in this attempt.
+  int silent_ms = 0;  // Since the last.
+};
+
+struct AskStacks {};
+
+struct RankStack {
+  int rank = 0;
+  std::string host;
+  bool stopped = false;  // By a signal or a debugger.
+  std::string stack;     // As Python's faulthandler prints it. Empty if the rank gave none.
+};
+
+struct Stacks {
+  std::vector<RankStack> ranks;
 };
 
 struct RankEnded {
   int rank = 0;
   int wait_status = 0;
-  bool after_stop = false;  // We had signalled it.
+  bool after_stop = false;     // We had signalled it.
+  bool out_of_memory = false;  // Its cgroup says so.
   std::string gpu;
   std::string last_errors;
 };
 
 // No process of the attempt is left on the node, and its output has been written.
-struct Idle {};
+struct Idle {
+  std::string lost_output;  // What could not be written, if anything.
+};
 
 // The agent cannot start its ranks, or go on with them.
 struct Fault {
@@ -113,8 +158,9 @@ struct Finish {
 };
 
 // A body's position here is its type on the wire.
-using Body = std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankEnded, Idle, Fault, Stop, Relay, Notice,
-                          Output, OutputWritten, Finish>;
+using Body =
+    std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankEnded, Idle, Fault, Stop, Relay, Notice, Output,
+                 OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskStacks, Stacks>;
 
 struct Message {
   int attempt = 0;

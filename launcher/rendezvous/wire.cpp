@@ -19,8 +19,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, job_id, framework, min_agents, max_age
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepare, node_rank_count, ports_to_find, port_to_check)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, ports)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start, run_id, run_name, hosts, rank_counts, master_address, master_port, neighbour,
-                                   node, first_rank, first_local_rank)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankEnded, rank, wait_status, after_stop, gpu, last_errors)
+                                   node, first_rank, first_local_rank, rank_count, earlier_starts, in_blocks, addresses,
+                                   ports)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Check, master_address, master_port)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checked, problem)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Joined, connections)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, any, silent_ms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStack, rank, host, stopped, stack)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stacks, ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Idle, lost_output)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankEnded, rank, wait_status, after_stop, out_of_memory, gpu, last_errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fault, exit_code, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stop, signal, requested)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Relay, signal)

@@ -22,6 +22,11 @@ void Agent::on_message(const Message& message) {
       [&](const Stop& order) {
         if (is_current) stop_ranks(order.signal);
       },
+      [&](const Check& order) {
+        if (is_current && phase_ == Phase::kIdle) effects_.check(order);
+      },
+      [&](const AskActivity&) { effects_.report_activity(); },
+      [&](const AskStacks&) { effects_.report_stacks(); },
       [&](const Relay& order) { relay(order.signal); },
       [&](const Notice& notice) {
         if (config_.speaks) effects_.say(printable(notice.text));
@@ -49,7 +54,7 @@ void Agent::start(const Start& order) {
   phase_ = Phase::kRunning;
   has_started_ = true;
   stopping_ = false;
-  effects_.start_ranks(attempt_, order);
+  effects_.start_ranks(order);
 }
 
 void Agent::on_coordinator_lost(const std::string& reason, bool job_is_ending) {
@@ -69,10 +74,10 @@ void Agent::on_rank_ended(RankEnded ended) {
   clear_if_ranks_ended();
 }
 
-void Agent::on_cleared() {
+void Agent::on_cleared(Idle idle) {
   if (phase_ != Phase::kClearing) return;
   phase_ = Phase::kIdle;
-  effects_.send({attempt_, Idle{}});
+  effects_.send({attempt_, std::move(idle)});
   if (ending_) exit_when_idle(*ending_);
 }
 

@@ -29,7 +29,12 @@ class AgentEffects {
 
   // These two throw if the node cannot do it. Some ranks may be running then.
   virtual Ready prepare(const Prepare& order) = 0;
-  virtual void start_ranks(int attempt, const Start& order) = 0;
+  virtual void start_ranks(const Start& order) = 0;
+
+  // Each sends its own answer, in its own time.
+  virtual void check(const Check& order) = 0;
+  virtual void report_activity() = 0;
+  virtual void report_stacks() = 0;
 
   virtual int running_ranks() const = 0;
   virtual void signal_ranks(int signal, bool to_stop) = 0;
@@ -49,7 +54,7 @@ class Agent {
   // Ranks that are stopping keep their grace if `job_is_ending`, since no others will take their place.
   void on_coordinator_lost(const std::string& reason, bool job_is_ending = false);
   void on_rank_ended(RankEnded ended);
-  void on_cleared();
+  void on_cleared(Idle idle = {});
 
   // From this node's user or scheduler. SIGKILL cuts the grace short.
   void request_stop(int signal);

@@ -6,13 +6,11 @@
 #include <deque>
 
 #include "dlrun/error.hpp"
-#include "dlrun/master.hpp"
 #include "dlrun/text.hpp"
 #include "rendezvous/dialer.hpp"
 #include "supervise/console.hpp"
-#include "supervise/port_finder.hpp"
+#include "supervise/node_runner.hpp"
 #include "supervise/process.hpp"
-#include "supervise/rank_group.hpp"
 #include "supervise/slurm_signals.hpp"
 
 namespace dlrun {
@@ -28,12 +26,6 @@ constexpr Duration kLastWritePatience = 5s;
 
 bool contains(const std::vector<int>& signals, int signal) {
   return std::find(signals.begin(), signals.end(), signal) != signals.end();
-}
-
-bool has_output_rules(const Launch& launch) {
-  const OutputRules& rules = launch.output;
-  return rules.label || rules.needs_log_directory() || !rules.shown_local_ranks.empty() ||
-         !launch.options().log_dir.empty();
 }
 
 class AgentProcess final : public AgentEffects {
@@ -121,7 +113,7 @@ class AgentProcess final : public AgentEffects {
 
   void on_signal(int signal) {
     if (signal == SIGCHLD) {
-      reap();
+      node_.reap([this](RankEnded ended) { agent_.on_rank_ended(std::move(ended)); });
     } else if (signal != SIGKILL && !contains(launch_.stop_signals, signal)) {
       agent_.relay(signal);
     } else if (connection_) {
@@ -131,12 +123,6 @@ class AgentProcess final : public AgentEffects {
       end_now(128 + signal);
     }
     follow_deadline();
-  }
-
-  void reap() {
-    reap_children([this](pid_t child, int status) {
-      if (auto ended = ranks_.note_ended(child, status, output_.get())) agent_.on_rank_ended(*std::move(ended));
-    });
   }
 
   void follow_deadline() {
@@ -174,82 +160,31 @@ class AgentProcess final : public AgentEffects {
   void send(const Message& message) override { connection_->send(message); }
   void say(const std::string& text) override { console_.say(text); }
 
-  Ready prepare(const Prepare& order) override {
-    if (std::ssize(placement_.ranks) != order.node_rank_count) {
-      check_program(launch_.program, launch_.environment(), setup_.hello.host);
-      cgroups_.reset();
-      placement_ = place_node(node_request(launch_, setup_.place), order.node_rank_count);
-      for (const auto& text : placement_.notices) notice(text);
-      if (!setup_.place.one_rank) cgroups_ = RankCgroups::create(placement_.ranks, launch_.environment());
-    }
-    if (order.port_to_check != 0)
-      claim_port(order.port_to_check, setup_.hello.host, launch_.options().flag("master-port"));
-    // The last attempt's claims are still held, so its ports are not dealt again.
-    std::vector<FoundPort> found;
-    Ready ready;
-    for (int i = 0; i < order.ports_to_find; ++i) {
-      ready.ports.push_back(found.emplace_back(find_free_port(launch_.options())).port);
-      found.back().listener.reset();
-    }
-    ports_ = std::move(found);
-    return ready;
+  // An answer belongs to the attempt in which it was asked for, however late it comes.
+  NodeRunner::Answer answer() {
+    return [this, attempt = agent_.attempt()](Body body) { send({attempt, std::move(body)}); };
   }
 
-  std::string interface_for(const Start& order) const {
-    if (!launch_.options().iface.empty()) return chosen_interface(launch_.options(), setup_.hello.host).name;
-    if (order.neighbour.empty()) return "";
-    return interface_towards_first({order.master_address, order.neighbour}).value_or(Interface()).name;
-  }
-
-  void start_ranks(int attempt, const Start& order) override {
-    const Job job = describe_job(launch_, attempt, order);
-    auto ranks = plan_ranks(launch_, job, order, setup_.hello.rank_count, placement_, interface_for(order));
-    for (auto& rank : ranks) settle_starter_variables(rank.plan, job, setup_.place);
-    if (launch_.options().explain && attempt == 0) {
-      show({STDERR_FILENO, -1, explain_plans(job, ranks)}, [] {});
-    }
-    // A lone rank has nobody to be mixed up with.
-    const bool is_direct = job.world_size == 1 && !setup_.relay_output && !has_output_rules(launch_);
-    if (!is_direct) {
-      output_ = std::make_unique<RankOutput>(
-          loop_, writer_, launch_,
-          RankOutput::Sinks{[this](Output output, Callback written) { show(std::move(output), std::move(written)); },
-                            [this](const std::string& text) { notice(text); }, !setup_.relay_output});
-    }
-    if (setup_.place.copy_stdin && ranks.size() > 1) input_ = std::make_unique<InputCopier>(loop_);
-    const RankHousing housing{launch_.environment(), output_.get(), input_.get(), cgroups_.get(),
-                              setup_.owns_terminal ? ::getpgid(::getppid()) : 0};
-    for (const auto& rank : ranks) ranks_.start(rank, housing);
-  }
-
-  int running_ranks() const override { return ranks_.running(); }
+  Ready prepare(const Prepare& order) override { return node_.prepare(order); }
+  void check(const Check& order) override { node_.check(order, answer()); }
+  void start_ranks(const Start& order) override { node_.start(order, answer()); }
+  void report_activity() override { answer()(node_.activity()); }
+  void report_stacks() override { node_.collect_stacks(answer()); }
+  int running_ranks() const override { return node_.running(); }
 
   void signal_ranks(int signal, bool to_stop) override {
     const bool can_echo = !to_stop && signal != SIGTSTP && signal != SIGCONT;
     if (can_echo && last_relayed_.contains(signal) && now() - last_relayed_[signal] < kEchoWindow) return;
     last_relayed_[signal] = now();
     if (in_slurm_job_ && signal != SIGKILL && (to_stop ? told_to_stop_ : can_echo)) {
-      slurm_signals_.unless_sent(signal, [this, signal, to_stop] { ranks_.signal(signal, to_stop); });
+      slurm_signals_.unless_sent(signal, [this, signal, to_stop] { node_.signal(signal, to_stop); });
     } else {
-      ranks_.signal(signal, to_stop);
+      node_.signal(signal, to_stop);
     }
   }
 
   void clear() override {
-    input_.reset();
-    for (const pid_t survivor : kill_descendants()) {
-      notice(fmt::format("process {} on {} cannot be killed, and may still hold a GPU", survivor, setup_.hello.host));
-    }
-    const auto cleared = [this] {
-      output_.reset();
-      if (const auto loss = console_.describe_loss()) send({agent_.attempt(), Fault{kExitFailure, *loss}});
-      agent_.on_cleared();
-    };
-    if (output_) {
-      output_->finish(cleared);
-    } else {
-      loop_.post(cleared);
-    }
+    node_.clear([this] { agent_.on_cleared({console_.describe_loss().value_or("")}); });
   }
 
   void exit(int exit_code) override {
@@ -259,9 +194,7 @@ class AgentProcess final : public AgentEffects {
   }
 
   [[noreturn]] void end_now(int exit_code) {
-    ranks_.signal(SIGKILL, true);
-    kill_descendants();
-    cgroups_.reset();
+    node_.abandon();
     ::_exit(exit_code);
   }
 
@@ -283,13 +216,12 @@ class AgentProcess final : public AgentEffects {
   std::shared_ptr<Connection> connection_;
   std::deque<Callback> relayed_;  // One for each Output that the coordinator has not written yet.
   Agent agent_;
-
-  NodePlacement placement_;
-  std::unique_ptr<RankCgroups> cgroups_;
-  std::vector<FoundPort> ports_;
-  RankGroup ranks_;
-  std::unique_ptr<RankOutput> output_;
-  std::unique_ptr<InputCopier> input_;
+  NodeRunner node_{loop_,
+                   writer_,
+                   launch_,
+                   {setup_.place, setup_.hello.host, setup_.owns_terminal},
+                   {[this](Output output, Callback written) { show(std::move(output), std::move(written)); },
+                    [this](const std::string& text) { notice(text); }, !setup_.relay_output}};
   std::map<int, Clock::time_point> last_relayed_;
   bool told_to_stop_ = false;
   bool exiting_ = false;

@@ -56,6 +56,15 @@ bool shows_traceback(const RankEnded& ended) {
   return ended.last_errors.find("Traceback (most recent call last)") != std::string::npos;
 }
 
+// Another attempt would end the same way: the program is missing, or has refused its arguments.
+bool cannot_run(const RankEnded& ended) {
+  const int code = exit_code_of_wait_status(ended.wait_status);
+  const auto said = [&](std::string_view text) { return ended.last_errors.find(text) != std::string::npos; };
+  return code == 126 || code == 127 ||
+         (code == kExitUsage && (said("usage:") || said("Usage:") || said("can't open file"))) ||
+         (code == 1 && said(": No module named") && !shows_traceback(ended));
+}
+
 }  // namespace
 
 void Blame::rank_ended(RankEnded ended, const std::string& host) {
@@ -75,8 +84,13 @@ void Blame::rank_ended(RankEnded ended, const std::string& host) {
   if (first != nullptr && !*first) *first = Ending{std::move(ended), host};
 }
 
-void Blame::fault(int exit_code, std::string text) {
-  if (!fault_) fault_ = Verdict{exit_code, {std::move(text)}};
+void Blame::fault(Verdict verdict) {
+  if (!fault_) fault_ = std::move(verdict);
+}
+
+std::optional<std::string> Blame::first_success() const {
+  if (!first_early_success_) return std::nullopt;
+  return fmt::format("rank {} on {}", first_early_success_->ended.rank, first_early_success_->host);
 }
 
 const Blame::Ending* Blame::culprit() const {
@@ -85,30 +99,40 @@ const Blame::Ending* Blame::culprit() const {
   return first_stopped_in_error_ ? &*first_stopped_in_error_ : &*first_follower_;
 }
 
+Verdict Blame::accuse(const Ending& culprit) const {
+  const RankEnded& ended = culprit.ended;
+  const bool only_raised = ended.after_stop && !lost_a_peer(ended);
+  Verdict verdict{.exit_code = only_raised ? 1 : exit_code_of_wait_status(ended.wait_status),  // Python would give 1.
+                  .cause = {.kind = cannot_run(ended) ? Cause::Kind::kCannotRun : Cause::Kind::kRankFailed,
+                            .host = culprit.host,
+                            .rank = ended.rank,
+                            .gpu = printable(ended.gpu.substr(0, kQuotedWidth)),
+                            .signal = WIFSIGNALED(ended.wait_status) && !only_raised ? WTERMSIG(ended.wait_status) : 0,
+                            .out_of_memory = ended.out_of_memory}};
+  verdict.report.push_back(fmt::format(
+      "rank {} on {}{} {}{}", ended.rank, culprit.host, ended.gpu.empty() ? "" : " (" + verdict.cause.gpu + ")",
+      only_raised ? "raised an error and then did not exit" : describe_wait_status(ended.wait_status),
+      ended.out_of_memory ? "; its cgroup ran out of memory" : ""));
+  for (const auto line : last_lines(ended.last_errors, kQuotedLines)) {
+    verdict.report.push_back("  | " + printable(line.substr(0, kQuotedWidth)));
+  }
+  if (lost_a_peer(ended) && first_early_success_) {
+    verdict.report.push_back(
+        fmt::format("it lost a connection after {} had exited with code 0, which may be the cause", *first_success()));
+  }
+  return verdict;
+}
+
 Verdict Blame::verdict() const {
   const Ending* const cause = fault_ ? nullptr : culprit();
   if (!fault_ && cause == nullptr) return {};
-  Verdict verdict = fault_.value_or(Verdict());
-  std::array<std::pair<int, std::string_view>, 3> others{
-      {{own_failures_, "failed too"}, {followers_, "lost a connection"}, {stopped_, "stopped by dlrun"}}};
-  if (cause != nullptr) {
-    const RankEnded& ended = cause->ended;
-    const bool follows = !first_own_failure_ && !first_stopped_in_error_;
-    const bool hung = !first_own_failure_ && !follows;
-    --others.at(first_own_failure_ ? 0 : 2 - static_cast<int>(follows)).first;
-    verdict.exit_code = hung ? 1 : exit_code_of_wait_status(ended.wait_status);  // 1 is Python's, had it got that far.
-    verdict.report.push_back(fmt::format(
-        "rank {} on {}{} {}", ended.rank, cause->host, ended.gpu.empty() ? "" : " (" + printable(ended.gpu) + ")",
-        hung ? "raised an error and then did not exit" : describe_wait_status(ended.wait_status)));
-    for (const auto line : last_lines(ended.last_errors, kQuotedLines)) {
-      verdict.report.push_back("  | " + printable(line.substr(0, kQuotedWidth)));
-    }
-    if (follows && first_early_success_) {
-      verdict.report.push_back(
-          fmt::format("it lost a connection after rank {} on {} had exited with code 0, which may be the cause",
-                      first_early_success_->ended.rank, first_early_success_->host));
-    }
-  }
+  Verdict verdict = fault_ ? *fault_ : accuse(*cause);
+  const auto other_than_cause = [&](int count, const std::optional<Ending>& first) {
+    return first && &*first == cause ? count - 1 : count;
+  };
+  const std::array others{std::pair{other_than_cause(own_failures_, first_own_failure_), "failed too"},
+                          std::pair{other_than_cause(followers_, first_follower_), "lost a connection"},
+                          std::pair{other_than_cause(stopped_, first_stopped_in_error_), "stopped by dlrun"}};
   std::vector<std::string> counts;
   for (const auto& [count, fate] : others) {
     if (count > 0) counts.push_back(fmt::format("{} {}", count, fate));

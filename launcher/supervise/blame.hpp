@@ -9,9 +9,20 @@
 
 namespace dlrun {
 
+struct Cause {
+  enum class Kind { kNone, kRankFailed, kHang, kNodeLost, kNodeUnfit, kCannotRun, kRequested };
+  Kind kind = Kind::kNone;
+  std::string host;
+  std::optional<int> rank;
+  std::string gpu;
+  int signal = 0;
+  bool out_of_memory = false;
+};
+
 struct Verdict {
   int exit_code = 0;
-  std::vector<std::string> report;  // At most 25 lines, whatever the size of the job.
+  std::vector<std::string> report;  // At most 22 lines for any size of job, which leaves the coordinator a few.
+  Cause cause;
 };
 
 // Uses no clock: nodes' clocks differ, and a cause can be reported after its effects.
@@ -20,12 +31,15 @@ class Blame {
   void rank_ended(RankEnded ended, const std::string& host);
 
   // Something other than a rank failed. The first such fault outranks every rank's.
-  void fault(int exit_code, std::string text);
+  void fault(Verdict verdict);
 
   bool has_failure() const { return fault_ || first_own_failure_ || first_follower_; }
 
   // False while every failure so far looks like the loss of a peer that has not been heard of yet.
   bool has_cause() const { return fault_ || first_own_failure_; }
+
+  // The first rank to have exited with 0 by itself, as "rank 2 on gpu01".
+  std::optional<std::string> first_success() const;
 
   Verdict verdict() const;
 
@@ -36,6 +50,7 @@ class Blame {
   };
 
   const Ending* culprit() const;
+  Verdict accuse(const Ending& culprit) const;
 
   std::optional<Verdict> fault_;
   std::optional<Ending> first_own_failure_;

@@ -4,9 +4,6 @@
 #include <csignal>
 
 #include "dlrun/error.hpp"
-#include "dlrun/framework.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/master.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -16,220 +13,301 @@ using namespace std::chrono_literals;
 
 constexpr Duration kFirstWaitingNotice = 5s;
 
-// A rank that has raised closes its sockets well before it exits, so its peers are often heard of first.
-constexpr Duration kWaitForCause = 5s;
-
-// On top of the grace: an agent's time to kill its ranks and write their output.
-constexpr Duration kWaitForIdle = 20s;
+// Nodes that are added together should cost one restart.
+constexpr Duration kWaitForMoreNewcomers = 2s;
 
 constexpr std::size_t kMaxNotices = 100;
+
+Verdict stopped_by(int signal) {
+  return {128 + signal, {"stopped by " + signal_name(signal)}, {.kind = Cause::Kind::kRequested, .signal = signal}};
+}
 
 }  // namespace
 
 Coordinator::Coordinator(CoordinatorConfig config, CoordinatorEffects& effects)
-    : config_(std::move(config)), effects_(effects), roster_(config_.rules), gathering_since_(effects.now()) {
-  if (!config_.may_queue) deadline_ = gathering_since_ + std::min(kFirstWaitingNotice, config_.join_timeout);
+    : config_(std::move(config)),
+      effects_(effects),
+      roster_(config_.rules),
+      restarts_(config_.options.max_restarts, config_.progress.restarts_used),
+      starts_(config_.progress.starts) {
+  if (!config_.may_queue) gather();
 }
 
 void Coordinator::on_hello(AgentId agent, Member member) {
+  const std::string host = member.hello.host;
   const auto objection = phase_ == Phase::kFinished ? "the job has ended" : roster_.admit(agent, std::move(member));
   if (objection) {
-    effects_.send(agent,
-                  {attempt_, Finish{kExitUsage, {"refused by the coordinator: " + *objection}, /*refused=*/true}});
+    effects_.send(agent, {.body = Finish{kExitUsage, {"refused by the coordinator: " + *objection}, /*refused=*/true}});
     effects_.disconnect(agent);
     if (phase_ != Phase::kFinished) say_once("refused a node: " + *objection);
     return;
   }
-  if (phase_ != Phase::kGathering) return;
-  if (!deadline_) {
-    gathering_since_ = effects_.now();
-    deadline_ = gathering_since_ + std::min(kFirstWaitingNotice, config_.join_timeout);
+  record({.kind = JobEvent::Kind::kNodeJoined, .hosts = host});
+  if (roster_.most_seats() < 1) {
+    finish({kExitUsage,
+            {fmt::format("{}={} leaves none of {} to train; ask for more nodes", config_.options.flag("spares"),
+                         config_.options.spares, counted(roster_.capacity(), "node"))},
+            {Cause::Kind::kCannotRun}});
+  } else if (phase_ == Phase::kGathering) {
+    if (!wake_at_) gather();
+    start_if_gathered();
+  } else if (attempt_ && std::ssize(attempt_->plan().seats()) < roster_.most_seats() && !start_at_) {
+    start_at_ = effects_.now() + kWaitForMoreNewcomers;
   }
-  if (roster_.is_complete()) prepare();
 }
 
 void Coordinator::on_message(AgentId agent, const Message& message) {
   if (phase_ == Phase::kFinished || !has_member(agent)) return;
-  const bool is_current = message.attempt == attempt_;
-  const auto handle = Overloaded{
-      [&](const Notice& notice) { say_once(printable(notice.text)); },
-      [&](const Stop& stop) {
-        if (phase_ != Phase::kGathering || config_.started_the_agents) request_stop(std::clamp(stop.signal, 1, 64));
-      },
-      [&](const Fault& fault) {
-        blame_.fault(std::clamp(fault.exit_code, 1, 255), printable(fault.text));
-        react_to_failure();
-      },
-      [&](const Ready& ready) {
-        if (!is_current || phase_ != Phase::kPreparing || awaited_.erase(agent) == 0) return;
-        if (agent == seating_.seats[0].agent && !ready.ports.empty()) master_.port = ready.ports[0];
-        if (awaited_.empty()) start();
-      },
-      [&](const RankEnded& ended) {
-        if (!is_current || !awaited_.contains(agent) || phase_ == Phase::kPreparing) return;
-        blame_.rank_ended(ended, member(agent).hello.host);
-        react_to_failure();
-      },
-      [&](const Idle&) {
-        if (!is_current || phase_ == Phase::kPreparing || awaited_.erase(agent) == 0) return;
-        end_attempt_if_idle();
-      },
-      [](const auto& /*not meant for a coordinator*/) {},
-  };
-  std::visit(handle, message.body);
+  if (const auto* idle = std::get_if<Idle>(&message.body); idle != nullptr && !idle->lost_output.empty()) {
+    lost_output_ = printable(idle->lost_output);
+  }
+  if (const auto* notice = std::get_if<Notice>(&message.body)) {
+    say_once(printable(notice->text));
+  } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
+    // A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
+    const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || roster_.is_elastic());
+    if (only_leaves) {
+      if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) attempt_->stop({SIGTERM, false});
+      leaving_.emplace(agent, stop->signal);
+      go_on_if_attempt_ended();
+      dismiss_leavers();
+    } else {
+      request_stop(std::clamp(stop->signal, 1, SIGRTMAX));
+    }
+  } else if (attempt_ && message.attempt == attempt_->number()) {
+    attempt_->on_message(agent, message.body);
+    go_on_if_attempt_ended();
+  }
 }
 
 void Coordinator::on_lost(AgentId agent, const std::string& reason) {
   if (phase_ == Phase::kFinished || !has_member(agent)) return;
-  const std::string text = fmt::format("lost {}: its agent {}", member(agent).name(), reason);
-  if (phase_ == Phase::kGathering && !config_.started_the_agents) {
-    effects_.say(text + "; waiting for it to come back");
-    roster_.remove(agent);
-    return;
+  const Member member = roster_.members().at(agent);
+  const std::string text = fmt::format("lost {}: its agent {}", member.name(), reason);
+  remove(agent);
+  if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) {
+    attempt_->on_lost(agent, text);
+    go_on_if_attempt_ended();
+  } else if (phase_ == Phase::kGathering && !can_gather()) {
+    finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, member.hello.host}});
+  } else {
+    effects_.say(text);
+    if (phase_ == Phase::kGathering) start_if_gathered();
   }
-  const bool was_needed = awaited_.erase(agent) > 0 || phase_ == Phase::kGathering || phase_ == Phase::kPreparing;
-  if (!was_needed) return;  // Its ranks had all ended.
-  // While stopping for a known cause, a node that goes away changes nothing.
-  if (phase_ != Phase::kStopping || !blame_.has_cause()) blame_.fault(kExitFailure, text);
-  react_to_failure();
-  end_attempt_if_idle();
 }
 
 void Coordinator::on_starter_ended(std::optional<int> index, const std::string& how) {
-  if (phase_ == Phase::kGathering) {
-    const bool is_named = index && *index < std::ssize(config_.rules.hosts);
-    finish({kExitFailure,
-            {fmt::format("could not start {}: {}", is_named ? "dlrun on " + config_.rules.hosts[*index] : "the nodes",
-                         how)}});
+  // Later, and for an agent that has come, its own connection says whether it lives.
+  if (phase_ != Phase::kGathering || next_attempt_ > 0 || (index && roster_.has_index(*index))) return;
+  if (index && !given_up_.insert(*index).second) return;
+  const std::string host = index && *index < std::ssize(config_.rules.hosts) ? config_.rules.hosts[*index] : "";
+  const std::string text = fmt::format("could not start {}: {}", host.empty() ? "the nodes" : "dlrun on " + host, how);
+  if (index && can_gather()) {
+    effects_.say(text);
+    start_if_gathered();
+  } else {
+    finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, host}});
   }
-  // Later, an agent's own connection says whether it lives.
 }
 
 void Coordinator::request_stop(int signal) {
   if (phase_ == Phase::kFinished) return;
-  if (requested_signal_ == 0 && phase_ != Phase::kStopping) requested_signal_ = signal;
-  if (phase_ == Phase::kStopping) {
-    if (signal == SIGKILL) broadcast(Stop{SIGKILL, true});
-  } else {
-    stop({signal, true});
+  if (!attempt_) {
+    finish(stopped_by(signal));
+    return;
   }
+  // A failure that came first stays the cause.
+  const bool is_cause = attempt_->stop({signal, true}) || attempt_->verdict().exit_code == 0;
+  if (!requested_) requested_ = is_cause ? stopped_by(signal) : Verdict();
+  go_on_if_attempt_ended();
 }
 
 void Coordinator::relay(int signal) {
-  if (phase_ == Phase::kRunning || phase_ == Phase::kStopping) broadcast(Relay{signal});
+  if (!attempt_) return;
+  if (signal == SIGCONT) attempt_->note_awake();
+  broadcast(Relay{signal});
+}
+
+std::optional<Clock::time_point> Coordinator::deadline() const {
+  return earliest({wake_at_, start_at_, attempt_ ? attempt_->deadline() : std::nullopt});
 }
 
 void Coordinator::on_deadline() {
-  deadline_.reset();
-  switch (phase_) {
-    case Phase::kGathering:
+  const auto take_if_due = [this](std::optional<Clock::time_point>& time) {
+    return time && *time <= effects_.now() && std::exchange(time, std::nullopt);
+  };
+  if (attempt_) {
+    if (take_if_due(start_at_)) grow();
+    attempt_->on_deadline();
+    go_on_if_attempt_ended();
+  } else if (take_if_due(start_at_)) {
+    if (has_enough_nodes()) start_attempt();
+  } else if (take_if_due(wake_at_)) {
+    if (phase_ == Phase::kPausing) {
+      regather();
+    } else {
       report_waiting();
-      break;
-    case Phase::kRunning:
-      stop({SIGTERM, false});
-      break;
-    case Phase::kPreparing:
-    case Phase::kStopping:
-      give_up_on_busy_agents();
-      break;
-    case Phase::kFinished:
-      break;
+    }
+  }
+}
+
+void Coordinator::gather() {
+  phase_ = Phase::kGathering;
+  gathering_since_ = effects_.now();
+  wake_at_ = gathering_since_ + std::min(kFirstWaitingNotice, config_.join_timeout);
+}
+
+bool Coordinator::can_gather() const {
+  if (has_enough_nodes()) return true;
+  if (config_.started_the_agents)
+    return next_attempt_ == 0 && roster_.capacity() - std::ssize(given_up_) >= roster_.fewest_seats();
+  const bool still_listens = next_attempt_ == 0 || !config_.ranks_take_port;
+  return still_listens && std::ssize(roster_.members()) < std::max(roster_.capacity(), 1);
+}
+
+void Coordinator::start_if_gathered() {
+  if (!has_enough_nodes()) {
+    start_at_.reset();
+  } else if (next_attempt_ > 0 || std::ssize(roster_.members()) + std::ssize(given_up_) >= roster_.capacity()) {
+    start_attempt();
+  } else if (!start_at_) {
+    start_at_ = effects_.now() + config_.last_call;
   }
 }
 
 void Coordinator::report_waiting() {
   const auto waited = effects_.now() - gathering_since_;
-  if (waited >= config_.join_timeout) {
-    finish({kExitTimeout,
-            {fmt::format("gave up after {} waiting for {}", format_duration(config_.join_timeout),
-                         roster_.describe_missing())}});
-    return;
+  if (waited < config_.join_timeout) {
+    tell_everyone("waiting for " + roster_.describe_missing());
+    const auto pause = std::min<Clock::duration>(2 * waited, 120s);
+    wake_at_ = gathering_since_ + std::min<Clock::duration>(waited + pause, config_.join_timeout);
+  } else if (has_enough_nodes()) {
+    start_attempt();
+  } else {
+    Verdict verdict =
+        last_failure_.exit_code != 0 ? last_failure_ : Verdict{kExitTimeout, {}, {Cause::Kind::kNodeLost}};
+    verdict.report.push_back(fmt::format("gave up after {} waiting for {}", format_duration(config_.join_timeout),
+                                         roster_.describe_missing()));
+    finish(std::move(verdict));
   }
-  const std::string text = "waiting for " + roster_.describe_missing();
-  effects_.say(text);
-  if (!config_.started_the_agents) broadcast(Notice{text});
-  deadline_ = gathering_since_ +
-              std::min<Clock::duration>(waited + std::min<Clock::duration>(2 * waited, 120s), config_.join_timeout);
 }
 
-void Coordinator::prepare() {
-  phase_ = Phase::kPreparing;
-  deadline_ = effects_.now() + config_.join_timeout;
-  seating_ = roster_.seat();
+void Coordinator::start_attempt() {
+  phase_ = Phase::kAttempting;
+  wake_at_.reset();
+  start_at_.reset();
   if (config_.ranks_take_port) effects_.stop_listening();
   try {
-    const auto wishes =
-        master_wishes(config_.options, config_.user_environment, seating_.nodes[0].host, seating_.several_hosts);
-    if (wishes.notice) say_once(*wishes.notice);
-    master_ = {wishes.address ? *wishes.address : master_address(),
-               config_.ranks_take_port ? config_.endpoint->port : wishes.port.value_or(0)};
-    find_framework(config_.options.framework).layout({.options = config_.options, .nodes = seating_.nodes});
+    AttemptPlan plan(config_, roster_, effects_);
+    if (plan.notice()) say_once(*plan.notice());
+    const Duration patience = std::max<Duration>(config_.join_timeout, 10min);
+    attempt_.emplace(next_attempt_++, Progress{starts_, restarts_.used()}, std::move(plan), patience, effects_);
   } catch (const Error& error) {
-    finish({error.exit_code(), {error.what()}});
+    finish({error.exit_code(), {error.what()}, {Cause::Kind::kCannotRun}});
+  }
+}
+
+void Coordinator::grow() {
+  const int seats = std::min(roster_.fit_members(), roster_.most_seats());
+  if (seats <= std::ssize(attempt_->plan().seats())) return;
+  if (attempt_->is_training()) {
+    effects_.say(fmt::format("growing to {}", counted(seats, "node")));
+    attempt_->stop({SIGTERM, false});
+  } else if (!attempt_->started_at()) {
+    start_at_ = effects_.now() + kWaitForMoreNewcomers;
+  }
+}
+
+void Coordinator::go_on_if_attempt_ended() {
+  if (!attempt_ || !attempt_->is_over()) return;
+  const Attempt ended = *std::move(attempt_);
+  attempt_.reset();
+  start_at_.reset();
+  Verdict verdict = requested_ && requested_->exit_code != 0 ? *requested_ : ended.verdict();
+  if (ended.started_at()) {
+    ++starts_;
+    record({.kind = JobEvent::Kind::kAttemptEnded, .verdict = verdict});
+  }
+  for (const AgentId agent : ended.unfit()) {
+    if (has_member(agent)) roster_.mark_unfit(agent);
+  }
+  for (const AgentId agent : ended.unresponsive()) {
+    effects_.disconnect(agent);
+    remove(agent);
+  }
+  if (requested_ || ended.has_completed() || verdict.cause.kind == Cause::Kind::kCannotRun) {
+    finish(std::move(verdict));
     return;
   }
-  for (const Seat& seat : seating_.seats) {
-    const bool is_master = seat.first_rank == 0;
-    awaited_.insert(seat.agent);
-    effects_.send(seat.agent, {attempt_, Prepare{.node_rank_count = seating_.nodes[seat.node].rank_count,
-                                                 .ports_to_find = is_master && master_.port == 0 ? 1 : 0,
-                                                 .port_to_check = is_master ? master_.port : 0}});
-  }
+  dismiss_leavers();
+  restart_after(std::move(verdict), effects_.now() - ended.started_at().value_or(effects_.now()));
 }
 
-void Coordinator::start() {
-  phase_ = Phase::kRunning;
-  deadline_.reset();
-  const auto [hosts, rank_counts] = fold_nodes(seating_.nodes);
-  for (const Seat& seat : seating_.seats) {
-    awaited_.insert(seat.agent);
-    effects_.send(seat.agent,
-                  {attempt_, Start{config_.run_id, config_.run_name, hosts, rank_counts, master_.address, master_.port,
-                                   neighbour_of(seat), seat.node, seat.first_rank, seat.first_local_rank}});
-  }
-}
-
-void Coordinator::react_to_failure() {
-  if (!blame_.has_failure() || phase_ == Phase::kStopping || phase_ == Phase::kFinished) return;
-  if (blame_.has_cause()) {
-    stop({SIGTERM, false});
-  } else if (!deadline_) {
-    deadline_ = effects_.now() + kWaitForCause;
-  }
-}
-
-void Coordinator::stop(Stop order) {
-  if (phase_ != Phase::kRunning) awaited_.clear();  // No rank has been started.
-  phase_ = Phase::kStopping;
-  deadline_ = effects_.now() + config_.options.grace + kWaitForIdle;
-  for (const AgentId agent : awaited_) effects_.send(agent, {attempt_, order});
-  end_attempt_if_idle();
-}
-
-void Coordinator::give_up_on_busy_agents() {
-  std::vector<std::string> hosts;
-  for (const AgentId agent : std::exchange(awaited_, {})) hosts.push_back(member(agent).hello.host);
-  const std::string text = fmt::format("no answer from dlrun on {}; its ranks may still be running", fold_hosts(hosts));
-  if (phase_ == Phase::kPreparing) {
-    finish({kExitTimeout, {text}});
+// A change of nodes that the user has provided for is not the program's failure, and is not counted.
+void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
+  const Cause::Kind cause = verdict.cause.kind;
+  const bool is_programs_fault = cause == Cause::Kind::kRankFailed || cause == Cause::Kind::kHang;
+  const bool is_free = !is_programs_fault && (has_enough_nodes() || roster_.is_elastic());
+  const int limit = config_.options.max_restarts;
+  std::optional<Duration> pause;
+  if (can_gather()) pause = is_free ? 0ms : restarts_.take(ran_for);
+  if (!pause) {
+    if (verdict.exit_code == 0) verdict = {kExitFailure, {}, {Cause::Kind::kNodeLost}};
+    if (!can_gather() && (limit > 0 || roster_.most_seats() < roster_.capacity() || roster_.is_elastic())) {
+      verdict.report.push_back(fmt::format("cannot restart: the job needs {}, and has {}",
+                                           counted(roster_.fewest_seats(), "node"), roster_.fit_members()));
+    } else if (limit > 0) {
+      verdict.report.push_back(fmt::format("gave up after {}", counted(limit, "restart")));
+    }
+    finish(std::move(verdict));
     return;
   }
-  effects_.say(text);
-  end_attempt_if_idle();
+  for (const auto& line : verdict.report) tell_everyone(line);
+  const int seats = std::min(roster_.fit_members(), roster_.most_seats());
+  tell_everyone(fmt::format("restarting{}{}{}",
+                            has_enough_nodes() ? " on " + counted(seats, "node") : " once there are enough nodes",
+                            *pause > 0ms ? " in " + format_duration(*pause) : "",
+                            is_free ? "" : fmt::format(" (restart {} of {})", restarts_.used(), limit)));
+  last_failure_ = std::move(verdict);
+  phase_ = Phase::kPausing;
+  wake_at_ = effects_.now() + *pause;
 }
 
-void Coordinator::end_attempt_if_idle() {
-  if (!awaited_.empty() || (phase_ != Phase::kRunning && phase_ != Phase::kStopping)) return;
-  if (requested_signal_ != 0) {
-    finish({128 + requested_signal_, {"stopped by " + signal_name(requested_signal_)}});
-  } else {
-    finish(blame_.verdict());
+void Coordinator::regather() {
+  if (!can_gather()) {
+    restart_after(last_failure_, {});
+    return;
+  }
+  gather();
+  start_if_gathered();
+}
+
+void Coordinator::dismiss_leavers() {
+  if (attempt_ || phase_ == Phase::kFinished) return;
+  for (const auto& [agent, signal] : std::exchange(leaving_, {})) {
+    if (!has_member(agent)) continue;
+    const Verdict verdict = stopped_by(std::clamp(signal, 1, SIGRTMAX));
+    effects_.say(fmt::format("{} has left, {}", roster_.members().at(agent).name(), verdict.report[0]));
+    effects_.send(agent, {.body = Finish{verdict.exit_code, verdict.report}});
+    remove(agent);
   }
 }
 
-void Coordinator::finish(const Verdict& verdict) {
+void Coordinator::remove(AgentId agent) {
+  if (!has_member(agent)) return;
+  const Hello& hello = roster_.members().at(agent).hello;
+  record({.kind = JobEvent::Kind::kNodeLost, .hosts = hello.host});
+  if (config_.started_the_agents) given_up_.insert(hello.index);
+  roster_.remove(agent);
+}
+
+void Coordinator::finish(Verdict verdict) {
   phase_ = Phase::kFinished;
-  deadline_.reset();
+  wake_at_.reset();
+  start_at_.reset();
+  if (!lost_output_.empty()) verdict.report.push_back(lost_output_);
+  if (!lost_output_.empty() && verdict.exit_code == 0) verdict.exit_code = kExitFailure;
+  record({.kind = JobEvent::Kind::kJobEnded, .verdict = verdict});
   broadcast(Finish{verdict.exit_code, verdict.report});
   effects_.finish(verdict);
 }
@@ -238,23 +316,18 @@ void Coordinator::say_once(const std::string& text) {
   if (said_.size() < kMaxNotices && said_.insert(text).second) effects_.say(text);
 }
 
+void Coordinator::tell_everyone(const std::string& text) {
+  effects_.say(text);
+  if (!config_.started_the_agents) broadcast(Notice{text});
+}
+
 void Coordinator::broadcast(const Body& body) {
-  for (const auto& [agent, member] : roster_.members()) effects_.send(agent, {attempt_, body});
+  for (const auto& [agent, member] : roster_.members()) effects_.send(agent, {next_attempt_ - 1, body});
 }
 
-std::string Coordinator::master_address() const {
-  const Member& master = member(seating_.seats[0].agent);
-  if (!master.hello.address.empty()) return master.hello.address;
-  if (!master.address.empty()) return effects_.name_or_address(master.hello.host, master.address);
-  // Rank 0 is on our own host, and the others have just shown how to reach that.
-  if (config_.endpoint && (!seating_.remote || !names_loopback(config_.endpoint->host))) return config_.endpoint->host;
-  return seating_.remote ? effects_.name_or_address(master.hello.host, seating_.remote->dialled) : "127.0.0.1";
-}
-
-std::string Coordinator::neighbour_of(const Seat& seat) const {
-  if (!seating_.several_hosts) return "";
-  const Member& own = member(seat.agent);
-  return own.address.empty() ? seating_.remote->address : own.dialled;
+void Coordinator::record(JobEvent event) {
+  event.progress = {starts_, restarts_.used()};
+  effects_.record(event);
 }
 
 }  // namespace dlrun

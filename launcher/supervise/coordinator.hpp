@@ -1,44 +1,29 @@
 // The job's one decision maker: a state machine that does no I/O and reads no clock.
 //
-//   gathering -> preparing -> running -> stopping -> finished
+//   gathering -> preparing -> checking -> running -> stopping -> finished
+//       ^                                               |
+//       +------------------- pausing <------------------+
+//
+// This class has the job as a whole: who belongs to it, and whether it goes on. Attempt has the middle.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 
-#include "dlrun/environment.hpp"
-#include "dlrun/options.hpp"
-#include "rendezvous/messages.hpp"
-#include "supervise/blame.hpp"
-#include "supervise/roster.hpp"
+#include "supervise/attempt.hpp"
+#include "supervise/restart_policy.hpp"
 
 namespace dlrun {
 
-struct CoordinatorConfig {
+struct CoordinatorConfig : JobFacts {
   RosterRules rules;
-  Options options;
-  Environment user_environment;
-  std::string run_id;
-  std::string run_name;
-  std::optional<Endpoint> endpoint;  // Where the user told the nodes to meet.
-  bool ranks_take_port = false;
-  bool started_the_agents = false;  // So one that leaves while we gather will not come back.
+  bool started_the_agents = false;  // So one that leaves will not come back.
   bool may_queue = false;
   Duration join_timeout{};
-};
-
-// What the coordinator does to the world. No call comes back into it.
-class CoordinatorEffects {
- public:
-  virtual ~CoordinatorEffects() = default;
-  virtual Clock::time_point now() const = 0;
-  virtual void send(AgentId agent, const Message& message) = 0;
-  virtual void disconnect(AgentId agent) = 0;
-  virtual void stop_listening() = 0;
-  virtual void say(const std::string& text) = 0;
-  virtual std::string name_or_address(const std::string& name, const std::string& address) = 0;
-  virtual void finish(const Verdict& verdict) = 0;
+  Duration last_call{};  // How long enough nodes wait for more.
+  Progress progress;
 };
 
 class Coordinator {
@@ -61,41 +46,49 @@ class Coordinator {
   bool has_member(AgentId agent) const { return roster_.members().contains(agent); }
 
   // Call on_deadline() at this time, unless another call comes first and changes it.
-  std::optional<Clock::time_point> deadline() const { return deadline_; }
+  std::optional<Clock::time_point> deadline() const;
   void on_deadline();
 
  private:
-  enum class Phase { kGathering, kPreparing, kRunning, kStopping, kFinished };
+  enum class Phase { kGathering, kAttempting, kPausing, kFinished };
 
-  void prepare();
-  void start();
-  void react_to_failure();
-  void stop(Stop order);
-  void end_attempt_if_idle();
-  void finish(const Verdict& verdict);
-
+  void gather();
+  bool can_gather() const;
+  bool has_enough_nodes() const { return roster_.fit_members() >= roster_.fewest_seats(); }
+  void start_if_gathered();
   void report_waiting();
-  void give_up_on_busy_agents();
+
+  void start_attempt();
+  void grow();
+  void go_on_if_attempt_ended();
+  void restart_after(Verdict verdict, Clock::duration ran_for);
+  void regather();
+  void finish(Verdict verdict);
+
+  void dismiss_leavers();
+  void remove(AgentId agent);
+  void tell_everyone(const std::string& text);
   void broadcast(const Body& body);
-  const Member& member(AgentId agent) const { return roster_.members().at(agent); }
-  std::string master_address() const;
-  std::string neighbour_of(const Seat& seat) const;
+  void record(JobEvent event);
 
   CoordinatorConfig config_;
   CoordinatorEffects& effects_;
   Roster roster_;
+  RestartPolicy restarts_;
+  int starts_;
   Phase phase_ = Phase::kGathering;
-  std::optional<Clock::time_point> deadline_;
-  Clock::time_point gathering_since_;
-  std::set<std::string> said_;
-  int requested_signal_ = 0;
+  std::optional<Attempt> attempt_;
+  int next_attempt_ = 0;
+  Verdict last_failure_;
+  std::string lost_output_;
 
-  // Of the current attempt.
-  int attempt_ = 0;
-  Seating seating_;
-  Master master_;
-  std::set<AgentId> awaited_;  // To be ready while preparing, and to be idle after that.
-  Blame blame_;
+  Clock::time_point gathering_since_;
+  std::optional<Clock::time_point> wake_at_;   // To say who is missing, or to end a pause.
+  std::optional<Clock::time_point> start_at_;  // To start, or start again, with the nodes that there are by then.
+  std::set<int> given_up_;                     // The indexes of nodes that we started, and that will not come.
+  std::map<AgentId, int> leaving_;             // Once their ranks have ended. With the signal that each got.
+  std::optional<Verdict> requested_;           // Empty of a cause if a failure came before the request.
+  std::set<std::string> said_;
 };
 
 }  // namespace dlrun

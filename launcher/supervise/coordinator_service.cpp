@@ -1,12 +1,15 @@
 #include "supervise/coordinator_service.hpp"
 
+#include "dlrun/master.hpp"
+
 namespace dlrun {
 
 CoordinatorService::CoordinatorService(EventLoop& loop, Console& console, CoordinatorConfig config,
-                                       std::function<void(const Verdict&)> finished)
+                                       const std::string& log_directory, std::function<void(const Verdict&)> finished)
     : loop_(loop),
       console_(console),
       finished_(std::move(finished)),
+      record_(log_directory.empty() ? nullptr : std::make_unique<JobRecord>(log_directory, config.run_id)),
       timer_(loop),
       coordinator_(std::move(config), *this) {
   tell([](Coordinator& /*which has a deadline from the start*/) {});
@@ -29,7 +32,10 @@ void CoordinatorService::tell(const std::function<void(Coordinator&)>& event) {
   event(coordinator_);
   if (std::exchange(timer_due_, coordinator_.deadline()) == coordinator_.deadline()) return;
   if (timer_due_) {
-    timer_.at(*timer_due_, [this] { tell([](Coordinator& coordinator) { coordinator.on_deadline(); }); });
+    timer_.at(*timer_due_, [this] {
+      timer_due_.reset();
+      tell([](Coordinator& coordinator) { coordinator.on_deadline(); });
+    });
   } else {
     timer_.cancel();
   }
@@ -67,6 +73,19 @@ void CoordinatorService::stop_listening() { listener_.reset(); }
 
 std::string CoordinatorService::name_or_address(const std::string& name, const std::string& address) {
   return dlrun::name_or_address(name, address);
+}
+
+std::string CoordinatorService::numeric_address(const std::string& host) { return dlrun::numeric_address(host, {}); }
+
+void CoordinatorService::record(const JobEvent& event) {
+  try {
+    if (record_) record_->add(event);
+  } catch (const std::exception& error) {
+    // Agents refuse a bad log directory in their own words.
+    const bool ranks_ran =
+        event.kind == JobEvent::Kind::kAttemptEnded && event.verdict.cause.kind != Cause::Kind::kCannotRun;
+    if (ranks_ran && !std::exchange(record_has_failed_, true)) say(error.what());
+  }
 }
 
 }  // namespace dlrun

@@ -13,7 +13,7 @@ namespace dlrun {
 
 class CoordinatorService final : private CoordinatorEffects {
  public:
-  CoordinatorService(EventLoop& loop, Console& console, CoordinatorConfig config,
+  CoordinatorService(EventLoop& loop, Console& console, CoordinatorConfig config, const std::string& log_directory,
                      std::function<void(const Verdict&)> finished);
 
   void listen(FileDescriptor socket, std::string secret);
@@ -34,11 +34,15 @@ class CoordinatorService final : private CoordinatorEffects {
   void stop_listening() override;
   void say(const std::string& text) override { console_.say(text); }
   std::string name_or_address(const std::string& name, const std::string& address) override;
+  std::string numeric_address(const std::string& host) override;
+  void record(const JobEvent& event) override;
   void finish(const Verdict& verdict) override { finished_(verdict); }
 
   EventLoop& loop_;
   Console& console_;
   std::function<void(const Verdict&)> finished_;
+  std::unique_ptr<JobRecord> record_;
+  bool record_has_failed_ = false;
   Timer timer_;
   std::optional<Clock::time_point> timer_due_;
   std::unique_ptr<Listener> listener_;

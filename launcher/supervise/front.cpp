@@ -9,6 +9,7 @@
 
 #include "dlrun/error.hpp"
 #include "supervise/coordinator_service.hpp"
+#include "supervise/node_plan.hpp"
 #include "supervise/process.hpp"
 
 namespace dlrun {
@@ -52,7 +53,8 @@ class Front {
     owns_terminal_ = setup.agent && setup.agent->owns_terminal;
     relays_to_all_ = setup.starters.has_value();
     if (setup.coordinator) {
-      coordinator_.emplace(loop_, console_, *std::move(setup.coordinator),
+      const std::string logs = run_directory(launch, setup.coordinator->run_name);
+      coordinator_.emplace(loop_, console_, *std::move(setup.coordinator), logs,
                            [this](const Verdict& verdict) { on_finished(verdict); });
       if (setup.listener) coordinator_->listen(std::move(setup.listener), setup.secret);
       agent_is_paired_ = static_cast<bool>(agent_.socket);

@@ -52,6 +52,7 @@ struct Launch {
   std::vector<int> stop_signals = Request().stop_signals;
   std::string local_addr;
   Duration join_timeout = std::chrono::minutes(10);
+  Duration last_call = std::chrono::seconds(30);
   bool dry_run = false;
   bool json = false;
   std::vector<std::string> without_effect;  // Flags that were given, and mean nothing here.

@@ -36,6 +36,8 @@ bool runs_as_script(const Program& program, const Environment& environment) {
          (program.kind == Program::Kind::kGuess && is_for_python(program.words.at(0), environment));
 }
 
+bool is_under_slurm(const Launch& launch) { return launch.environment().contains("SLURM_STEP_ID"); }
+
 }  // namespace
 
 NodeRequest node_request(const Launch& launch, const Place& place) {
@@ -55,6 +57,9 @@ RankCount count_ranks(const Launch& launch, const Place& place) {
   const std::string& asked = launch.query.nproc_per_node;
   if (place.one_rank) return {};
   if (const auto number = parse_number(asked)) return {*number};
+  // A host file's slots count GPUs, but Slurm's tasks are a count of the user's.
+  const int wanted = framework_needs(launch.options()).ranks_per_node;
+  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !is_under_slurm(launch))) return {wanted};
   if (asked.empty() && place.host.ranks > 0) return {place.host.ranks};
   const int gpus = asked == "cpu" ? 0 : count_gpus(node_request(launch, place));
   if (gpus > 0) return {gpus, asked.empty()};
@@ -86,24 +91,35 @@ void check_program(const Program& program, const Environment& environment, const
   }
 }
 
-Job describe_job(const Launch& launch, int attempt, const Start& order) {
+Job describe_job(const Launch& launch, const Start& order) {
+  std::vector<Node> nodes = expand_nodes(order.hosts, order.rank_counts);
+  if (!order.addresses.empty()) {
+    const auto addresses = expand_hosts(order.addresses);
+    std::size_t rank = 0;
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      nodes[i].address = addresses.at(i);
+      while (std::ssize(nodes[i].ports) < nodes[i].rank_count) nodes[i].ports.push_back(order.ports.at(rank++));
+    }
+  }
   return find_framework(launch.options().framework)
       .layout({.options = launch.options(),
-               .nodes = expand_nodes(order.hosts, order.rank_counts),
+               .nodes = std::move(nodes),
                .master = {order.master_address, order.master_port},
                .run_id = order.run_id,
                .command = resolve_command(launch.program, launch.environment()),
-               .attempt = attempt,
+               .in_blocks = order.in_blocks,
+               .under_slurm = is_under_slurm(launch),
+               .attempt = order.earlier_starts,
                .role = launch.role,
                .stop_signals = launch.stop_signals});
 }
 
-std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order, int rank_count,
+std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order,
                                     const NodePlacement& placement, const std::string& interface) {
   const Framework& framework = find_framework(launch.options().framework);
   const std::string logs = run_directory(launch, order.run_name);
-  std::vector<PlannedRank> ranks(rank_count);
-  for (int i = 0; i < rank_count; ++i) {
+  std::vector<PlannedRank> ranks(order.rank_count);
+  for (int i = 0; i < order.rank_count; ++i) {
     auto& [rank, plan, log_directory] = ranks[i];
     rank = {.global = order.first_rank + i, .local = order.first_local_rank + i, .node = order.node};
     if (!logs.empty()) log_directory = fmt::format("{}/attempt_{}/{}", logs, job.attempt, rank.global);

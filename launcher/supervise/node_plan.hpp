@@ -32,10 +32,10 @@ struct PlannedRank {
   std::string log_directory;  // Empty without logs.
 };
 
-Job describe_job(const Launch& launch, int attempt, const Start& order);
+Job describe_job(const Launch& launch, const Start& order);
 
-// The `rank_count` ranks from order.first_rank on. `placement` is the whole node's.
-std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order, int rank_count,
+// The order's own ranks. `placement` is the whole node's.
+std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order,
                                     const NodePlacement& placement, const std::string& interface);
 
 // Drops Place::starter_variables where they would tell a rank a wrong number, and else marks them as leftovers.

@@ -50,10 +50,16 @@ void RankGroup::start(const PlannedRank& planned, const RankHousing& housing) {
   }
 }
 
+std::map<pid_t, int> RankGroup::ranks_by_pid() const {
+  std::map<pid_t, int> ranks;
+  for (const auto& [pid, process] : ranks_) ranks[pid] = process.planned.rank.global;
+  return ranks;
+}
+
 void RankGroup::signal(int signal, bool to_stop) const {
   // A process in a session of its own ignores SIGTSTP.
   const int sent = signal == SIGTSTP ? SIGSTOP : signal;
-  const bool is_for_all = sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT;
+  const bool is_for_all = sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT || sent == SIGURG;
   for (const auto& [pid, process] : ranks_) {
     const bool to_group = process.leads_group && (is_for_all || (to_stop && is_shell(pid)));
     ::kill(to_group ? -pid : pid, sent);

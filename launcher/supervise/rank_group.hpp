@@ -28,6 +28,8 @@ class RankGroup {
 
   int running() const { return static_cast<int>(ranks_.size()); }
 
+  std::map<pid_t, int> ranks_by_pid() const;
+
   // A signal goes to the rank alone, since its data loaders would die of it. But one that is `to_stop` also goes to
   // a shell's children, since a shell passes nothing on.
   void signal(int signal, bool to_stop) const;

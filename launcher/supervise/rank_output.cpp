@@ -147,6 +147,7 @@ void RankOutput::drain(Stream& stream) {
 }
 
 void RankOutput::take(Stream& stream, std::string_view bytes) {
+  last_output_ = Clock::now();
   if (stream.fd == STDERR_FILENO) {
     stream.tail += bytes.substr(bytes.size() - std::min(bytes.size(), kTailSize));
     if (stream.tail.size() > 2 * kTailSize) stream.tail.erase(0, stream.tail.size() - kTailSize);
@@ -224,6 +225,11 @@ std::string RankOutput::last_errors(int rank) {
     return stream.tail;
   }
   return "";
+}
+
+std::optional<Duration> RankOutput::since_output() const {
+  if (!last_output_) return std::nullopt;
+  return paused_.empty() ? std::chrono::floor<Duration>(Clock::now() - *last_output_) : Duration(0);
 }
 
 void RankOutput::finish(Callback written) {

@@ -32,6 +32,9 @@ class RankOutput {
   // The end of what a rank that has exited wrote to stderr.
   std::string last_errors(int rank);
 
+  // Nothing if there has been no output. A rank that waits for a slow reader is not silent.
+  std::optional<Duration> since_output() const;
+
   // For when no process can write any more.
   void finish(Callback written);
 
@@ -74,6 +77,7 @@ class RankOutput {
   std::deque<Stream*> paused_;
   std::array<LogFile, 2> copies_;  // Of the lines that match --duplicate-stdout-filters and its twin.
   std::size_t unwritten_ = 0;
+  std::optional<Clock::time_point> last_output_;
   Callback finished_;
 };
 

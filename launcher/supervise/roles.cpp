@@ -32,11 +32,16 @@ std::string make_run_name(const std::string& job_id) {
 }
 
 CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster) {
-  CoordinatorConfig config{.rules = {cluster.job_id, launch.options().framework, cluster.nodes},
-                           .options = launch.options(),
-                           .user_environment = without_leftovers(launch.environment()),
-                           .run_name = make_run_name(cluster.job_id),
-                           .join_timeout = launch.join_timeout};
+  CoordinatorConfig config;
+  config.options = launch.options();
+  config.user_environment = without_leftovers(launch.environment());
+  config.run_name = make_run_name(cluster.job_id);
+  config.rules = {.job_id = cluster.job_id,
+                  .framework = config.options.framework,
+                  .agents = cluster.nodes,
+                  .spares = config.options.spares};
+  config.join_timeout = launch.join_timeout;
+  config.last_call = launch.last_call;
   config.run_id = cluster.job_id.empty() ? config.run_name : cluster.job_id;
   for (const Host& host : cluster.hosts) config.rules.hosts.push_back(host.name);
   if (const auto logs = run_directory(launch, config.run_name); !logs.empty() && launch.options().log_dir.empty()) {

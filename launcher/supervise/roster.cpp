@@ -59,7 +59,7 @@ std::optional<std::string> Roster::objection(const Member& member) const {
     return fmt::format("{} and {} both have --node-rank={}; give each node its own, and each job its own port",
                        members_.at(holder->second).hello.host, hello.host, hello.index);
   }
-  if (is_complete()) {
+  if (!members_.empty() && std::ssize(members_) == rules_.agents.max) {
     return fmt::format("{} cannot join: {} has all its {}; give each job its own port", hello.host, job,
                        counted(members_.size(), "node"));
   }
@@ -76,10 +76,10 @@ std::optional<std::string> Roster::admit(AgentId agent, Member member) {
 
 void Roster::remove(AgentId agent) {
   const auto member = members_.extract(agent);
-  if (member) by_index_.erase(member.mapped().hello.index);
+  if (!member) return;
+  by_index_.erase(member.mapped().hello.index);
+  if (member.mapped().unfit) --unfit_count_;
 }
-
-bool Roster::is_complete() const { return !members_.empty() && std::ssize(members_) == rules_.agents.max; }
 
 std::string Roster::describe_missing() const {
   const bool by_rank = !members_.empty() && members_.begin()->second.hello.one_rank;
@@ -101,7 +101,7 @@ std::string Roster::describe_missing() const {
   return fmt::format("{}: {} {}", count, by_rank ? "rank" : "node rank", shortened(format_ranges(indexes)));
 }
 
-Seating Roster::seat() const {
+Seating Roster::seat(int extra_on_first_node) const {
   std::vector<AgentId> unplaced;
   for (const auto& [agent, member] : members_) {
     if (member.hello.index < 0) unplaced.push_back(agent);
@@ -119,15 +119,18 @@ Seating Roster::seat() const {
   int next_rank = 0;
   for (const auto& [index, agent] : order) {
     const Member& member = members_.at(agent);
+    if (member.unfit || std::ssize(seating.seats) == most_seats()) continue;
+    const int ranks = member.hello.rank_count + (next_rank == 0 && !member.hello.one_rank ? extra_on_first_node : 0);
     auto node = static_cast<int>(seating.nodes.size());
     if (member.hello.one_rank)
       node = node_of_host.emplace(member.hello.host + " " + member.address, node).first->second;
     if (node == std::ssize(seating.nodes)) seating.nodes.push_back({member.hello.host, 0});
-    seating.seats.push_back({agent, node, next_rank, seating.nodes[node].rank_count, member.hello.rank_count});
-    seating.nodes[node].rank_count += member.hello.rank_count;
-    next_rank += member.hello.rank_count;
+    seating.in_blocks &= node + 1 == std::ssize(seating.nodes);
+    seating.seats.push_back({agent, member, node, next_rank, seating.nodes[node].rank_count, ranks});
+    seating.nodes[node].rank_count += ranks;
+    next_rank += ranks;
     if (!seating.remote && !member.address.empty()) seating.remote = member;
-    seating.several_hosts |= member.address != members_.begin()->second.address;
+    seating.several_hosts |= member.address != seating.seats[0].member.address;
   }
   return seating;
 }

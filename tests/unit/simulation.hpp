@@ -27,8 +27,13 @@ class Simulation final : private CoordinatorEffects {
     void send(const Message& message) override { up.push_back(message); }
     void say(const std::string& /*text*/) override {}
     Ready prepare(const Prepare& order) override { return {std::vector(order.ports_to_find, ++world.last_port_)}; }
-    void start_ranks(int attempt, const Start& order) override {
-      world.starts.emplace_back(attempt, order);
+    void check(const Check& /*order*/) override { send({agent.attempt(), Checked{problem}}); }
+    void report_activity() override { send({agent.attempt(), Activity{world.is_printing}}); }
+    void report_stacks() override { send({agent.attempt(), Stacks{}}); }
+    void start_ranks(const Start& order) override {
+      world.starts.emplace_back(agent.attempt(), order);
+      for (const auto& other : world.nodes)
+        world.had_two_worlds |= !other.ranks.empty() && other.agent.attempt() != agent.attempt() && other.linked;
       for (int i = 0; i < kRanksPerNode; ++i) ranks[order.first_rank + i] = 0;
     }
     int running_ranks() const override { return static_cast<int>(ranks.size()); }
@@ -50,6 +55,7 @@ class Simulation final : private CoordinatorEffects {
     std::deque<Message> down;
     std::map<int, int> ranks;  // With the signal that each has yet to die of.
     std::vector<int> signals;
+    std::string problem;
     bool clearing = false;
     bool linked = true;
     std::optional<int> exit_code;
@@ -58,6 +64,7 @@ class Simulation final : private CoordinatorEffects {
   Simulation(unsigned seed, int node_count, CoordinatorConfig config = {}) : random_(seed) {
     config.options.framework = config.rules.framework = "torch";
     if (config.rules.agents.max == 1) config.rules.agents = {node_count, node_count};
+    config.rules.spares = config.options.spares;
     config.join_timeout = std::chrono::minutes(10);
     coordinator = std::make_unique<Coordinator>(config, static_cast<CoordinatorEffects&>(*this));
     for (int i = 0; i < node_count; ++i) add_node(config.rules.agents);
@@ -108,6 +115,8 @@ class Simulation final : private CoordinatorEffects {
   std::vector<std::pair<int, Start>> starts;
   std::vector<std::string> said;
   std::vector<Verdict> verdicts;
+  bool is_printing = false;
+  bool had_two_worlds = false;
 
  private:
   using Events = std::vector<std::function<void()>>;
@@ -170,6 +179,8 @@ class Simulation final : private CoordinatorEffects {
   void stop_listening() override {}
   void say(const std::string& text) override { said.push_back(text); }
   std::string name_or_address(const std::string& name, const std::string& /*address*/) override { return name; }
+  std::string numeric_address(const std::string& host) override { return host; }
+  void record(const JobEvent& /*event*/) override {}
   void finish(const Verdict& verdict) override { verdicts.push_back(verdict); }
 
   std::mt19937 random_;

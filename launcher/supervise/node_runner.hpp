@@ -1,0 +1,69 @@
+// Carries out an agent's orders on its node: places, checks, starts, watches and clears the ranks of each attempt.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "supervise/hang_probe.hpp"
+#include "supervise/node_check.hpp"
+#include "supervise/port_finder.hpp"
+#include "supervise/rank_group.hpp"
+
+namespace dlrun {
+
+struct NodeSetting {
+  Place place;
+  std::string host;
+  bool owns_terminal = false;  // The job's only rank, typed at a terminal.
+};
+
+class NodeRunner {
+ public:
+  using Answer = std::function<void(Body)>;
+
+  NodeRunner(EventLoop& loop, Writer& writer, const Launch& launch, NodeSetting setting, RankOutput::Sinks sinks);
+
+  // These two throw if the node cannot do it.
+  Ready prepare(const Prepare& order);
+  void start(const Start& order, const Answer& answer);
+
+  void check(const Check& order, const Answer& answer);
+  Activity activity() const;
+  void collect_stacks(const Answer& answer);
+
+  int running() const { return ranks_.running(); }
+  void signal(int signal, bool to_stop) const { ranks_.signal(signal, to_stop); }
+  void reap(const std::function<void(RankEnded)>& ended);
+
+  // Kills what the ranks have left, and calls back when their output is written.
+  void clear(const Callback& cleared);
+
+  // For the way out: leaves no process, cgroup or file, and waits for no output.
+  void abandon();
+
+ private:
+  std::string interface_for(const Start& order) const;
+  bool needs_output(const Job& job) const;
+  void report_joins(int port, int last_wanted, int reported, const Answer& answer);
+
+  EventLoop& loop_;
+  Writer& writer_;
+  const Launch& launch_;
+  NodeSetting setting_;
+  RankOutput::Sinks sinks_;
+  NodePlacement placement_;
+  std::unique_ptr<RankCgroups> cgroups_;
+
+  // Of the current attempt.
+  std::vector<FoundPort> ports_;
+  std::unique_ptr<NodeCheck> check_;
+  std::unique_ptr<HangProbe> probe_;
+  RankGroup ranks_;
+  std::unique_ptr<RankOutput> output_;
+  std::unique_ptr<InputCopier> input_;
+  int earlier_oom_kills_ = 0;
+  Timer joins_timer_{loop_};
+  Timer stacks_timer_{loop_};
+};
+
+}  // namespace dlrun
