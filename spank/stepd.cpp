@@ -3,8 +3,8 @@
 #include <slurm/slurm.h>
 #include <sys/mman.h>
 
-#include <array>
 #include <csignal>
+#include <cstdlib>
 #include <memory>
 #include <optional>
 
@@ -12,6 +12,7 @@
 #include "dlrun/error.hpp"
 #include "dlrun/network.hpp"
 #include "dlrun/text.hpp"
+#include "flags.hpp"
 #include "step_channel.hpp"
 #include "survey.hpp"
 
@@ -42,11 +43,11 @@ std::span<Value> share_with_tasks(std::size_t count) {
   return values;
 }
 
-// Slurm's name for the node, which slurmd puts into the job's environment over any value of the user's.
-std::string node_name(spank_t spank) {
-  std::array<char, 256> name{};
-  const bool known = spank_getenv(spank, "SLURMD_NODENAME", name.data(), name.size()) == ESPANK_SUCCESS;
-  return known && is_host_name(name.data()) ? name.data() : local_host_name();
+// Slurm's name for the node, from slurmstepd's own environment. Until a task starts, the job's holds whatever srun
+// inherited, such as the name of the batch script's node.
+std::string node_name() {
+  const char* name = std::getenv("SLURMD_NODENAME");
+  return name != nullptr ? name : local_host_name();
 }
 
 }  // namespace
@@ -61,9 +62,12 @@ void prepare_node(spank_t spank) {
     node.progress = share_with_tasks<NodeProgress>(1).data();
     node.tasks = share_with_tasks<TaskRecord>(job_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT));
     const Credentials user{job_item<uid_t>(spank, S_JOB_UID), job_item<gid_t>(spank, S_JOB_GID)};
-    const std::string host = node_name(spank);
+    const std::string host = node_name();
     const int cpu_count = job_item<std::uint16_t>(spank, S_JOB_NCPUS);
-    node.survey = run_confined("the survey of " + host, {user, kSurveyPatience, kMaxSurveySize},
+    const std::string what = fmt::format(
+        "looking up the master and reading the topology and GPU driver of {} ({}bind=none skips the reading)", host,
+        kFlagPrefix);
+    node.survey = run_confined(what, {user, kSurveyPatience, kMaxSurveySize},
                                [&] { return encode_survey(survey_node(step_environment(spank), host, cpu_count)); });
   } catch (const std::exception& error) {
     // Failing here would drain the node. The tasks refuse instead.
@@ -82,7 +86,7 @@ void report_task_exit(spank_t spank) {
   // a shell reports it as an exit code.
   const TaskRecord& task = state()->tasks[index];
   if (!task.started || exit_code_of_wait_status(status) == 128 + SIGTERM) return;
-  slurm_spank_log("dlrun: rank %d on %s %s", task.rank.load(), node_name(spank).c_str(),
+  slurm_spank_log("dlrun: rank %d on %s %s", task.rank.load(), node_name().c_str(),
                   describe_wait_status(status).c_str());
 }
 

@@ -89,6 +89,11 @@ def test_fault_that_only_a_node_can_see(cluster, listed):
     outcome.assert_said(["--dl-iface=ib7 matches no interface on n1", "eth0", "fast0"])
 
 
+def test_fault_of_a_node_names_that_node_and_not_the_batch_scripts(cluster):
+    outcome = srun(cluster, "-w n2 -n1 --dl-iface=ib7", env={"SLURMD_NODENAME": "n1"})
+    outcome.assert_said(["--dl-iface=ib7 matches no interface on n2"])
+
+
 def test_fault_that_shows_only_with_the_layout_is_said_once(cluster, listed):
     outcome = srun(cluster, "-N2 --ntasks-per-node=2 --dl-master-addr=localhost")
     outcome.assert_refused("--dl-master-addr=localhost cannot work on several nodes")
@@ -97,6 +102,12 @@ def test_fault_that_shows_only_with_the_layout_is_said_once(cluster, listed):
 
 
 def test_damaged_internal_variables_drain_no_node(cluster, listed):
+    outcome = run(cluster, f"srun -n1 --export=ALL,SLURM_DL_RUN_ID=1.0 {PROBE}")
+    outcome.assert_said(["SLURM_DL_", "is not set"])
+    assert (outcome.status, outcome.tasks) == (125, [])
+
+
+def test_inherited_internal_variables_do_not_turn_the_plugin_on(cluster, listed):
     env = {"SLURM_DL_RUN_ID": "1.0", "SLURM_DL_HOSTS": "n[1-"}
     outcome = run(cluster, f"srun -N2 {PROBE}", env=env)
     assert (outcome.status, outcome.value("RANK")) == (0, None)

@@ -151,6 +151,15 @@ def test_explain_is_inherited_from_the_job(cluster):
     assert [row[0] for row in table(outcome)] == ["RANK", "0"]
 
 
+def test_reading_that_hangs_ends_the_step_and_names_a_way_round(whole_cluster, plugin):
+    fifo = whole_cluster.run("mkfifo never.xml && realpath never.xml", check=True).stdout.strip()
+    whole_cluster.set_plugin(replace(plugin, args=f"topology={fifo}"))
+    outcome = on_whole_node(whole_cluster, "")
+    outcome.assert_said(["topology and GPU driver of n1", "--dl-bind=none", "within 20 s"])
+    assert (outcome.status, outcome.tasks) == (125, [])
+    assert masks(on_whole_node(whole_cluster, "--dl-bind=none")) == [CPUS, CPUS]
+
+
 def test_a_users_topology_is_refused(cluster):
     srun(cluster, "-n1 --dl-topology=node.xml").assert_refused("--dl-topology is for the site")
     srun(cluster, "-n1", env={"DLRUN_TOPOLOGY": "x"}).assert_refused("DLRUN_TOPOLOGY is for")
