@@ -37,6 +37,14 @@ std::optional<std::size_t> run_of(const Placement& task, const NodePlacement& ru
   return std::nullopt;
 }
 
+// No task knows the others' GPUs, so each run keeps a share of the cores, whether or not a task has it.
+std::string describe_idle_runs(const NodeRequest& request, int rank_count, std::size_t gpu_count) {
+  return fall_back(request.options,
+                   fmt::format("the {} on {} see only some of the step's {}, so the cores beside the others stay idle",
+                               counted(rank_count, "task"), request.host, counted(gpu_count, "GPU")),
+                   "ask only for the GPUs that the tasks use");
+}
+
 NodePlacement plan_isolated_task(const NodeRequest& request, NodeFindings& findings, const VisibleGpus& seen,
                                  int local_rank, int rank_count) {
   const VisibleGpus& step = findings.visible;
@@ -50,8 +58,21 @@ NodePlacement plan_isolated_task(const NodeRequest& request, NodeFindings& findi
   // Tasks that see the same few GPUs still need their local ranks to choose among them.
   task.sees_only_its_gpus = is_unshared || seen.gpus.size() == 1;
 
+  if (!task.sees_only_its_gpus && !seen.gpus.empty() && rank_count > std::ssize(seen.gpus)) {
+    node.notices.push_back(
+        fmt::format("the {} on {} share GPUs and see {} each, so cuda:LOCAL_RANK does not exist in all of them; give "
+                    "--gpu-bind=none, which still binds each rank beside its GPU",
+                    counted(rank_count, "task"), request.host, seen.gpus.size()));
+  }
+  if (!seen.notice.empty()) node.notices.push_back(fmt::format("on {}, {}", request.host, seen.notice));
+
   auto run = is_unshared ? run_of(task, node, local_rank) : std::nullopt;
-  if (!run) {
+  if (rank_count == 1) {
+    node.ranks.resize(1);
+    run = 0;
+  } else if (run && rank_count < std::ssize(node.ranks) && !findings.cpus.empty()) {
+    node.notices.push_back(describe_idle_runs(request, rank_count, step.gpus.size()));
+  } else if (!run) {
     node.ranks.resize(1);
     run = 0;
     if (!std::exchange(findings.cpus, {}).empty()) {
@@ -83,6 +104,7 @@ NodePlacement plan_task(const NodeRequest& request, NodeFindings findings, const
 VisibleGpus step_gpus(const GpuInventory& inventory, const Environment& environment) {
   VisibleGpus visible = visible_gpus(inventory, environment);
   const std::string numbers = lookup(environment, "SLURM_STEP_GPUS").value_or("");
+  if (numbers.empty() && visibility_variables(environment).empty()) return {};  // As with --gres=none.
   auto permitted = permitted_gpus(inventory);
   if (permitted.size() <= visible.gpus.size() || numbers == lookup(environment, visible.variable)) return visible;
   const auto minors = split(numbers, ',');

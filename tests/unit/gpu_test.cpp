@@ -86,6 +86,7 @@ TEST(GpuIdentity, AStepsGpusAreFoundAmongItsJobs) {
   const GpuInventory inventory = read_gpu_inventory(root.path());
   EXPECT_EQ(buses(step_gpus(inventory, {{kCuda, "0,1"}, {"SLURM_STEP_GPUS", "2,3"}}).gpus), "41 81");
   EXPECT_EQ(buses(step_gpus(inventory, {{kCuda, "2,3"}, {"SLURM_STEP_GPUS", "2,3"}}).gpus), "81 82");
+  EXPECT_EQ(buses(step_gpus(inventory, {}).gpus), "");
 }
 
 TEST(GpuIdentity, AmdCountsByComputeNodeAndHipPicksAfterRocr) {

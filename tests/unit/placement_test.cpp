@@ -129,7 +129,26 @@ TEST(TaskPlan, AnIsolatedTaskIsBoundBesideWhicheverGpusSlurmGaveIt) {
 TEST(TaskPlan, TasksThatShareGpusKeepSlurmsCpus) {
   const NodePlacement plan = task_that_sees({2, 3}, 1, 4);
   EXPECT_EQ(text_of(plan), "@");
-  EXPECT_THAT(plan.notices, ElementsAre(HasSubstr("keep Slurm's CPUs")));
+  EXPECT_THAT(plan.notices,
+              ElementsAre(HasSubstr("see 2 each, so cuda:LOCAL_RANK does not exist"), HasSubstr("keep Slurm's CPUs")));
+}
+
+TEST(TaskPlan, ALoneTaskHasEveryCoreWhateverItSees) {
+  const NodePlacement plan = task_that_sees({2}, 0, 1);
+  EXPECT_EQ(text_of(plan), "0-15@0-1");
+  EXPECT_THAT(plan.notices, IsEmpty());
+}
+
+TEST(TaskPlan, CoresBesideGpusThatNoTaskSeesAreNotLeftIdleInSilence) {
+  EXPECT_THAT(task_that_sees({2}, 0, 4).notices, IsEmpty());
+  EXPECT_THAT(task_that_sees({2}, 0, 2).notices,
+              ElementsAre(AllOf(HasSubstr("2 tasks on n1 see only some of the step's 4 GPUs"), HasSubstr("idle"))));
+}
+
+TEST(TaskPlan, AVariableThatHidesATasksGpuIsSaid) {
+  const VisibleGpus seen{.notice = "CUDA_VISIBLE_DEVICES holds '1'"};
+  EXPECT_THAT(plan_task(in_slurm(), crossed(), seen, 1, 4).notices,
+              testing::Contains("on n1, CUDA_VISIBLE_DEVICES holds '1'"));
 }
 
 TEST(RankPlan, TellsARankWhereItIs) {

@@ -70,6 +70,14 @@ def test_task_that_may_open_one_gpu_is_near_that_one(guest):
     assert outcome.notices == []
 
 
+def test_step_without_gpus_in_a_job_with_some_is_spread_over_the_sockets(guest):
+    step = f"{SRUN} --dl-bind=strict --gres=none -n4 -c4 {PROBE}"
+    outcome = launch(guest, f"salloc --quiet --gres=gpu:4 -n4 -c4 {step}")
+    assert [task.minors for task in outcome.tasks] == [[]] * 4
+    assert outcome.masks == [numbers(cpus) for cpus in ("0-3", "4-7", "8-11", "12-15")]
+    assert outcome.notices == []
+
+
 def test_rank_that_sees_only_its_own_gpu_is_near_it(guest):
     outcome = launch(guest, f"{SRUN} --dl-gpu-visibility=own --gpus-per-node=4 -c4 {PROBE}")
     assert [task.visible_gpus for task in outcome.tasks] == [[gpu] for gpu in wiring.GPUS]
