@@ -17,6 +17,16 @@ std::vector<int> granted_cpus(int cpu_count) {
   return cpu_count >= std::ssize(all) ? all : std::vector<int>();
 }
 
+std::vector<int> first_threads(const std::vector<Core>& cores, const std::vector<int>& cpus, std::size_t per_core) {
+  std::vector<int> kept;
+  for (const Core& core : cores) {
+    auto threads = common(core.cpus, cpus);
+    if (threads.size() > per_core) threads.resize(per_core);
+    add_to(kept, threads);
+  }
+  return kept;
+}
+
 }  // namespace
 
 NodeBinding survey_binding(const NodeRequest& request, int cpu_count) {
@@ -39,7 +49,8 @@ NodePlacement place_task(NodeRequest request, const NodeBinding& binding, int lo
   const auto mask = own_cpus();
   if (common(mask, findings.cpus) != mask) findings.cpus.clear();
   const Options& options = request.options;
-  const bool is_wanted = options.bind != Bind::kNone && !UserBinding::from_variables(request.environment).cpus;
+  const UserBinding user = UserBinding::from_variables(request.environment);
+  const bool is_wanted = options.bind != Bind::kNone && !user.cpus;
   const bool matters = options.bind == Bind::kStrict || findings.machine.numa_distances.size() > 1;
   std::optional<std::string> notice;
   if (findings.cpus.empty() && is_wanted && matters) {
@@ -49,8 +60,10 @@ NodePlacement place_task(NodeRequest request, const NodeBinding& binding, int lo
   }
 
   const VisibleGpus seen = visible_gpus(findings.inventory, request.environment);
-  NodePlacement placed = plan_task(request, std::move(findings), seen, local_rank, rank_count);
-  placed.ranks.at(0).visibility.merge(removed);
+  NodePlacement placed = plan_task(request, findings, seen, local_rank, rank_count);
+  Placement& task = placed.ranks.at(0);
+  if (user.threads_per_core > 0) task.cpus = first_threads(findings.machine.cores, task.cpus, user.threads_per_core);
+  task.visibility.merge(removed);
   if (notice) placed.notices.push_back(*notice);
   return placed;
 }

@@ -8,6 +8,7 @@ namespace dlrun::spank {
 namespace {
 
 constexpr const char* kVariable = "SLURM_DL_USER_BINDS";
+constexpr const char* kThreadsVariable = "SLURM_DL_THREADS_PER_CORE";
 constexpr int kTaskSharingSince = 2311;
 
 bool mentions(std::string_view text, std::string_view word) { return text.find(word) != std::string_view::npos; }
@@ -26,15 +27,18 @@ void UserBinding::add(const UserBinding& other) {
   cpus |= other.cpus;
   memory |= other.memory;
   gpus |= other.gpus;
+  if (threads_per_core == 0) threads_per_core = other.threads_per_core;
 }
 
 Environment UserBinding::to_variables() const {
-  return {{kVariable, std::string(cpus ? "cpus," : "") + (memory ? "memory," : "") + (gpus ? "gpus," : "")}};
+  return {{kVariable, std::string(cpus ? "cpus," : "") + (memory ? "memory," : "") + (gpus ? "gpus," : "")},
+          {kThreadsVariable, std::to_string(threads_per_core)}};
 }
 
 UserBinding UserBinding::from_variables(const Environment& environment) {
   const std::string list = lookup(environment, kVariable).value_or("");
-  return {mentions(list, "cpus"), mentions(list, "memory"), mentions(list, "gpus")};
+  return {mentions(list, "cpus"), mentions(list, "memory"), mentions(list, "gpus"),
+          parse_number(lookup(environment, kThreadsVariable).value_or("")).value_or(0)};
 }
 
 UserBinding read_user_binding(const SlurmParser& parser, const Environment& environment) {
@@ -46,6 +50,10 @@ UserBinding read_user_binding(const SlurmParser& parser, const Environment& envi
     if (name == "mem-bind") binding.memory = true;
     if (name == "gpu-bind") binding.gpus = !option.inherited;  // The job's may be of our own making.
   }
+  // Slurm grants whole cores even so, and keeps tasks off the other threads only by their masks.
+  auto threads = parser.given({"hint", "threads-per-core"});
+  binding.threads_per_core = parse_number(threads["threads-per-core"].value, 1)
+                                 .value_or(mentions(threads["hint"].value, "nomultithread") ? 1 : 0);
   return binding;
 }
 

@@ -14,6 +14,7 @@ struct UserBinding {
   bool cpus = false;
   bool memory = false;
   bool gpus = false;
+  int threads_per_core = 0;  // The most that a rank may use. 0 for all.
 
   // A wish in one component of a heterogeneous step holds for them all.
   void add(const UserBinding& other);

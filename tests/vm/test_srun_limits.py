@@ -34,6 +34,13 @@ def test_users_cpu_bind_wins(guest, binding, masks):
     assert launch(guest, f"{SRUN} {WHOLE_NODE} --cpu-bind={binding} {PROBE}").masks == masks
 
 
+@pytest.mark.parametrize("flag", ["--hint=nomultithread", "--threads-per-core=1"])
+def test_user_who_asks_for_one_thread_of_each_core_gets_near_ones(guest, flag):
+    outcome = launch(guest, f"{SRUN} --gpus-per-node=4 -c2 {flag} {PROBE}")
+    assert outcome.masks == [{8, 10}, {12, 14}, {0, 2}, {4, 6}]
+    assert outcome.notices == []
+
+
 def test_users_mem_bind_wins_and_cpus_are_still_near(guest):
     tasks = launch(guest, f"{SRUN} {WHOLE_NODE} --mem-bind=map_mem:0,0,1,1 {PROBE}").tasks
     assert [task.policy for task in tasks] == ["bind:0", "bind:0", "bind:1", "bind:1"]
