@@ -38,7 +38,7 @@ std::map<std::string, int> ask_job_gpus(const std::string& job_id) {
 std::string reachable_name(const std::string& node) {
   if (!resolve(node).empty()) return node;
   const std::string answer = output_of({"scontrol", "show", "node", node}).value_or("");
-  const std::string address(field(answer, "NodeAddr="));
+  std::string address(field(answer, "NodeAddr="));
   if (address.empty()) {
     throw failure("{} cannot find the address of {}, by its name or from scontrol; give --nnodes and --rdzv-endpoint",
                   local_host_name(), node);

@@ -67,12 +67,12 @@ def test_every_rank_reads_the_input(cluster, source):
 
 
 def test_output_files_and_labels(cluster):
-    flags = "-N2 --ntasks-per-node=6 --label --output=out-%N --error=errors"
+    flags = "-N2 --ntasks-per-node=6 --label --output=out-%N --error=errors-%N"
     line = f"srun {TORCH} {GRACE} {flags} sh -c 'echo $RANK; echo oh >&2'"
     assert cluster.run(line, check=True).stdout == ""
     lines = sorted(cluster.read("out-n2").splitlines())
     assert lines == [f"{rank:2}: {rank}" for rank in range(6, 12)]
-    assert cluster.read("errors").count(": oh\n") == 12
+    assert cluster.read("errors-n1").count(": oh\n") == 6
 
 
 @pytest.mark.parametrize(
