@@ -24,9 +24,10 @@ lint_mypy() {
 }
 
 lint_clang_tidy() {
+    # Older releases also check every system header, which takes five times as long.
     # The filter drops each file's count of the warnings in system headers.
     on_files '*.cpp' -- --max-args=1 --max-procs="$(nproc)" \
-        clang-tidy -p "$build" --quiet --warnings-as-errors='*' 2>&1 |
+        clang-tidy-22 -p "$build" --quiet --warnings-as-errors='*' 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
@@ -38,7 +39,7 @@ lint() {
     for linter in "$@"; do
         [[ " ${all[*]} " == *" $linter "* ]] || die "no linter '$linter'; choose from ${all[*]}"
     done
-    need git shellcheck clang-format clang-tidy
+    need git shellcheck clang-format clang-tidy-22
     tools=$("$repo/.ci/python-env" tools)/bin
     if [[ " $* " == *" clang_tidy "* ]]; then configure "$build"; fi
     for linter in "$@"; do

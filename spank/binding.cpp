@@ -59,7 +59,9 @@ NodePlacement place_task(NodeRequest request, const NodeBinding& binding, int lo
         "ask for all the node's CPUs to have them bound");
   }
 
-  const VisibleGpus seen = visible_gpus(findings.inventory, request.environment);
+  // Where no cgroup hides them, a step with no GPU would see other jobs'.
+  const VisibleGpus seen =
+      findings.visible.gpus.empty() ? VisibleGpus() : visible_gpus(findings.inventory, request.environment);
   NodePlacement placed = plan_task(request, findings, seen, local_rank, rank_count);
   Placement& task = placed.ranks.at(0);
   if (user.threads_per_core > 0) task.cpus = first_threads(findings.machine.cores, task.cpus, user.threads_per_core);

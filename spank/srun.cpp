@@ -101,6 +101,9 @@ void plan_step(spank_t spank) {
   };
   if (user_binding.gpus) std::erase_if(step.settings, is_sites_visibility);
 
+  const auto is_sites_network = [](const auto& entry) { return entry.first == "iface" && entry.second.from_site; };
+  if (step.nodes.size() == 1) std::erase_if(step.settings, is_sites_network);  // It may be a node without one.
+
   const std::string& master_host = step.nodes.at(0).host;
   // Refuses here, once, what every node would refuse.
   master_wishes(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);

@@ -192,7 +192,9 @@ void review_request(std::vector<std::string> site_arguments) {
   if (!in_srun()) ::unsetenv(count_marker(state.components_seen - 1).c_str());
 
   const Environment environment = to_environment(environ);
-  const Settings users = merge_settings({typed_flags(), settings_from_variables(environment), inherited_flags()});
+  // A job's flags are for its steps, not for another job that it submits.
+  const Settings inherited = in_srun() ? inherited_flags() : Settings();
+  const Settings users = merge_settings({typed_flags(), settings_from_variables(environment), inherited});
   const bool changes_its_mind = state.accepted ? users.at("framework").value != state.accepted->options.framework
                                                : !is_first && names_framework(users);
   if (changes_its_mind) {
@@ -203,7 +205,7 @@ void review_request(std::vector<std::string> site_arguments) {
   if (!names_framework(users) || is_shell_of_salloc) {
     if (in_srun() && !is_shell_of_salloc) refuse_flags_without_framework();
     if (!in_srun()) parse_settings(typed_flags(), kFlagPrefix);
-    pass_on(inherited_flags());
+    pass_on(inherited);
     return;
   }
 

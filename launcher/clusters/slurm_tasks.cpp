@@ -199,8 +199,11 @@ void overcommit_if_short(TaskPlan& plan, const GivenOptions& given, const Alloca
   const int total_tasks = tasks_per_node > 0 ? 0 : plan.gpus.total;
   if (given.contains("overcommit") || has_cpus_for(allocation, cpus_per_task, total_tasks, tasks_on)) return;
   plan.set.emplace_back("overcommit", "");
-  const std::string flag = tasks_per_node > 0 ? fmt::format("--ntasks-per-node={}", tasks_per_node)
-                                              : fmt::format("--cpus-per-gpu={}", cpus_per_task);
+  // A script written for torchrun gives its one task all the node's CPUs.
+  const int share = tasks_per_node > 0 ? allocation.nodes.at(0).cpus / tasks_per_node : 0;
+  std::string flag = tasks_per_node > 0 ? fmt::format("--ntasks-per-node={}", tasks_per_node)
+                                        : fmt::format("--cpus-per-gpu={}", cpus_per_task);
+  if (share > 0 && share < cpus_per_task) flag += fmt::format(" with -c{} in place of -c{}", share, cpus_per_task);
   plan.advice = fmt::format(
       "this allocation has too few CPUs for its tasks, so the ranks share them (--overcommit); add {} to sbatch "
       "or salloc",

@@ -57,8 +57,8 @@ Interface chosen_interface(const Options& options, std::string_view host) {
   for (const auto& [name, address] : interfaces) {
     if (!address.is_link_local()) known.push_back(fmt::format("{} ({})", name, address.text()));
   }
-  throw failure("{}={} matches no interface on {}, which has {}", options.flag("iface"), options.iface, host,
-                join(known, ", "));
+  throw failure("{}={} matches no interface on {}, which has {}; give one of those, or {}=auto", options.flag("iface"),
+                options.iface, host, join(known, ", "), options.flag("iface"));
 }
 
 std::optional<Interface> interface_towards_first(const std::vector<std::string>& peers) {

@@ -72,9 +72,9 @@ constexpr std::array kTable{
                  return store_if_valid(options.port_range, parse_port_range(value));
                }},
     OptionSpec{"iface", "NAME|SUBNET", "Network for the master's address, NCCL and Gloo.",
-               "one interface name, such as ib0, or a subnet, such as 192.0.2.0/24", true,
+               "one interface name, such as ib0, or a subnet, such as 192.0.2.0/24, or auto", true,
                [](Options& options, std::string_view value) {
-                 options.iface = value;
+                 options.iface = value == "auto" ? "" : value;
                  return is_interface_or_subnet(value);
                }},
     OptionSpec{"bind", "auto|strict|none", "Bind ranks beside their GPUs; strict refuses where auto falls back.",

@@ -63,3 +63,10 @@ def test_plugin_exports_only_spanks_symbols(plugin):
     identity = {"plugin_name", "plugin_type", "plugin_version"}
     assert "slurm_spank_init" in hooks
     assert identity <= symbols - hooks <= identity | {"spank_plugin_version"}
+
+
+def test_a_job_submitted_from_one_of_ours_inherits_no_framework(cluster):
+    inner = "salloc -N1 --gpus-per-node=2 srun printenv SLURM_NTASKS RANK"
+    outside_the_job = "env -u SLURM_JOB_ID -u SLURM_JOBID"
+    result = cluster.run(f"salloc -N1 --dl-framework=torch {outside_the_job} {inner}")
+    assert result.stdout == "1\n", result.stderr

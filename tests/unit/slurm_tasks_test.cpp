@@ -57,6 +57,12 @@ TEST(SlurmTasks, OneNodeShortOfCpusIsEnoughToOvercommit) {
   EXPECT_THAT(plan.advice, HasSubstr("--cpus-per-gpu"));
 }
 
+TEST(SlurmTasks, AJobSizedForTorchrunIsToldToSplitItsCpus) {
+  const Allocation job{.nodes = {{"a", 16, 8}}, .tres_per_node = "gpu:8"};
+  EXPECT_THAT(plan_tasks({{"cpus-per-task", {"16"}}}, job, kNew).advice,
+              HasSubstr("--ntasks-per-node=8 with -c2 in place of -c16"));
+}
+
 TEST(SlurmTasks, AReleaseThatCannotGiveTheLayoutIsRefusedWithACommand) {
   const GivenOptions given{{"gpus", {"a100:2,v100:2"}}};
   EXPECT_THAT(error_of([&] { plan_tasks(given, {}, kOld); }),

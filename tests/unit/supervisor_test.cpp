@@ -1,5 +1,6 @@
 #include "checks.hpp"
 #include "simulation.hpp"
+#include "supervise/hang_report.hpp"
 #include "supervise/line_splitter.hpp"
 
 namespace dlrun {
@@ -65,6 +66,121 @@ TEST(Supervisor, AStopRequestEndsTheJobOnceAllHaveJoined) {
     job.run();
     expect_clean_end(job, 128 + SIGTERM);
   }
+}
+
+CoordinatorConfig with(int max_restarts, int spares = 0, NodeRange agents = {}) {
+  CoordinatorConfig config;
+  config.options.max_restarts = max_restarts;
+  config.options.spares = spares;
+  config.rules.agents = agents;
+  config.last_call = std::chrono::seconds(30);
+  return config;
+}
+
+int training_nodes(const Simulation& job) {
+  return static_cast<int>(
+      std::count_if(job.nodes.begin(), job.nodes.end(), [](const auto& node) { return !node.ranks.empty(); }));
+}
+
+TEST(Restarts, AreCountedForTheJobAndGetAFreshPort) {
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Simulation job(seed, 3, with(2));
+    for (int failure = 0; failure < 3; ++failure) {
+      job.run();
+      ASSERT_EQ(training_nodes(job), 3) << seed;
+      job.fail_rank(failure);
+    }
+    job.run();
+    std::set<int> ports;
+    for (const auto& [attempt, order] : job.starts) ports.insert(order.master_port);
+    ASSERT_EQ(ports.size(), 3U) << seed;
+    ASSERT_FALSE(job.had_two_worlds) << seed;
+    ASSERT_THAT(job.verdicts.at(0).report,
+                AllOf(Contains(StartsWith("rank 4 on n2")), Contains("gave up after 2 restarts")));
+  }
+}
+
+TEST(Restarts, ASpareReplacesANodeLostAtAnyPointOfARestart) {
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Simulation job(seed, 4, with(1, 1));
+    job.run();
+    job.fail_rank(job.pick(3));
+    job.run(job.pick(50));
+    job.cut_link(job.pick(4));
+    job.run();
+    ASSERT_EQ(training_nodes(job), 3) << seed;
+    ASSERT_FALSE(job.had_two_worlds) << seed;
+    job.finish_training();
+    job.run();
+    ASSERT_EQ(job.verdicts.at(0).exit_code, 0) << seed;
+  }
+}
+
+TEST(Restarts, AnElasticJobShrinksAndGrowsWithoutSpendingAny) {
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Simulation job(seed, 3, with(0, 0, {2, 4}));
+    job.run();
+    job.cut_link(job.pick(3));
+    job.run();
+    ASSERT_EQ(job.starts.back().second.rank_counts, "2(x2)") << seed;
+    job.add_node({2, 4});
+    job.run(job.pick(5));
+    job.add_node({2, 4});
+    job.run();
+    ASSERT_EQ(training_nodes(job), 4) << seed;
+    ASSERT_FALSE(job.had_two_worlds) << seed;
+  }
+}
+
+TEST(Restarts, NoneFollowsAStopRequestWheneverItComes) {
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Simulation job(seed, 2, with(9));
+    job.run();
+    job.fail_rank(0);
+    job.run(job.pick(30));
+    job.coordinator->request_stop(SIGTERM);
+    job.run();
+    ASSERT_THAT(job.verdicts.at(0).exit_code, testing::AnyOf(Simulation::kExitCode, 128 + SIGTERM)) << seed;
+    ASSERT_EQ(training_nodes(job), 0) << seed;
+  }
+}
+
+TEST(Restarts, ACrashLoopBacksOffAndAHealthyRunEndsThat) {
+  using namespace std::chrono_literals;
+  RestartPolicy policy(100, 0);
+  for (const Duration pause : {0ms, 250ms, 500ms, 1000ms}) EXPECT_EQ(policy.take(1s), pause);
+  for (int i = 0; i < 50; ++i) policy.take(1s);
+  EXPECT_EQ(policy.take(1s), 60s);
+  EXPECT_EQ(policy.take(1h), 0s);
+}
+
+TEST(Hangs, AreDeclaredOnlyOnceAllAreSilent) {
+  CoordinatorConfig config;
+  config.options.hang_timeout = std::chrono::minutes(1);
+  Simulation job(1, 3, config);
+  job.is_printing = true;
+  job.run();
+  ASSERT_THAT(job.verdicts, IsEmpty());
+  job.is_printing = false;
+  job.run();
+  expect_clean_end(job, kExitTimeout);
+}
+
+TEST(Hangs, TheOddRankOutIsNamedAmongThousands) {
+  const std::string head =
+      "Thread 1 (most recent call first):\n  File \"t.py\", line 1 in f\nCurrent thread 2 (most recent call first):\n";
+  Hang hang;
+  for (int rank = 0; rank < 4096; ++rank) {
+    hang.stacks.push_back(
+        {rank, "gpu03", false,
+         head + (rank == 17 ? "  File \"/a/data.py\", line 88 in load\n"
+                            : "  File \"/lib/python3/torch/distributed/c10d.py\", line 9 in all_reduce\n"
+                              "  File \"/a/train.py\", line 5 in <module>\n")});
+  }
+  const Verdict verdict = describe_hang(hang);
+  EXPECT_THAT(verdict.report, ElementsAre(HasSubstr("hangs"), "4095 ranks wait in all_reduce at train.py:5",
+                                          "rank 17 on gpu03 is at data.py:88", "  | /a/data.py:88 in load"));
+  EXPECT_EQ(verdict.cause.rank, 17);
 }
 
 TEST(Roster, AgentsOfSingleRanksFormNodesByHost) {

@@ -1,0 +1,225 @@
+"""Restarts, elastic sizes, hangs, checks and the run's record, with dlrun started node by node."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from processes import assert_nothing_left, await_lines, dlrun_processes, finish, wait_until
+
+pytestmark = pytest.mark.launcher
+
+TWO = ["dlrun", "--nproc-per-node=2"]
+SECRET = {"DLRUN_SECRET": "open sesame"}
+# Rank 1 fails until the attempt that the first argument names.
+FLAKY = [
+    "sh",
+    "-c",
+    """echo $RANK in $TORCHELASTIC_RESTART_COUNT of $TORCHELASTIC_MAX_RESTARTS at $MASTER_PORT
+    [ $TORCHELASTIC_RESTART_COUNT = $0 ] && exit
+    [ $RANK = 1 ] && { echo woe >&2; exit 3; }; sleep 1000""",
+]
+
+
+def start(hosts, host, *words, nnodes="2"):
+    flags = [f"--nnodes={nnodes}", "--rdzv-backend=c10d", "--rdzv-endpoint=n1"]
+    return hosts.spawn(["dlrun", *flags, *words], host, env=SECRET)
+
+
+def record(hosts, directory):
+    (run,) = hosts.outside(directory).iterdir()
+    events = [json.loads(line) for line in (run / "events.jsonl").read_text().splitlines()]
+    return run, json.loads((run / "summary.json").read_text()), events
+
+
+def test_a_restart_has_its_own_port_and_logs(hosts):
+    result = hosts.run([*TWO, "--max_restarts=5", "--log-dir=again", *FLAKY, "2"], check=True)
+    lines = [line.split() for line in result.stdout.splitlines() if line.startswith("1 ")]
+    assert [line[2:5] for line in lines] == [[str(n), "of", "5"] for n in range(3)]
+    assert lines[0][6] != lines[1][6] != lines[2][6]
+    assert "restarting on 1 node in 0.25 s (restart 2 of 5)" in result.stderr
+
+    run, summary, events = record(hosts, "again")
+    assert (run / "attempt_0/1/stderr.log").read_text() == "woe\n"
+    assert (summary["version"], summary["status"], summary["restarts_used"]) == (1, "succeeded", 2)
+    assert [attempt["exit_code"] for attempt in summary["attempts"]] == [3, 3, 0]
+    assert summary["attempts"][0]["cause"].items() >= {"rank": 1, "host": "head"}.items()
+    assert [event["event"] for event in events] == [
+        "node_joined",
+        *["attempt_started", "attempt_ended"] * 3,
+        "job_ended",
+    ]
+
+
+def test_the_record_survives_our_death_and_a_second_run(hosts):
+    job = hosts.spawn([*TWO, "--rdzv-id=7", "--log-dir=crash", "sh", "-c", "echo up; sleep 1000"])
+    await_lines(job, 2)
+    wait_until(lambda: list(hosts.outside("crash").glob("*/summary.json")), "the summary")
+    os.killpg(job.pid, signal.SIGKILL)
+    assert_nothing_left(hosts)
+    run, summary, events = record(hosts, "crash")
+    assert (summary["status"], events[-1]["event"]) == ("running", "attempt_started")
+    hosts.run([*TWO, "--rdzv-id=7", "--log-dir=crash", "true"], check=True)
+    assert json.loads((run / "summary.json").read_text()) == summary
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        (["nope.py"], 127),
+        (["sh", "-c", "nope"], 127),
+        (["-m", "nope"], 1),
+        (["-m", "json.tool", "--nope"], 2),
+    ],
+)
+def test_what_can_never_run_is_not_restarted(hosts, words, status):
+    result = hosts.run([*TWO, "--max-restarts=3", *words])
+    assert (result.returncode, "restart" in result.stderr) == (status, False), result.stderr
+
+
+def test_a_culprit_that_is_slow_to_exit_is_blamed_whatever_the_clocks_say(hosts, torch_python):
+    script = """
+import atexit, os, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.barrier()
+if dist.get_rank() == 1:
+    dist.destroy_process_group()
+    atexit.register(time.sleep, 1)
+    raise ValueError("the cause")
+dist.all_reduce(torch.ones(1))
+"""
+    words = [
+        "--nnodes=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=n1",
+        torch_python,
+        hosts.write("slow.py", script),
+    ]
+    # The culprit's node is an hour ahead, by the wall clock and by the monotonic one.
+    ahead = ["env", "FAKETIME_DONT_FAKE_MONOTONIC=1", "faketime", "-f", "+1h"]
+    jobs = [
+        hosts.spawn(["dlrun", *words], "n1", env=SECRET),
+        hosts.spawn(
+            ["unshare", "--time", "--monotonic=3600", *ahead, "dlrun", *words],
+            "n2",
+            env=SECRET,
+            root=True,
+        ),
+    ]
+    status, _, stderr = finish(jobs[0])
+    finish(jobs[1])
+    report = stderr[stderr.index("dlrun: rank") :].splitlines()
+    assert (status, report[0]) == (1, "dlrun: rank 1 on n2 exited with code 1"), stderr
+    assert any(line.endswith("ValueError: the cause") for line in report)
+    assert report[-1] == "dlrun: other ranks: 1 lost a connection"
+
+
+def test_an_elastic_job_grows_shrinks_and_lets_a_node_leave(hosts):
+    words = ["--rdzv-conf=last_call_timeout=0", "sh", "-c", "echo $RANK/$WORLD_SIZE; sleep 1000"]
+    jobs = [start(hosts, "n1", *words, nnodes="1:3")]
+    assert await_lines(jobs[0], 1) == ["0/1\n"]
+    jobs += [start(hosts, host, *words, nnodes="1:3") for host in ("n2", "n3")]
+    assert [await_lines(job, 1)[0] for job in jobs] == ["0/3\n", "1/3\n", "2/3\n"]
+    os.killpg(jobs[1].pid, signal.SIGKILL)
+    assert [await_lines(jobs[n], 1)[0] for n in (0, 2)] == ["0/2\n", "1/2\n"]
+    os.killpg(jobs[2].pid, signal.SIGTERM)
+    assert (finish(jobs[2])[0], await_lines(jobs[0], 1)) == (143, ["0/1\n"])
+    os.killpg(jobs[0].pid, signal.SIGTERM)
+    stderr = finish(jobs[0])[2]
+    for text in ("growing to 3 nodes", "lost n2", "n3 has left", "stopped by SIGTERM"):
+        assert text in stderr
+
+
+def test_a_job_of_fixed_size_waits_for_a_lost_node_to_return(hosts):
+    words = [
+        "--max-restarts=1",
+        "sh",
+        "-c",
+        "echo up; [ $TORCHELASTIC_RESTART_COUNT = 1 ] || sleep 1000",
+    ]
+    first, second = start(hosts, "n1", *words), start(hosts, "n2", *words)
+    await_lines(second, 1)
+    os.killpg(second.pid, signal.SIGKILL)
+    while "restarting once there are enough nodes" not in first.stderr.readline():
+        assert first.poll() is None
+    assert [finish(job)[0] for job in (start(hosts, "n3", *words), first)] == [0, 0]
+
+
+def test_a_stopped_process_is_not_taken_for_a_silent_link(hosts):
+    words = ["sh", "-c", "echo up; until [ -e go ]; do sleep 0.1; done"]
+    jobs = [start(hosts, host, *words) for host in ("n1", "n2")]
+    for job in jobs:
+        await_lines(job, 1)
+    starved = dlrun_processes(hosts)[1:]
+    for pid in starved:
+        os.kill(pid, signal.SIGSTOP)
+    hosts.run("sleep 11; touch go")  # Longer than any limit on silence.
+    for pid in starved:
+        os.kill(pid, signal.SIGCONT)
+    assert [finish(job)[0] for job in jobs] == [0, 0]
+
+
+HANGER = """import ctypes, os, sys, time
+print(getattr(sys, "customized", None), os.environ["PYTHONPATH"])
+if os.environ["RANK"] == "2":
+    {}
+time.sleep(1000)
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "finding"),
+    [
+        ("while True: ctypes.PyDLL(None).pause()", "rank 2 on head is at hang.py:4"),
+        ("os.kill(os.getpid(), 19)", "rank 2 on head is stopped"),
+        ("sys.exit(0)", "rank 2 on head had exited with code 0"),
+    ],
+    ids=["in C with the GIL", "stopped", "exited"],
+)
+def test_a_hang_names_the_odd_rank_out(hosts, statement, finding):
+    hosts.write("site/sitecustomize.py", "import sys; sys.customized = 'mine'")
+    script = hosts.write("hang.py", HANGER.format(statement))
+    result = hosts.run(
+        ["dlrun", "--nproc-per-node=3", "--hang-timeout=1", script], env={"PYTHONPATH": "site"}
+    )
+    assert (result.returncode, result.stdout) == (124, "mine site\n" * 3)
+    assert f"dlrun: {finding}" in result.stderr
+    assert "dlrun: 2 ranks are at hang.py:5" in result.stderr
+    assert hosts.run("ls -d /tmp/dlrun-*").stdout == ""
+
+
+def test_a_slow_start_and_a_heartbeat_are_no_hang(hosts):
+    beat = (
+        "sleep 4; for i in $(seq 15); do [ $RANK = 0 ] || touch $DL_HEARTBEAT_FILE; sleep 0.2; done"
+    )
+    assert hosts.run([*TWO, "--hang-timeout=1", "sh", "-c", beat], check=True).stderr == ""
+
+
+@pytest.mark.parametrize("spares", [0, 1])
+def test_a_node_that_fails_its_check_is_named_and_replaced(hosts, spares):
+    check = "--check-command=[ $(hostname) != n2 ] || { echo ECC errors; exit 9; }"
+    words = [
+        f"--spares={spares}",
+        check,
+        "sh",
+        "-c",
+        "echo $RANK/$WORLD_SIZE $TORCHELASTIC_RESTART_COUNT",
+    ]
+    results = [
+        finish(job) for job in [start(hosts, f"n{n}", *words, nnodes="3") for n in (1, 2, 3)]
+    ]
+    assert "n2 failed its check: the check command exited with code 9: ECC errors" in results[0][2]
+    expected = [(0, "0/2 0\n"), (0, ""), (0, "1/2 0\n")] if spares else [(125, "")] * 3
+    assert [result[:2] for result in results] == expected
+
+
+def test_a_node_that_cannot_reach_the_master_fails_its_check(hosts):
+    hosts.run("ip route add unreachable 198.51.100.1", "n2", root=True, check=True)
+    results = [
+        finish(job)
+        for job in [start(hosts, host, "--check", "--iface=fast0", "true") for host in ("n1", "n2")]
+    ]
+    hosts.run("ip route del unreachable 198.51.100.1", "n2", root=True, check=True)
+    assert results[0][0] == 125
+    assert "n2 failed its check: it cannot reach the master at 198.51.100.1:" in results[0][2]
