@@ -94,7 +94,8 @@ void plan_step(spank_t spank) {
   const Needs needs = framework_needs(accepted.options);
   find_framework(accepted.options.framework)
       .layout({.options = accepted.options, .nodes = step.nodes, .in_blocks = step.in_blocks, .under_slurm = true});
-  if (mismatch && needs.ranks_per_node == 0 && !needs.takes_several_gpus) say(*mismatch);
+  const bool drives_all_gpus = needs.takes_several_gpus && most_ranks(step.nodes) == 1;
+  if (mismatch && needs.ranks_per_node == 0 && !drives_all_gpus) say(*mismatch);
   if (hides_peers) say(describe_isolation(slurm_release()));
   const auto is_sites_visibility = [](const auto& entry) {
     return entry.first == "gpu-visibility" && entry.second.from_site;

@@ -7,6 +7,10 @@ namespace dlrun::frameworks {
 
 extern const Framework kGeneric;
 extern const Framework kTorch;
+extern const Framework kLightning;
+extern const Framework kAccelerate;
+extern const Framework kDeepSpeed;
+extern const Framework kJax;
 
 // Every process is a rank of one world.
 Job generic_layout(Request request);

@@ -17,7 +17,8 @@ AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& 
                       .nodes = seating_.nodes,
                       .master = {wishes.address ? *wishes.address : master_address(facts, resolver),
                                  facts.ranks_take_port ? facts.endpoint->port : wishes.port.value_or(0)},
-                      .in_blocks = seating_.in_blocks});
+                      .in_blocks = seating_.in_blocks,
+                      .under_slurm = facts.user_environment.contains("SLURM_JOB_ID")});
   finds_master_port_ = job_.master.port == 0;
 
   const auto [hosts, rank_counts] = fold_nodes(seating_.nodes);

@@ -36,7 +36,7 @@ bool runs_as_script(const Program& program, const Environment& environment) {
          (program.kind == Program::Kind::kGuess && is_for_python(program.words.at(0), environment));
 }
 
-bool is_under_slurm(const Launch& launch) { return launch.environment().contains("SLURM_STEP_ID"); }
+bool is_in_step(const Launch& launch) { return launch.environment().contains("SLURM_STEP_ID"); }
 
 }  // namespace
 
@@ -59,7 +59,7 @@ RankCount count_ranks(const Launch& launch, const Place& place) {
   if (const auto number = parse_number(asked)) return {*number};
   // A host file's slots count GPUs, but Slurm's tasks are a count of the user's.
   const int wanted = framework_needs(launch.options()).ranks_per_node;
-  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !is_under_slurm(launch))) return {wanted};
+  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !is_in_step(launch))) return {wanted};
   if (asked.empty() && place.host.ranks > 0) return {place.host.ranks};
   const int gpus = asked == "cpu" ? 0 : count_gpus(node_request(launch, place));
   if (gpus > 0) return {gpus, asked.empty()};
@@ -108,7 +108,7 @@ Job describe_job(const Launch& launch, const Start& order) {
                .run_id = order.run_id,
                .command = resolve_command(launch.program, launch.environment()),
                .in_blocks = order.in_blocks,
-               .under_slurm = is_under_slurm(launch),
+               .under_slurm = without_leftovers(launch.environment()).contains("SLURM_JOB_ID"),
                .attempt = order.earlier_starts,
                .role = launch.role,
                .stop_signals = launch.stop_signals});
