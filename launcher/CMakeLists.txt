@@ -12,7 +12,7 @@ dlrun_library(clusters dlrun_core ${CMAKE_DL_LIBS})
 # Only the headers: the library is loaded under Open MPI's mpirun, and without either the nodes meet through a file.
 pkg_check_modules(pmix QUIET pmix)
 target_include_directories(dlrun_clusters SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
-dlrun_library(frameworks dlrun_core)
+dlrun_library(frameworks dlrun_core nlohmann_json::nlohmann_json)
 dlrun_library(placement dlrun_core PkgConfig::hwloc nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 find_package(Threads REQUIRED)

@@ -9,6 +9,7 @@
 #include "dlrun/framework.hpp"
 #include "dlrun/master.hpp"
 #include "dlrun/network.hpp"
+#include "dlrun/peer_lists.hpp"
 #include "dlrun/slurm_step.hpp"
 #include "step_channel.hpp"
 #include "submit.hpp"
@@ -92,8 +93,9 @@ void plan_step(spank_t spank) {
     step.nodes.insert(step.nodes.end(), nodes.begin(), nodes.end());
   }
   const Needs needs = framework_needs(accepted.options);
-  find_framework(accepted.options.framework)
-      .layout({.options = accepted.options, .nodes = step.nodes, .in_blocks = step.in_blocks, .under_slurm = true});
+  const Framework& framework = find_framework(accepted.options.framework);
+  Request request{.options = accepted.options, .nodes = step.nodes, .in_blocks = step.in_blocks, .under_slurm = true};
+  framework.layout(request);
   const bool drives_all_gpus = needs.takes_several_gpus && most_ranks(step.nodes) == 1;
   if (mismatch && needs.ranks_per_node == 0 && !drives_all_gpus) say(*mismatch);
   if (hides_peers) say(describe_isolation(slurm_release()));
@@ -109,7 +111,11 @@ void plan_step(spank_t spank) {
   // Refuses here, once, what every node would refuse.
   master_wishes(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
   step.master_address = name_or_address(master_host, load_node_addrs(master_host)[master_host]);
-  if (needs.lists_peers) add_addresses(step.nodes, accepted.options);
+  if (needs.lists_peers) {
+    add_addresses(step.nodes, accepted.options);
+    request.nodes = step.nodes;
+    check_peer_lists(framework, std::move(request));
+  }
   const int further_ports =
       needs.lists_peers ? most_ranks(step.nodes) : static_cast<int>(!accepted.options.iface.empty());
   step.ports = choose_ports(accepted, first, 1 + further_ports);

@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "cli/flags.hpp"
+#include "cli/paddle_flags.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/framework.hpp"
 #include "dlrun/slurm_supervised.hpp"
@@ -45,10 +46,22 @@ Error unknown_flag(const std::string& word, const std::vector<option>& table) {
   return usage_error("{} is not a flag of dlrun; did you mean {}?", quote(name), join(candidates, " or "));
 }
 
+Error missing_value(const std::string& word) { return usage_error("{} needs a value; see dlrun --help", quote(word)); }
+
 struct Typed {
   Settings flags;
   std::vector<std::string> program;
 };
+
+// getopt_long has passed over `word`. Takes it, and its value, if it is one of Paddle's flags.
+bool read_paddle_flag(const std::string& word, const std::vector<std::string>& words, Settings& flags) {
+  const auto equals = word.find('=');
+  const std::string flag = word.substr(0, equals);
+  if (!flag.starts_with("--") || !is_paddle_flag(flag.substr(2))) return false;
+  if (equals == std::string::npos && optind == std::ssize(words)) throw missing_value(word);
+  flags[flag.substr(2)] = {equals == std::string::npos ? words[optind++] : word.substr(equals + 1), flag};
+  return true;
+}
 
 Typed read_words(const std::vector<std::string>& arguments) {
   const auto table = getopt_table();
@@ -68,8 +81,9 @@ Typed read_words(const std::vector<std::string>& arguments) {
     }
     const int number = ::getopt_long(count, argv.data(), "+:hmr:t:", table.data(), nullptr);
     if (number == -1) break;
+    if (number == '?' && read_paddle_flag(words[position], words, typed.flags)) continue;
     if (number == '?') throw unknown_flag(words[position], table);
-    if (number == ':') throw usage_error("{} needs a value; see dlrun --help", quote(words[position]));
+    if (number == ':') throw missing_value(words[position]);
     const std::string name =
         std::find_if(table.begin(), table.end(), [&](const option& entry) { return entry.val == number; })->name;
     std::string_view value = optarg != nullptr ? optarg : "1";
@@ -163,6 +177,7 @@ std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& 
                                             {{"framework", {"torch", "--framework"}}}}),
                 .arguments = arguments,
                 .program = {.words = std::move(typed.program)}};
+  translate_paddle_flags(launch.settings, environment);
   store_flags(launch, launch.settings);
   launch.query.options = parse_settings(launch.settings, environment.contains(slurm::kHandedOver) ? "--dl-" : "--");
   launch.query.environment = std::move(environment);

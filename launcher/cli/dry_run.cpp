@@ -7,6 +7,7 @@
 #include "dlrun/framework.hpp"
 #include "dlrun/hostlist.hpp"
 #include "dlrun/master.hpp"
+#include "dlrun/peer_lists.hpp"
 #include "dlrun/text.hpp"
 #include "supervise/node_plan.hpp"
 
@@ -101,6 +102,7 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
     for (const Node& node : nodes) order.ports.resize(order.ports.size() + node.rank_count);
   }
   const Job job = describe_job(launch, order);
+  if (needs.lists_peers) check_peer_lists(find_framework(job.options.framework), job);
 
   std::map<int, NodePlacement> placements;
   Json ranks = Json::array();

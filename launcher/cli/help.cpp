@@ -1,5 +1,6 @@
 // --help, made from the tables.
 #include "cli/flags.hpp"
+#include "cli/paddle_flags.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/framework.hpp"
 
@@ -26,7 +27,10 @@ std::string help_text() {
   text += "\nNodes, program and output:\n";
   for (const Flag& flag : flag_table()) text += entry(flag.name, flag.value_name, flag.help, flag.letter);
   for (const Alias& alias : alias_table()) text += entry(alias.name, alias.value_name, alias.help);
-  return text + entry("version", nullptr, "Print the release.") + entry("help", nullptr, "Print this.", 'h');
+  text += entry("version", nullptr, "Print the release.") + entry("help", nullptr, "Print this.", 'h');
+  text += "\nWith --framework=paddle or paddle-ps, the flags of Paddle's launcher:\n";
+  for (const PaddleFlag& flag : paddle_flag_table()) text += entry(flag.name, flag.value_name, flag.help);
+  return text;
 }
 
 }  // namespace dlrun

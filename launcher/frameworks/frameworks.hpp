@@ -6,6 +6,9 @@
 namespace dlrun::frameworks {
 
 extern const Framework kGeneric;
+extern const Framework kPaddle;
+extern const Framework kPaddlePs;
+extern const Framework kTensorFlow;
 extern const Framework kTorch;
 extern const Framework kLightning;
 extern const Framework kAccelerate;

@@ -8,8 +8,8 @@ namespace dlrun {
 namespace {
 
 constexpr std::array kFrameworks{
-    &frameworks::kTorch,     &frameworks::kLightning, &frameworks::kAccelerate,
-    &frameworks::kDeepSpeed, &frameworks::kJax,       &frameworks::kGeneric,
+    &frameworks::kTorch, &frameworks::kLightning, &frameworks::kAccelerate, &frameworks::kDeepSpeed, &frameworks::kJax,
+    &frameworks::kTensorFlow, &frameworks::kPaddle, &frameworks::kPaddlePs, &frameworks::kGeneric,
 };
 
 }  // namespace

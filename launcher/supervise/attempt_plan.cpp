@@ -4,6 +4,7 @@
 
 #include "dlrun/hostlist.hpp"
 #include "dlrun/master.hpp"
+#include "dlrun/peer_lists.hpp"
 
 namespace dlrun {
 
@@ -33,7 +34,10 @@ AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& 
     if (needs_.lists_peers && seat.first_local_rank == 0) addresses.push_back(peer_address(seat, resolver));
   }
   common_.addresses = fold_hosts(addresses);
-  if (needs_.lists_peers) common_.ports.resize(job_.world_size);
+  if (!needs_.lists_peers) return;
+  common_.ports.resize(job_.world_size);
+  for (std::size_t i = 0; i < addresses.size(); ++i) job_.nodes.at(i).address = addresses[i];
+  check_peer_lists(find_framework(facts.options.framework), job_);
 }
 
 const Seat* AttemptPlan::seat_of(AgentId agent) const {
