@@ -8,6 +8,7 @@ readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenc
 readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3 hwloc-nox)
 readonly launcher_test_packages=(faketime openssh-server openssh-client openmpi-bin mpich
     gridengine-master gridengine-exec gridengine-client)
+readonly framework_test_packages=(default-jre-headless)
 readonly guest_packages=(qemu-system-x86 cpio)
 
 # The targets that a sandbox runs.

@@ -14,6 +14,7 @@ extern const Framework kLightning;
 extern const Framework kAccelerate;
 extern const Framework kDeepSpeed;
 extern const Framework kJax;
+extern const Framework kTvm;
 
 // Every process is a rank of one world.
 Job generic_layout(Request request);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::array kFrameworks{
     &frameworks::kTorch, &frameworks::kLightning, &frameworks::kAccelerate, &frameworks::kDeepSpeed, &frameworks::kJax,
-    &frameworks::kTensorFlow, &frameworks::kPaddle, &frameworks::kPaddlePs, &frameworks::kGeneric,
+    &frameworks::kTensorFlow, &frameworks::kPaddle, &frameworks::kPaddlePs, &frameworks::kTvm, &frameworks::kGeneric,
 };
 
 }  // namespace

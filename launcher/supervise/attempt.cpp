@@ -136,6 +136,10 @@ void Attempt::on_rank_ended(const Seat& seat, const RankEnded& ended) {
   if (phase_ != Phase::kRunning) return;
   if (plan_.job().ends_with_rank_0 && ended.rank == 0 && ended.wait_status == 0 && !ended.after_stop) {
     has_succeeded_ = true;
+    if (const std::size_t unused = plan_.seats().size() - seats_started_; unused > 0) {
+      effects_.say(fmt::format("rank 0 ended without waiting for the others on port {}, so {} ran nothing",
+                               plan_.job().master.port, counted(unused, "node")));
+    }
     stop({SIGTERM, false});
     return;
   }

@@ -20,6 +20,11 @@ AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& 
                                  facts.ranks_take_port ? facts.endpoint->port : wishes.port.value_or(0)},
                       .in_blocks = seating_.in_blocks,
                       .under_slurm = facts.user_environment.contains("SLURM_JOB_ID")});
+  if (job_.joins_in_order) {
+    // Our agents stay connected to the port at which they met, and would be counted as ranks that have joined.
+    if (facts.ranks_take_port) job_.master.port = 0;
+    if (wishes.address) job_.master.address = resolver.numeric_address(*wishes.address);
+  }
   finds_master_port_ = job_.master.port == 0;
 
   const auto [hosts, rank_counts] = fold_nodes(seating_.nodes);
