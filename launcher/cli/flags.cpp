@@ -96,7 +96,13 @@ bool store_stop_signals(Launch& launch, std::string_view value) {
   return true;
 }
 
+bool asks_for_tls(std::string_view key, std::string_view text) {
+  constexpr std::array kFiles{"ssl_cert", "ssl_cert_key", "ca_cert", "cert", "key", "cacert"};
+  return key == "protocol" ? text != "http" : std::find(kFiles.begin(), kFiles.end(), key) != kFiles.end();
+}
+
 bool store_rdzv_conf(Launch& launch, std::string_view value) {
+  const bool is_etcd = launch.query.rdzv_backend == "etcd";
   for (const auto entry : split(value, ',')) {
     const auto equals = entry.find('=');
     if (equals == std::string_view::npos) return false;
@@ -106,7 +112,18 @@ bool store_rdzv_conf(Launch& launch, std::string_view value) {
       const auto timeout = parse_duration(text);
       if (!timeout) return false;
       (key == "last_call_timeout" ? launch.last_call : launch.join_timeout) = *timeout;
-    } else if (key == "is_host") {
+    } else if (is_etcd && key == "etcd_prefix") {
+      launch.etcd_prefix = text.substr(0, text.find_last_not_of('/') + 1);
+    } else if (is_etcd && key == "ttl") {
+      const auto seconds = parse_number(text, static_cast<int>(kShortestLease.count() / 1000), 3600);
+      if (!seconds) throw usage_error("--rdzv-conf ttl={} is no lease time; give 5 to 3600 seconds", printable(text));
+      launch.lease_time = std::chrono::seconds(*seconds);
+    } else if (is_etcd && asks_for_tls(key, text)) {
+      throw usage_error(
+          "--rdzv-conf {} asks for TLS, but dlrun speaks plain HTTP to etcd; leave it out, and give "
+          "--rdzv-endpoint a plain port or a local proxy",
+          key);
+    } else if (!is_etcd && key == "is_host") {
       launch.query.is_host = text.find_first_of("1tTyY") == 0;
     } else {
       launch.without_effect.push_back("--rdzv-conf " + printable(key));
@@ -116,9 +133,9 @@ bool store_rdzv_conf(Launch& launch, std::string_view value) {
 }
 
 bool store_backend(Launch& launch, std::string_view value) {
-  if (value.starts_with("etcd")) throw usage_error("this release cannot meet through etcd; give --rdzv-backend=c10d");
+  if (value == "etcd-v2") value = "etcd";
   launch.query.rdzv_backend = value;
-  return value == "static" || value == "c10d";
+  return value == "static" || value == "c10d" || value == "etcd";
 }
 
 using Text = std::string_view;
@@ -140,13 +157,14 @@ constexpr std::array kFlags{
          [](Launch& launch, Text value) { return (launch.query.node_rank = parse_number(value)).has_value(); }},
     Flag{"standalone", 0, nullptr, kTorchrun, "Use this machine alone, also inside an allocation.", kSwitch,
          [](Launch& launch, Text value) { return store_switch(launch.query.standalone, value); }},
-    Flag{"rdzv-backend", 0, "static|c10d", kTorchrun, "With c10d, nodes need no --node-rank.", "static or c10d",
-         store_backend},
-    Flag{"rdzv-endpoint", 0, "HOST[:PORT]", kTorchrun, "Where the nodes meet.", "",
+    Flag{"rdzv-backend", 0, "static|c10d|etcd", kTorchrun, "With c10d or etcd, nodes need no --node-rank.",
+         "static, c10d or etcd", store_backend},
+    Flag{"rdzv-endpoint", 0, "HOST[:PORT]", kTorchrun, "Where the nodes meet, or where etcd is.", "",
          [](Launch& launch, Text value) { return store_text(launch.query.rdzv_endpoint, trim(value)); }},
     Flag{"rdzv-id", 0, "ID", kTorchrun, "The job's name. Nodes with different ones never join.", "",
          [](Launch& launch, Text value) { return store_text(launch.query.rdzv_id, value); }},
-    Flag{"rdzv-conf", 0, "KEY=VALUE,...", kTorchrun, "join_timeout (600 s), last_call_timeout (30 s) and is_host.",
+    Flag{"rdzv-conf", 0, "KEY=VALUE,...", kTorchrun,
+         "join_timeout (600 s), last_call_timeout (30 s), is_host, etcd_prefix and ttl (20 s).",
          "KEY=VALUE,..., such as join_timeout=60", store_rdzv_conf},
     Flag{"local-addr", 0, "HOST", kTorchrun, "This node's address for the others.", "a host name or an IP address",
          [](Launch& launch, Text value) { return is_host_name(value) && store_text(launch.local_addr, value); }},

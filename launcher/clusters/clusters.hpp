@@ -10,6 +10,7 @@ namespace dlrun::clusters {
 std::optional<Cluster> detect_hand_over(const ClusterQuery& query);
 std::optional<Cluster> detect_given_hosts(const ClusterQuery& query);
 std::optional<Cluster> detect_standalone(const ClusterQuery& query);
+std::optional<Cluster> detect_etcd(const ClusterQuery& query);
 std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query);
 std::optional<Cluster> detect_torchrun_variables(const ClusterQuery& query);
 std::optional<Cluster> detect_mpirun(const ClusterQuery& query);
@@ -30,6 +31,9 @@ bool is_indexed_pod(const Environment& environment);
 inline bool asks_for_several_ranks(const ClusterQuery& query) {
   return !query.nproc_per_node.empty() && query.nproc_per_node != "1";
 }
+
+// Throws if --node-rank is outside the job.
+void check_node_rank(const ClusterQuery& query, NodeRange nodes);
 
 // With --rdzv-endpoint, that is where they meet, whatever other way `meeting` has.
 void meet_at_any_given_endpoint(Meeting& meeting, const ClusterQuery& query);

@@ -38,10 +38,7 @@ Cluster meet_at(const Endpoint& endpoint, bool ranks_take_port, const ClusterQue
   } else {
     meeting.role = Meeting::Role::kFirstToListen;
   }
-  if (query.node_rank >= nodes.max) {
-    throw usage_error("--node-rank={} is outside a job of {}; node ranks run from 0 to {}", *query.node_rank,
-                      counted(nodes.max, "node"), nodes.max - 1);
-  }
+  check_node_rank(query, nodes);
   if (endpoint.port == 0) throw port_zero();
   return {.description = "started node by node, meeting at " + format_endpoint(endpoint.host, endpoint.port),
           .job_id = query.rdzv_id,
@@ -55,6 +52,13 @@ Cluster meet_at_master(const std::string& host, const ClusterQuery& query) {
 }
 
 }  // namespace
+
+void check_node_rank(const ClusterQuery& query, NodeRange nodes) {
+  if (query.node_rank >= nodes.max) {
+    throw usage_error("--node-rank={} is outside a job of {}; node ranks run from 0 to {}", *query.node_rank,
+                      counted(nodes.max, "node"), nodes.max - 1);
+  }
+}
 
 void meet_at_any_given_endpoint(Meeting& meeting, const ClusterQuery& query) {
   if (query.rdzv_endpoint.empty()) return;

@@ -10,6 +10,7 @@ Cluster find_cluster(const ClusterQuery& query) {
       clusters::detect_hand_over,
       clusters::detect_given_hosts,  // Refuses the next two beside it.
       clusters::detect_standalone,
+      clusters::detect_etcd,
       clusters::detect_given_endpoint,
       clusters::detect_torchrun_variables,
       clusters::detect_mpirun,

@@ -46,6 +46,7 @@ class AgentProcess final : public AgentEffects {
     });
     lifeline_.when_readable([this] { read_lifeline(); });
     try {
+      if (setup_.tether != nullptr) follow_tether();
       meet_coordinator();
       loop_.run();
     } catch (const std::exception& error) {
@@ -68,8 +69,18 @@ class AgentProcess final : public AgentEffects {
                     Dialer::Handlers{[this](auto connection) { join(std::move(connection)); }, waiting});
   }
 
+  void follow_tether() {
+    if (exiting_) return;
+    if (Clock::now() >= setup_.tether->ranks_may_run_until.load()) {
+      setup_.tether->lease_ran_out = true;
+      end_now(kExitFailure);
+    }
+    tether_timer_.after(Tether::kCheckInterval, [this] { follow_tether(); });
+  }
+
   void join(std::shared_ptr<Connection> connection) {
     connection_ = std::move(connection);
+    if (setup_.tether != nullptr) setup_.tether->has_joined = true;
     connection_->receive({[this](const Message& message) { on_message(message); },
                           [this](const std::string& reason) { on_coordinator_lost(reason); }});
     send({.body = setup_.hello});
@@ -91,6 +102,7 @@ class AgentProcess final : public AgentEffects {
   }
 
   void on_coordinator_lost(const std::string& reason) {
+    if (setup_.tether != nullptr && !exiting_) setup_.tether->lost_coordinator = true;
     setup_.relay_output = false;
     for (const Callback& written : std::exchange(relayed_, {})) written();
     // Our own front process has died, and the lifeline is about to say so.
@@ -205,6 +217,7 @@ class AgentProcess final : public AgentEffects {
   Timer deadline_timer_{loop_};
   Timer give_up_timer_{loop_};
   Timer loss_timer_{loop_};
+  Timer tether_timer_{loop_};
   const bool in_slurm_job_ = launch_.environment().contains("SLURM_JOB_ID");
   SlurmSignals slurm_signals_{loop_};
   Writer writer_{loop_};

@@ -7,6 +7,7 @@
 #include "rendezvous/briefing.hpp"
 #include "supervise/agent.hpp"
 #include "supervise/launch.hpp"
+#include "supervise/tether.hpp"
 
 namespace dlrun {
 
@@ -18,6 +19,7 @@ struct AgentSetup {
   bool relay_output = false;
   bool owns_terminal = false;  // The job's only rank, typed at a terminal.
   std::vector<std::string> notices;
+  Tether* tether = nullptr;  // If the coordinator was elected.
 };
 
 // The signals that an agent passes to its ranks without ending the job.

@@ -78,6 +78,7 @@ std::string CoordinatorService::name_or_address(const std::string& name, const s
 std::string CoordinatorService::numeric_address(const std::string& host) { return dlrun::numeric_address(host, {}); }
 
 void CoordinatorService::record(const JobEvent& event) {
+  if (observer_) observer_(event);
   try {
     if (record_) record_->add(event);
   } catch (const std::exception& error) {

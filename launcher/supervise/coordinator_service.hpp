@@ -18,6 +18,9 @@ class CoordinatorService final : private CoordinatorEffects {
 
   void listen(FileDescriptor socket, std::string secret);
 
+  // `observer` hears of each event before any agent does.
+  void observe(std::function<void(const JobEvent&)> observer) { observer_ = std::move(observer); }
+
   // An agent that needs no proof, since we have forked it.
   void adopt(FileDescriptor socket);
 
@@ -41,6 +44,7 @@ class CoordinatorService final : private CoordinatorEffects {
   EventLoop& loop_;
   Console& console_;
   std::function<void(const Verdict&)> finished_;
+  std::function<void(const JobEvent&)> observer_;
   std::unique_ptr<JobRecord> record_;
   bool record_has_failed_ = false;
   Timer timer_;

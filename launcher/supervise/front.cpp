@@ -11,6 +11,7 @@
 #include "supervise/coordinator_service.hpp"
 #include "supervise/node_plan.hpp"
 #include "supervise/process.hpp"
+#include "supervise/term.hpp"
 
 namespace dlrun {
 namespace {
@@ -63,6 +64,7 @@ class Front {
     if (setup.lifeline) watch_lifeline(std::move(setup.lifeline));
     starter_plan_ = std::move(setup.starters);
     leave_ = std::move(setup.leave);
+    if (setup.term != nullptr) begin_term(*setup.term);
   }
 
   [[noreturn]] void run(const std::vector<int>& watched) {
@@ -71,6 +73,9 @@ class Front {
     try {
       if (starter_plan_) starters_.start(*starter_plan_, launch_.environment());
       loop_.run();
+    } catch (const TermEnded&) {
+      kill_all();
+      throw;
     } catch (const std::exception& error) {
       say(error.what());
       exit_code_ = exit_code_of(error);
@@ -82,6 +87,24 @@ class Front {
   void watch_lifeline(FileDescriptor lifeline) {
     lifeline_.emplace(loop_, std::move(lifeline));
     lifeline_->when_readable([this] { agent_.lifeline.reset(); });
+  }
+
+  void begin_term(Term& term) {
+    term_ = &term;
+    term.begin();
+    if (!coordinator_) return;
+    coordinator_->observe([this](const JobEvent& event) {
+      term_->note(event);
+      follow_term(0ms);
+    });
+    follow_term(0ms);
+  }
+
+  void follow_term(Duration delay) {
+    term_timer_.after(delay, [this] {
+      if (term_->must_step_down()) throw TermEnded();
+      follow_term(Tether::kCheckInterval);
+    });
   }
 
   void on_signal(int signal, bool from_terminal) {
@@ -110,8 +133,10 @@ class Front {
     if (!first_stop_) first_stop_ = Clock::now();
     if (reporting_) end_now();  // Nobody is reading our last words.
     const int sent = insists ? SIGKILL : signal;
-    if (coordinator_) coordinator_->tell([&](Coordinator& coordinator) { coordinator.request_stop(sent); });
-    if (!agent_is_paired_) tell_agent(sent);
+    const bool hands_over = term_ != nullptr && term_->note_stop(signal) && agent_.pid != 0;
+    if (coordinator_ && !hands_over)
+      coordinator_->tell([&](Coordinator& coordinator) { coordinator.request_stop(sent); });
+    if (!agent_is_paired_ || hands_over) tell_agent(sent);
   }
 
   void tell_agent(int signal) const {
@@ -136,12 +161,13 @@ class Front {
       if (!agent_is_paired_)
         console_.say(fmt::format("the agent on {} {}", local_host_name(), describe_wait_status(status)));
     }
+    if (term_ != nullptr && term_->agent_was_cut_loose()) throw TermEnded();
     // An agent that went through the network may have met another coordinator than ours, or none.
     if (!verdict_ && !agent_is_paired_) on_finished({WIFSIGNALED(status) ? kExitFailure : WEXITSTATUS(status), {}});
   }
 
   void on_finished(const Verdict& verdict) {
-    if (verdict_) return;
+    if (verdict_ || (term_ != nullptr && term_->must_step_down())) return;
     verdict_ = verdict;
     take_leave();
     starters_.release();
@@ -199,6 +225,8 @@ class Front {
   std::set<pid_t> strangers_;  // Children from before a shell executed us, such as the tee of `> >(tee log)`.
   EventLoop loop_;
   Timer exit_timer_{loop_};
+  Timer term_timer_{loop_};
+  Term* term_ = nullptr;
   Writer writer_{loop_};
   Console console_{writer_, [this] {
                      if (!verdict_) request_stop(SIGPIPE);

@@ -14,6 +14,8 @@
 
 namespace dlrun {
 
+class Term;
+
 struct FrontSetup {
   std::optional<AgentSetup> agent;  // Unless it holds an Invitation, the front connects it to the coordinator.
   std::optional<CoordinatorConfig> coordinator;
@@ -22,9 +24,10 @@ struct FrontSetup {
   std::optional<StarterPlan> starters;
   FileDescriptor lifeline;      // If it closes, whoever started us has gone.
   std::function<void()> leave;  // See Meeting::leave.
+  Term* term = nullptr;         // If the coordinator was elected.
 };
 
-// Exits with the job's code.
+// Exits with the job's code, or throws TermEnded.
 [[noreturn]] void run_front(const Launch& launch, FrontSetup setup);
 
 }  // namespace dlrun

@@ -42,6 +42,9 @@ struct OutputRules {
   }
 };
 
+// With less, the whole seconds in which etcd counts would leave no time to stop the ranks.
+inline constexpr Duration kShortestLease = std::chrono::seconds(5);
+
 struct Launch {
   ClusterQuery query;  // With the options, and the environment.
   Settings settings;
@@ -53,6 +56,8 @@ struct Launch {
   std::string local_addr;
   Duration join_timeout = std::chrono::minutes(10);
   Duration last_call = std::chrono::seconds(30);
+  std::string etcd_prefix = "/dlrun";
+  Duration lease_time = std::chrono::seconds(20);
   bool dry_run = false;
   bool json = false;
   std::vector<std::string> without_effect;  // Flags that were given, and mean nothing here.

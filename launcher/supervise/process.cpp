@@ -135,6 +135,11 @@ void block_signals(const std::vector<int>& signals) {
   ::sigprocmask(SIG_BLOCK, &set, nullptr);
 }
 
+void unblock_signals(const std::vector<int>& signals) {
+  const sigset_t set = to_set(signals);
+  ::sigprocmask(SIG_UNBLOCK, &set, nullptr);
+}
+
 SignalWatch::SignalWatch(EventLoop& loop, const std::vector<int>& signals, Handler handler)
     : watch_(loop,
              [&] {

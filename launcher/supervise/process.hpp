@@ -43,6 +43,7 @@ std::set<pid_t> kill_descendants(const std::set<pid_t>& spared = {});
 
 // The signals stay pending until a SignalWatch reads them.
 void block_signals(const std::vector<int>& signals);
+void unblock_signals(const std::vector<int>& signals);
 
 class SignalWatch {
  public:

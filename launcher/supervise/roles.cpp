@@ -11,10 +11,12 @@
 #include "dlrun/master.hpp"
 #include "dlrun/text.hpp"
 #include "rendezvous/secret.hpp"
+#include "supervise/election.hpp"
 #include "supervise/front.hpp"
 #include "supervise/input_copier.hpp"
 #include "supervise/node_plan.hpp"
 #include "supervise/port_finder.hpp"
+#include "supervise/process.hpp"
 
 namespace dlrun {
 namespace {
@@ -31,11 +33,11 @@ std::string make_run_name(const std::string& job_id) {
   return fmt::format("{}_{}_{}", name, stamp.data(), random_hex(3));
 }
 
-CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster) {
+CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster, const std::string& run_name = "") {
   CoordinatorConfig config;
   config.options = launch.options();
   config.user_environment = without_leftovers(launch.environment());
-  config.run_name = make_run_name(cluster.job_id);
+  config.run_name = run_name.empty() ? make_run_name(cluster.job_id) : run_name;
   config.rules = {.job_id = cluster.job_id,
                   .framework = config.options.framework,
                   .agents = cluster.nodes,
@@ -114,6 +116,12 @@ FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Alone& alo
   return front;
 }
 
+void warn_if_open_to_all(const FrontSetup& front) {
+  if (!front.secret.empty()) return;
+  say(fmt::format("with no {}, anyone who can reach port {} can join this job, as with torchrun", kSecretVariable,
+                  port_of(front.listener.get())));
+}
+
 void meet_at_endpoint(const Launch& launch, const Meeting& meeting, FrontSetup& front) {
   const Endpoint& endpoint = *meeting.endpoint;
   front.secret = find_secret(launch.environment());
@@ -128,10 +136,7 @@ void meet_at_endpoint(const Launch& launch, const Meeting& meeting, FrontSetup& 
     }
   }
   if (!front.listener || !is_here) invite(*front.agent, {{endpoint.host}, endpoint.port, front.secret});
-  if (front.listener && front.secret.empty() && !names_loopback(endpoint.host)) {
-    say(fmt::format("with no {}, anyone who can reach port {} can join this job, as with torchrun", kSecretVariable,
-                    endpoint.port));
-  }
+  if (front.listener && !names_loopback(endpoint.host)) warn_if_open_to_all(front);
 }
 
 FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Meeting& meeting) {
@@ -179,14 +184,67 @@ FrontSetup set_up(const Launch& launch, const Cluster& cluster, const FanOut& fa
   return front;
 }
 
+void announce(const Launch& launch, const Cluster& cluster) {
+  if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
+  if (launch.options().explain) say("running on " + printable(cluster.description));
+}
+
+void take_part(const Launch& launch, const Cluster& cluster, Term& term, FrontSetup& front) {
+  const Mandate& mandate = term.mandate();
+  front.term = &term;
+  front.leave = [&term] { term.resign(); };
+  front.agent->tether = &term.tether();
+  front.agent->config.speaks = !mandate.is_ours;
+  if (!mandate.is_ours) {
+    front.listener.reset();
+    invite(*front.agent, {mandate.office.invitation.addresses, mandate.office.invitation.port, front.secret});
+    return;
+  }
+  front.coordinator = coordinator_config(launch, cluster, mandate.state.run_name);
+  front.coordinator->progress = mandate.state.progress;
+  // The other survivors are asking etcd already.
+  if (mandate.state.progress.starts > 0) {
+    front.coordinator->last_call = std::min(launch.last_call, 4 * poll_interval(launch.lease_time));
+  }
+  warn_if_open_to_all(front);
+}
+
+// A front for each coordinator that the job has in its time.
+[[noreturn]] void run_through_etcd(const Launch& launch, const Cluster& cluster, const Place& place) {
+  announce(launch, cluster);
+  block_signals(relayed_signals(launch));
+  Election election(launch, cluster.nodes);
+  for (;;) {
+    FrontSetup front{.agent = agent_setup(launch, place, cluster.job_id, cluster.nodes)};
+    Candidate candidate{front.agent->hello.host, open_doors(launch.options(), front), make_run_name(cluster.job_id)};
+    auto& addresses = candidate.invitation.addresses;
+    if (!launch.local_addr.empty()) addresses.insert(addresses.begin(), launch.local_addr);
+    front.secret = find_secret(launch.environment());
+    const auto outcome = election.campaign(candidate);
+    if (const auto* verdict = std::get_if<Verdict>(&outcome)) {
+      for (const auto& line : verdict->report) say(printable(line));
+      ::_exit(verdict->exit_code);
+    }
+    Term term(election.job(), std::get<Mandate>(outcome), cluster.nodes.min < cluster.nodes.max);
+    take_part(launch, cluster, term, front);
+    try {
+      run_front(launch, std::move(front));
+    } catch (const TermEnded&) {
+      term.end(candidate.host);
+    }
+    election.remember(term);
+    unblock_signals(launch.stop_signals);  // With no rank to stop, they may simply end us.
+  }
+}
+
 }  // namespace
 
 void run_launch(const Launch& launch, const Cluster& cluster) {
-  FrontSetup front = std::visit([&](const auto& start) { return set_up(launch, cluster, start); }, cluster.start);
-  if (front.coordinator || front.agent->config.speaks) {
-    if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
-    if (launch.options().explain) say("running on " + printable(cluster.description));
+  if (const auto* meeting = std::get_if<Meeting>(&cluster.start); meeting && launch.query.rdzv_backend == "etcd") {
+    run_through_etcd(launch, cluster, meeting->place);
   }
+  FrontSetup front = std::visit([&](const auto& start) { return set_up(launch, cluster, start); }, cluster.start);
+  if (front.coordinator || front.agent->config.speaks) announce(launch, cluster);
   run_front(launch, std::move(front));
 }
 
