@@ -16,6 +16,11 @@ REPO = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("DEV_BUILD_DIR", REPO / "build"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--faults", type=int, default=1, help="the fault campaign's least size")
+    parser.addoption("--seed", type=int, default=1, help="the fault campaign's seed")
+
+
 def pytest_report_header():
     return "Slurm {}.{:02}, build in {}".format(*sandbox.slurm_version(), BUILD)
 

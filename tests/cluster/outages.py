@@ -1,0 +1,39 @@
+"""Takes a sandbox's node out, in the ways that real ones go."""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+_DROP_EVERYTHING = """
+table inet cut {
+    chain input { type filter hook input priority 0; iifname != "lo" drop; }
+    chain output { type filter hook postrouting priority 0; oifname != "lo" drop; }
+}
+"""
+
+
+def cut_link(cluster, host):
+    """Its packets vanish, and nobody is told. The rules live in the host's own namespace."""
+    cluster.run("nft --file -", host, input=_DROP_EVERYTHING, root=True, check=True)
+
+
+def kill_node(cluster, host):
+    """Kills all that runs there, daemons too. All stop first, so that none sees another go."""
+    pids = _processes_on(cluster, host)
+    for each in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, each)
+
+
+def _processes_on(cluster, host):
+    """Their ids outside, but for the idle process that holds the host's namespaces open."""
+    holder = cluster.outside("/", host).parent
+    network = os.readlink(holder / "ns/net")
+    pids = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # It has just ended.
+            if process != holder and os.readlink(process / "ns/net") == network:
+                pids.append(int(process.name))
+    return pids
