@@ -8,8 +8,9 @@ namespace dlrun {
 namespace {
 
 constexpr std::array kFrameworks{
-    &frameworks::kTorch, &frameworks::kLightning, &frameworks::kAccelerate, &frameworks::kDeepSpeed, &frameworks::kJax,
-    &frameworks::kTensorFlow, &frameworks::kPaddle, &frameworks::kPaddlePs, &frameworks::kTvm, &frameworks::kGeneric,
+    &frameworks::kTorch, &frameworks::kLightning,  &frameworks::kAccelerate, &frameworks::kDeepSpeed,
+    &frameworks::kJax,   &frameworks::kTensorFlow, &frameworks::kPaddle,     &frameworks::kPaddlePs,
+    &frameworks::kTvm,   &frameworks::kGeneric,
 };
 
 }  // namespace
