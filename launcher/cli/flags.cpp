@@ -192,7 +192,9 @@ constexpr std::array kFlags{
          [](Launch& launch, Text value) { return store_filters(launch.output.copied_lines[1], value); }},
     Flag{"dry-run", 0, nullptr, kOurs, "Print the plan. Start nothing, and contact no host.", kSwitch,
          [](Launch& launch, Text value) { return store_switch(launch.dry_run, value); }},
-    Flag{"json", 0, nullptr, kOurs, "With --dry-run, print JSON.", kSwitch,
+    Flag{"doctor", 0, nullptr, kOurs, "Check this machine and the cluster, with a small Slurm job. Takes no program.",
+         kSwitch, [](Launch&, Text) { return true; }},  // It is no launch, so parse_command_line sees to it.
+    Flag{"json", 0, nullptr, kOurs, "With --dry-run or --doctor, print JSON.", kSwitch,
          [](Launch& launch, Text value) { return store_switch(launch.json, value); }},
     Flag{"monitor-interval", 0, "SECONDS", kTorchrun, kNoEffect, "", nullptr},
     Flag{"start-method", 0, "METHOD", kTorchrun, kNoEffect, "", nullptr},
