@@ -25,11 +25,25 @@ add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # GCC 12 raises it falsely inside std::string (its bug 105329).
 endif()
+
+include(CheckCXXCompilerFlag)
+include(CheckPIESupported)
+check_pie_supported()
+add_compile_options(-fstack-protector-strong -fstack-clash-protection -Wformat -Werror=format-security)
+check_cxx_compiler_flag(-fcf-protection HAVE_CF_PROTECTION)
+add_compile_options($<$<BOOL:${HAVE_CF_PROTECTION}>:-fcf-protection>)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+add_link_options(LINKER:-z,relro LINKER:-z,now LINKER:-z,noexecstack)
+# It needs optimisation, hides errors from AddressSanitizer, and a packager may have chosen a level.
+if(NOT DLRUN_SANITIZE AND NOT CMAKE_CXX_FLAGS MATCHES FORTIFY_SOURCE)
+  add_compile_options($<$<NOT:$<CONFIG:Debug>>:-U_FORTIFY_SOURCE$<SEMICOLON>-D_FORTIFY_SOURCE=3>)
+endif()
+
 if(DLRUN_WERROR)
   add_compile_options(-Werror)
 endif()
 if(DLRUN_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

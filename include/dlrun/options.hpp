@@ -41,6 +41,7 @@ struct Options {
   Duration hang_timeout{};  // 0 for none.
   bool check = false;
   std::string check_command;
+  std::vector<std::string> preload;  // Python modules.
 
   std::string flag(std::string_view name) const { return flag_prefix + std::string(name); }
 };
