@@ -1,0 +1,12 @@
+#!/bin/bash
+# Ranks in Apptainer containers:  sbatch container.sbatch image.sif python train.py
+#SBATCH --dl-framework=torch
+#SBATCH --nodes=2
+#SBATCH --gpus-per-node=8
+
+image=${1:?usage: sbatch container.sbatch IMAGE COMMAND...}
+shift
+
+# Each rank is wired and bound before its container starts, so the image needs nothing of dlrun.
+# Do not add --cleanenv or --containall: they drop the rank's variables.
+srun apptainer exec --nv "$image" "$@"

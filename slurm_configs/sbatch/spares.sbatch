@@ -1,0 +1,11 @@
+#!/bin/bash
+# Trains on three nodes, and holds a fourth to replace one that is lost:
+#   sbatch spares.sbatch python train.py
+# All ranks start again after a failure, so your script must resume from its own checkpoint.
+#SBATCH --dl-framework=torch
+#SBATCH --nodes=4
+#SBATCH --gpus-per-node=8
+# Without this, Slurm ends the job when it loses a node.
+#SBATCH --no-kill
+
+srun --dl-spares=1 --dl-max-restarts=3 --dl-hang-timeout=30m --dl-log-dir=logs "$@"
