@@ -133,7 +133,15 @@ std::optional<std::string> reason_to_supervise(const Settings& settings) {
   return std::nullopt;
 }
 
-void hand_over(const std::string& dlrun, const Settings& settings, const SlurmParser& parser) {
+void check_policy(const SitePolicy& policy, const Settings& settings) {
+  if (const auto reason = policy.forbids_supervision ? reason_to_supervise(settings) : std::nullopt) {
+    policy.check_supervision(*reason, "run without it, or ask your admin");
+  }
+  policy.check_restarts(settings);
+}
+
+void hand_over(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,
+               const SlurmParser& parser) {
   const std::string reason = reason_to_supervise(settings).value_or("supervision");
   const std::vector<std::string> line = original("cmdline");
   const auto program = line.begin() + std::min<std::ptrdiff_t>(optind, std::ssize(line));
@@ -148,6 +156,8 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SlurmPa
   request.srun.at(0) = std::filesystem::read_symlink("/proc/self/exe");
   if (request.srun.back() == "--") request.srun.pop_back();
   std::vector<std::string> variables = original("environ");
+  // In front, where it hides any of the user's.
+  variables.insert(variables.begin(), fmt::format("{}={}", kHandedOverPolicy, policy.words));
   for (const auto& [name, value] : slurm::hand_over_to_variables(request)) variables.push_back(name + "=" + value);
   // Or squeue would show every such job as dlrun.
   if (!parser.is_set("job-name") && program != line.end()) {

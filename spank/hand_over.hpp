@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dlrun/options.hpp"
+#include "dlrun/site_policy.hpp"
 #include "slurm_parser.hpp"
 #include "spank.hpp"
 
@@ -18,8 +19,12 @@ std::string take_dlrun_path(std::vector<std::string>& site_arguments);
 // The origin of a setting of the user's that only dlrun can honour, if there is one.
 std::optional<std::string> reason_to_supervise(const Settings& settings);
 
+// Throws if the site does not allow what `settings` ask for.
+void check_policy(const SitePolicy& policy, const Settings& settings);
+
 // In the first srun. Throws for an option that needs a real task per rank, and for a dlrun of another release.
-[[noreturn]] void hand_over(const std::string& dlrun, const Settings& settings, const SlurmParser& parser);
+[[noreturn]] void hand_over(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,
+                            const SlurmParser& parser);
 
 // In the second srun, once it has its task count.
 void prepare_agents_step(const SlurmParser& parser, bool isolates_gpus);

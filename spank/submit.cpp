@@ -211,6 +211,8 @@ void review_request(std::vector<std::string> site_arguments) {
 
   const std::string dlrun = take_dlrun_path(site_arguments);
   Submission next = accept(users, site_arguments);
+  const SitePolicy policy = policy_from_site(site_arguments, "plugstack.conf");
+  check_policy(policy, next.settings);
   if (in_srun() && parser && environment.contains(slurm::kHandedOver)) {
     if (!is_first) throw usage_error("a heterogeneous step cannot be supervised; start one component at a time");
     prepare_agents_step(*parser, review_component(*parser, next.options, environment).isolates_gpus);
@@ -222,7 +224,7 @@ void review_request(std::vector<std::string> site_arguments) {
     if (is_first) refuse_nested_launcher(first_program());
     if (const auto reason = reason_to_supervise(next.settings)) {
       if (!parser) throw usage_error("this Slurm does not let the plugin hand {} over; run dlrun in the job", *reason);
-      if (!parser->is_set("test-only")) hand_over(dlrun, next.settings, *parser);
+      if (!parser->is_set("test-only")) hand_over(dlrun, next.settings, policy, *parser);
     }
   } else {
     pass_on(users);

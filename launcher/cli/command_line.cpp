@@ -9,6 +9,7 @@
 #include "cli/paddle_flags.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/framework.hpp"
+#include "dlrun/site_policy.hpp"
 #include "dlrun/slurm_supervised.hpp"
 #include "dlrun/text.hpp"
 
@@ -119,7 +120,7 @@ Settings without_aliases(Settings settings) {
 }
 
 // NAME=VALUE words, as in plugstack.conf, with comments.
-Settings from_site_file(const std::string& path) {
+std::vector<std::string> read_site_file(const std::string& path) {
   const auto text = read_file(path);
   if (!text && errno != ENOENT) throw system_failure("read the site's defaults in " + path);
   std::vector<std::string> words;
@@ -127,7 +128,16 @@ Settings from_site_file(const std::string& path) {
   for (const auto line : split(content, '\n')) {
     for (const auto word : split_words(line.substr(0, line.find('#')))) words.emplace_back(word);
   }
-  return settings_from_site(words, path);
+  return words;
+}
+
+void check_policy(const Launch& launch, const SitePolicy& own) {
+  for (const SitePolicy& policy : {own, handed_over_policy(launch.environment())}) {
+    if (!launch.dry_run) {
+      policy.check_supervision("a run through dlrun", "use srun --dl-framework=NAME, with no supervision option");
+    }
+    policy.check_restarts(launch.settings);
+  }
 }
 
 // Takes the flags out of `settings`, which leaves the options.
@@ -168,12 +178,13 @@ std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& 
   if (typed.flags.contains("help")) return Answer{help_text()};
   if (typed.flags.contains("version")) return Answer{"dlrun " DLRUN_VERSION "\n"};
 
+  const std::vector<std::string> site = read_site_file(site_file);
   Settings variables = settings_from_variables(environment);
   if (lookup(environment, "DLRUN_FRAMEWORK") == kFrameworkOff) variables.erase("framework");  // Meant for srun.
   Launch launch{.settings = merge_settings({without_aliases(std::move(typed.flags)),
                                             std::move(variables),
                                             without_aliases(from_torchrun_variables(environment)),
-                                            from_site_file(site_file),
+                                            settings_from_site(site, site_file),
                                             {{"framework", {"torch", "--framework"}}}}),
                 .arguments = arguments,
                 .program = {.words = std::move(typed.program)}};
@@ -182,6 +193,7 @@ std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& 
   launch.query.options = parse_settings(launch.settings, environment.contains(slurm::kHandedOver) ? "--dl-" : "--");
   launch.query.environment = std::move(environment);
   check_combination(launch);
+  check_policy(launch, policy_from_site(site, site_file));
   return launch;
 }
 

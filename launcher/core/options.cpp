@@ -8,6 +8,7 @@
 #include "dlrun/error.hpp"
 #include "dlrun/master.hpp"
 #include "dlrun/network.hpp"
+#include "dlrun/site_policy.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -149,6 +150,7 @@ std::string site_option_names() {
   for (const auto& spec : kTable) {
     if (spec.site_may_set) names.emplace_back(spec.name);
   }
+  for (const auto& spec : policy_table()) names.emplace_back(spec.name);
   return join(names, ", ");
 }
 
@@ -172,8 +174,10 @@ Settings settings_from_variables(const Environment& environment, std::string_vie
 }
 
 Settings settings_from_site(const std::vector<std::string>& words, std::string_view file) {
+  policy_from_site(words, file);  // Checks the words that are passed over here.
   Settings settings;
   for (const auto& word : words) {
+    if (find_policy(word) != nullptr) continue;
     const auto equals = word.find('=');
     const OptionSpec* spec = find_option(word.substr(0, equals));
     if (spec == nullptr || !spec->site_may_set || equals == std::string::npos) {
