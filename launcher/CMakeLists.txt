@@ -26,7 +26,17 @@ dlrun_library(supervise dlrun_rendezvous dlrun_clusters dlrun_frameworks dlrun_p
 include(python/embed.cmake)
 embed_python(sitecustomize)
 target_include_directories(dlrun_supervise PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-dlrun_library(cli dlrun_supervise)
+dlrun_library(doctor dlrun_supervise)
+target_compile_definitions(dlrun_doctor PRIVATE DLRUN_VERSION="${PROJECT_VERSION}")
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include
+          DOC "Where the CUDA toolkit's cuda.h is, or OFF")
+if(CUDA_INCLUDE_DIR)
+  target_include_directories(dlrun_doctor SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+  set_source_files_properties(doctor/cuda_driver.cpp PROPERTIES COMPILE_DEFINITIONS DLRUN_HAS_CUDA_HEADER)
+else()
+  message(STATUS "cuda.h was not found, so dlrun --doctor will leave out its check of CUDA")
+endif()
+dlrun_library(cli dlrun_doctor)
 
 set(DLRUN_SITE_FILE /etc/dlrun.conf CACHE STRING "The site's defaults for dlrun")
 target_compile_definitions(dlrun_cli PUBLIC DLRUN_VERSION="${PROJECT_VERSION}" DLRUN_SITE_FILE="${DLRUN_SITE_FILE}")

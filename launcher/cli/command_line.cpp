@@ -9,6 +9,7 @@
 #include "cli/paddle_flags.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/framework.hpp"
+#include "dlrun/hostlist.hpp"
 #include "dlrun/site_policy.hpp"
 #include "dlrun/slurm_supervised.hpp"
 #include "dlrun/text.hpp"
@@ -160,7 +161,7 @@ void check_combination(const Launch& launch) {
     throw usage_error("{} describes a machine for --dry-run; a real run reads the one it is on",
                       topology->second.origin);
   }
-  if (launch.json && !launch.dry_run) throw usage_error("--json goes with --dry-run");
+  if (launch.json && !launch.dry_run) throw usage_error("--json goes with --dry-run or --doctor");
   if (launch.program.words.empty()) throw usage_error("no program to run; usage: dlrun [FLAG...] SCRIPT [ARGUMENT...]");
   const Setting& framework = launch.settings.at("framework");
   if (framework.value == kFrameworkOff) {
@@ -170,13 +171,51 @@ void check_combination(const Launch& launch) {
   framework_needs(launch.options());
 }
 
+// The site's words are left unread: a mistake among them is one of the doctor's findings.
+doctor::Checkup to_checkup(Typed typed, Environment environment, const std::string& site_file) {
+  if (!typed.program.empty()) throw usage_error("--doctor runs no program; leave out {}", quote(typed.program[0]));
+  const auto take = [&](const char* name) {
+    const auto given = typed.flags.extract(name);
+    return given ? std::optional(given.mapped()) : std::nullopt;
+  };
+  take("doctor");
+  doctor::Checkup checkup{.site_file = site_file,
+                          .site_words = read_site_file(site_file),
+                          .standalone = take("standalone").has_value(),
+                          .json = take("json").has_value()};
+  if (const auto hosts = take("hosts")) {
+    if (checkup.standalone) throw usage_error("give only one of --hosts and --standalone");
+    checkup.hosts = expand_hosts(hosts->value);
+  }
+  if (const auto wait = take("doctor-wait")) {
+    const auto duration = parse_duration(wait->value);
+    if (!duration) throw invalid_value(*wait, "seconds, or a number with ms, s, m or h");
+    checkup.wait = *duration;
+  }
+  const Settings variables = settings_from_variables(environment);
+  for (const char* name : {"port-range", "iface", "master-addr"}) {
+    if (variables.contains(name)) checkup.settings[name] = variables.at(name);
+    if (const auto flag = take(name)) checkup.settings[name] = *flag;
+  }
+  if (!typed.flags.empty()) {
+    throw usage_error(
+        "{} does not go with --doctor, which takes --json, --hosts, --standalone, --doctor-wait, --port-range, --iface "
+        "and --master-addr",
+        typed.flags.begin()->second.origin);
+  }
+  parse_settings(checkup.settings, "--");
+  checkup.environment = std::move(environment);
+  return checkup;
+}
+
 }  // namespace
 
-std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& arguments, Environment environment,
-                                                const std::string& site_file) {
+Parsed parse_command_line(const std::vector<std::string>& arguments, Environment environment,
+                          const std::string& site_file) {
   Typed typed = read_words(arguments);
   if (typed.flags.contains("help")) return Answer{help_text()};
   if (typed.flags.contains("version")) return Answer{"dlrun " DLRUN_VERSION "\n"};
+  if (typed.flags.contains("doctor")) return to_checkup(std::move(typed), std::move(environment), site_file);
 
   const std::vector<std::string> site = read_site_file(site_file);
   Settings variables = settings_from_variables(environment);

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "doctor/doctor.hpp"
 #include "supervise/launch.hpp"
 
 namespace dlrun {
@@ -14,8 +15,10 @@ struct Answer {
   std::string text;
 };
 
+using Parsed = std::variant<Launch, Answer, doctor::Checkup>;
+
 // Flags end at the first word that is not one, so all that follows the program is the program's. Throws a usage error.
-std::variant<Launch, Answer> parse_command_line(const std::vector<std::string>& arguments, Environment environment,
-                                                const std::string& site_file);
+Parsed parse_command_line(const std::vector<std::string>& arguments, Environment environment,
+                          const std::string& site_file);
 
 }  // namespace dlrun

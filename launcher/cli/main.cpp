@@ -42,6 +42,11 @@ int run(const std::vector<std::string>& arguments) {
   }
   const auto parsed = parse_command_line(arguments, std::move(environment), DLRUN_SITE_FILE);
   if (const auto* answer = std::get_if<Answer>(&parsed)) return print(answer->text);
+  if (const auto* checkup = std::get_if<doctor::Checkup>(&parsed)) {
+    const doctor::Report report = doctor::examine(*checkup);
+    print(report.text);
+    return report.exit_code;
+  }
   const auto& launch = std::get<Launch>(parsed);
   const Cluster cluster = find_cluster(launch.query);
   if (launch.dry_run) return print(describe_plan(launch, cluster));

@@ -1,0 +1,39 @@
+#include "doctor/site_settings.hpp"
+
+#include "dlrun/text.hpp"
+
+namespace dlrun::doctor {
+
+SiteSettings check_site_settings(const std::vector<std::string>& words, const std::string& file) {
+  SiteSettings site{.file = file};
+  for (const auto& word : words) {
+    try {
+      const Settings settings = settings_from_site({word}, file);
+      parse_settings(settings, "--");
+      site.valid = merge_settings({settings, site.valid});
+    } catch (const Error& error) {
+      std::string message = error.what();
+      if (const auto at = message.find(quote(word)); at != std::string::npos) {
+        message.replace(at, quote(word).size(), quote(word.substr(0, word.find('='))));
+      }
+      site.faults.push_back(fault(message, fmt::format("correct it in {}; until then every run is refused", file)));
+    }
+  }
+  return site;
+}
+
+Findings compare_site_settings(const SiteSettings& plugin, const SiteSettings& launcher) {
+  Findings findings;
+  for (const char* name : {"port-range", "iface", "master-addr"}) {
+    const auto value = [&](const SiteSettings& site) {
+      return site.valid.contains(name) ? quote(site.valid.at(name).value) : "not set";
+    };
+    if (value(plugin) == value(launcher)) continue;
+    findings.push_back(warning(
+        fmt::format("{} is {} in {}, but {} in {}", name, value(plugin), plugin.file, value(launcher), launcher.file),
+        "write the same word into both: srun reads the first, and dlrun the second"));
+  }
+  return findings;
+}
+
+}  // namespace dlrun::doctor
