@@ -1,0 +1,94 @@
+// Targets for what a node's files and a rank's output hold.
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+#include "clusters/clusters.hpp"
+#include "dlrun/gpus.hpp"
+#include "dlrun/own_limits.hpp"
+#include "dlrun/text.hpp"
+#include "fuzz.hpp"
+#include "supervise/hang_report.hpp"
+#include "supervise/line_splitter.hpp"
+#include "supervise/proc_files.hpp"
+
+namespace dlrun::fuzz {
+namespace {
+
+// Form feeds part the files, which are written below the working directory.
+void kernel_files(std::string_view input) {
+  constexpr std::array kFiles{"proc/self/cgroup",
+                              "proc/self/mountinfo",
+                              "sys/fs/cgroup/step_0/user/cpuset.cpus",
+                              "sys/fs/cgroup/step_0/user/cpuset.cpus.effective",
+                              "sys/fs/cgroup/memory.events",
+                              "proc/driver/nvidia/gpus/0000:41:00.0/information",
+                              "sys/class/kfd/kfd/topology/nodes/0/properties"};
+  const std::filesystem::path root = std::filesystem::absolute("fuzzed-root");
+  auto contents = split(input, '\f');
+  contents.resize(kFiles.size());
+  for (std::size_t i = 0; i < kFiles.size(); ++i) {
+    std::filesystem::create_directories((root / kFiles.at(i)).parent_path());
+    std::ofstream(root / kFiles.at(i)) << contents[i];
+  }
+  for (const int cpu : step_cgroup_cpus(root)) expect(cpu >= 0 && cpu <= kMaxCpu, "CPUs are in range");
+  expect(count_oom_kills(root) >= 0, "no count is negative");
+  expect(read_gpu_inventory(root).gpus.size() <= 1, "a file describes one GPU");
+}
+
+void gpu_variables(std::string_view input) {
+  for (const bool amd : {false, true}) {
+    const GpuInventory inventory{amd, {{"0000:41:00.0"}, {"0000:81:00.0"}}, {{"GPU-aa11", "0000:41:00.0"}}};
+    const VisibleGpus visible = visible_gpus(inventory, to_variables(input));
+    expect_printable(visible.notice);
+    for (const VisibleGpu& gpu : visible.gpus) {
+      expect(gpu.pci.empty() || gpu.pci == "0000:41:00.0" || gpu.pci == "0000:81:00.0", "no GPU is made up");
+    }
+  }
+}
+
+void pod_hosts(std::string_view input) {
+  const auto name = clusters::name_first_pod("train-3", 3, input);
+  if (!name) throw failure("no such pod");
+  expect(name->starts_with("train-0."), "the first pod has index 0");
+  expect_printable(*name);
+}
+
+void rank_errors(std::string_view input) {
+  Blame blame;
+  blame.rank_ended({.wait_status = 1 << 8, .last_errors = std::string(input)}, "n1");
+  for (const auto& line : blame.verdict().report) expect_printable(line);
+  Hang hang;
+  for (const auto stack : split(input, '\f')) {
+    hang.stacks.push_back({.rank = static_cast<int>(hang.stacks.size()), .host = "n1", .stack = std::string(stack)});
+  }
+  for (const auto& line : describe_hang(hang).report) expect_printable(line);
+}
+
+// Form feeds part the reads.
+void rank_output(std::string_view input) {
+  LineSplitter plain;
+  LineSplitter labelled("\f");
+  std::string written;
+  std::array<std::string, 2> shown;
+  for (const auto piece : split(input, '\f')) {
+    written += piece;
+    shown[0] += plain.feed(piece);
+    shown[1] += labelled.feed(piece);
+  }
+  shown[0] += plain.finish();
+  shown[1] += labelled.finish();
+  std::erase(shown[1], '\f');
+  if (!written.empty() && !written.ends_with('\n')) written += '\n';
+  expect(shown[0] == written && shown[1] == written, "no byte of output is lost or added");
+}
+
+}  // namespace
+
+Targets node_targets() {
+  return {{"kernel_files", kernel_files}, {"gpu_variables", gpu_variables}, {"pod_hosts", pod_hosts},
+          {"rank_errors", rank_errors}, {"rank_output", rank_output}};
+}
+
+}  // namespace dlrun::fuzz

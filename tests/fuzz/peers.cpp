@@ -1,0 +1,121 @@
+// Targets for what comes over a connection.
+#include <poll.h>
+#include <sodium/utils.h>
+#include <sys/socket.h>
+
+#include <thread>
+
+#include "clusters/broadcasts.hpp"
+#include "dlrun/text.hpp"
+#include "fuzz.hpp"
+#include "rendezvous/briefing.hpp"
+#include "rendezvous/messages.hpp"
+#include "rendezvous/secret.hpp"
+#include "supervise/etcd_job.hpp"
+
+namespace dlrun::fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Gives one connection on loopback the whole answer, whatever it asks.
+class Server {
+ public:
+  explicit Server(std::string_view answer)
+      : thread_([answer] {
+          wait_until_ready(listener(), POLLIN, Clock::time_point::max());
+          const FileDescriptor caller(::accept(listener(), nullptr, nullptr));
+          write_all(caller.get(), answer);
+          ::shutdown(caller.get(), SHUT_WR);
+          read_to_end(caller.get(), 1 << 24);
+        }) {}
+
+  static Endpoint endpoint() { return {"127.0.0.1", port_of(listener())}; }
+  static std::string address() { return format_endpoint(endpoint().host, endpoint().port); }
+
+ private:
+  static int listener() {
+    static const FileDescriptor socket = listen_on(0, IpAddress::parse("127.0.0.1"));
+    expect(static_cast<bool>(socket), "loopback is up");
+    return socket.get();
+  }
+
+  std::jthread thread_;
+};
+
+void frames(std::string_view input) {
+  while (const auto message = decode_message(input, kMaxMessageSize)) {
+    const std::string bytes = encode_message(*message);
+    std::string_view rest = bytes;
+    expect(encode_message(decode_message(rest, kMaxMessageSize).value()) == bytes, "messages are read as written");
+  }
+  if (!input.empty()) throw failure("sent half a message");
+}
+
+// The payload alone, since a mutation would seldom keep a frame's size right.
+void message(std::string_view input) {
+  std::string frame = encode_message({}).substr(0, 8);
+  for (const int shift : {24, 16, 8, 0}) frame += static_cast<char>(input.size() >> shift);
+  frames(frame.append(input));
+}
+
+void briefing(std::string_view input) {
+  const std::string line = encode_briefing(decode_briefing(to_hex(input)));
+  expect(encode_briefing(decode_briefing(line)) == line, "briefings are read as written");
+}
+
+void invitation(std::string_view input) {
+  const Invitation read = decode_invitation(to_hex(input));
+  expect(!read.addresses.empty(), "an invitation has an address");
+  for (const auto& address : read.addresses) expect_printable(address);
+}
+
+void pmi(std::string_view input) {
+  const Server server(input);
+  const clusters::Pmi client({{"PMI_PORT", Server::address()}, {"PMI_ID", "0"}});
+  expect(client.count_hosts() >= 1, "a job has a host");
+  client.broadcast(std::nullopt, 1min);
+}
+
+void torch_store(std::string_view input) {
+  const Server server(input);
+  Meeting meeting;
+  clusters::use_torch_store(meeting, Server::endpoint());
+  meeting.broadcast(std::nullopt, 1min);
+}
+
+void etcd_answer(std::string_view input) {
+  const Etcd etcd(Server::endpoint());
+  const auto ask = [&](auto question) {
+    const Server server(input);
+    question();
+  };
+  ask([&] { etcd.read({"a", "b"}); });
+  ask([&] { expect(etcd.renew(1).count() >= 0, "no lease has a negative time left"); });
+  ask([&] { etcd.write_if({}, {{"a", "b"}}); });
+}
+
+// The values of the job's two keys, a line each, inside a sound answer.
+void etcd_record(std::string_view input) {
+  constexpr int kBase64 = sodium_base64_VARIANT_ORIGINAL;
+  std::vector<std::string> responses;
+  for (const auto value : split(input, '\n')) {
+    std::string text(sodium_base64_encoded_len(value.size(), kBase64), '\0');
+    sodium_bin2base64(text.data(), text.size(), reinterpret_cast<const unsigned char*>(value.data()), value.size(),
+                      kBase64);
+    text.pop_back();
+    responses.push_back(R"({"response_range":{"kvs":[{"mod_revision":"1","value":")" + text + R"("}]}})");
+  }
+  const std::string answer = "HTTP/1.0 200 OK\r\n\r\n{\"header\":{},\"responses\":[" + join(responses, ",") + "]}";
+  const Server server(answer);
+  EtcdJob({.query = {.rdzv_endpoint = Server::address()}}).read();
+}
+
+}  // namespace
+
+Targets peer_targets() {
+  return {{"frames", frames}, {"message", message}, {"briefing", briefing}, {"invitation", invitation}, {"pmi", pmi},
+          {"torch_store", torch_store}, {"etcd_answer", etcd_answer}, {"etcd_record", etcd_record}};
+}
+
+}  // namespace dlrun::fuzz
