@@ -1,5 +1,6 @@
 #include "rendezvous/dialer.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -87,11 +88,19 @@ void Dialer::hear(const Message& message) {
   if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && !std::exchange(greeted_, true)) {
     nonces_.insert(0, greeting->nonce);
     connection_->send({.body = Proof{make_proof(invitation_.secret, Prover::kAgent, nonces_)}});
-    timer_.cancel();  // It is a dlrun, which may be busy with thousands of others.
+    // It is a dlrun, which may be busy with thousands of others.
+    timer_.after(std::max(patience_, kAnswerPatience), [this] {
+      throw Error(
+          kExitTimeout,
+          fmt::format(
+              "the server at {} did not prove this job's secret in time; check that it is this job's coordinator",
+              endpoint()));
+    });
     return;
   }
   const auto* proof = std::get_if<Proof>(&message.body);
   if (greeted_ && proof != nullptr && is_proof(proof->mac, invitation_.secret, Prover::kCoordinator, nonces_)) {
+    timer_.cancel();
     handlers_.connected(std::move(connection_));
   } else if (const auto* finish = std::get_if<Finish>(&message.body)) {
     reject(

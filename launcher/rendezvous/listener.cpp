@@ -1,5 +1,6 @@
 #include "rendezvous/listener.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -14,6 +15,13 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kHandshakePatience = 30s;
+
+// Callers must not take the descriptors that logs and starters need. The kernel gives out the lowest free one.
+bool leaves_too_few(const FileDescriptor& socket) {
+  constexpr rlim_t kReserve = 16;
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(socket.get()) + kReserve >= limit.rlim_cur;
+}
 
 std::string secret_mismatch(bool we_have_one, bool peer_has_one, const std::string& peer) {
   const std::string own = local_host_name();
@@ -46,6 +54,7 @@ void Listener::accept() {
   }
   socket_.when_readable([this] { accept(); });
   if (!socket) return;
+  if (leaves_too_few(socket) && !callers_.empty()) callers_.erase(callers_.begin());
 
   const std::uint64_t id = next_id_++;
   Caller& caller = callers_[id];
