@@ -60,6 +60,8 @@ void keep_first_hosts(HostSource& source, NodeRange wanted) {
 Words starter_argv(const RemoteStarter& starter, const ListedHost& host, Words agent, const Environment& environment) {
   // dlrun's own libraries may come from a module, and it must load before it can read its briefing.
   if (const auto libraries = lookup(environment, "LD_LIBRARY_PATH")) {
+    // env would take such a path for one more variable.
+    if (agent.at(0).find('=') != std::string::npos) agent.insert(agent.begin(), {"/bin/sh", "-c", R"(exec "$0" "$@")"});
     agent.insert(agent.begin(), {"/usr/bin/env", "LD_LIBRARY_PATH=" + *libraries});
   }
   if (starter.through_shell) agent = {to_shell_line(agent)};

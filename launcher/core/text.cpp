@@ -77,7 +77,11 @@ std::string printable(std::string_view text) {
   std::string result;
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    result += byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+    if (byte >= 0x80 && byte < 0xa0 && result.ends_with('\xc2')) {  // U+0080 to U+009F are controls too.
+      result.replace(result.size() - 1, 1, fmt::format("\\u{:04x}", byte));
+    } else {
+      result += byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+    }
   }
   return result;
 }
