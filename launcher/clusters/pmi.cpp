@@ -93,7 +93,13 @@ std::string Pmi::broadcast(const std::optional<std::string>& line, Duration pati
         kReplyPatience);
   }
   ask("cmd=barrier_in", patience);
-  while (!text.ends_with('.')) text += get(fmt::format("dlrun-{}", text.size()));
+  while (!text.ends_with('.')) {
+    const std::string piece = get(fmt::format("dlrun-{}", text.size()));
+    if (piece.empty() || text.size() > kLongestReply) {
+      throw failure("mpiexec garbled the coordinator's address; {}", kGiveEndpoint);
+    }
+    text += piece;
+  }
   text.pop_back();
   return text;
 }

@@ -46,11 +46,13 @@ namespace {
 constexpr std::string_view kMagic = "dlrun\n";
 constexpr std::size_t kHeaderSize = kMagic.size() + 2 + sizeof(std::uint32_t);
 
-// The parser recurses, so a peer could overflow our stack with nested arrays.
+// The parser recurses, so a peer could overflow our stack with nested arrays. We send no fraction either, and
+// reading a huge one as an integer would be undefined.
 class ShallowParser : public nlohmann::detail::json_sax_acceptor<Json> {
  public:
   bool start_array(std::size_t /*size*/) { return ++depth_ < kMaxDepth; }
   bool start_object(std::size_t /*size*/) { return ++depth_ < kMaxDepth; }
+  static bool number_float(double /*value*/, const std::string& /*text*/) { return false; }
   bool end_array() { return depth_-- > 0; }
   bool end_object() { return depth_-- > 0; }
 

@@ -87,8 +87,11 @@ void rank_output(std::string_view input) {
 }  // namespace
 
 Targets node_targets() {
-  return {{"kernel_files", kernel_files}, {"gpu_variables", gpu_variables}, {"pod_hosts", pod_hosts},
-          {"rank_errors", rank_errors}, {"rank_output", rank_output}};
+  return {{"kernel_files", kernel_files},
+          {"gpu_variables", gpu_variables},
+          {"pod_hosts", pod_hosts},
+          {"rank_errors", rank_errors},
+          {"rank_output", rank_output}};
 }
 
 }  // namespace dlrun::fuzz

@@ -114,8 +114,8 @@ void etcd_record(std::string_view input) {
 }  // namespace
 
 Targets peer_targets() {
-  return {{"frames", frames}, {"message", message}, {"briefing", briefing}, {"invitation", invitation}, {"pmi", pmi},
-          {"torch_store", torch_store}, {"etcd_answer", etcd_answer}, {"etcd_record", etcd_record}};
+  return {{"frames", frames}, {"message", message},         {"briefing", briefing},       {"invitation", invitation},
+          {"pmi", pmi},       {"torch_store", torch_store}, {"etcd_answer", etcd_answer}, {"etcd_record", etcd_record}};
 }
 
 }  // namespace dlrun::fuzz

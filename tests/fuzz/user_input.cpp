@@ -63,7 +63,8 @@ void command_line(std::string_view input) {
   const auto end = std::min(input.find('\f'), input.size());
   const auto lines = split(input.substr(0, end), '\n');
   const std::vector<std::string> words(lines.begin(), lines.end());
-  const auto parsed = parse_command_line(words, to_variables(input.substr(std::min(end + 1, input.size()))), "/dev/null");
+  const auto parsed =
+      parse_command_line(words, to_variables(input.substr(std::min(end + 1, input.size()))), "/dev/null");
   if (const auto* launch = std::get_if<Launch>(&parsed)) {
     const auto& program = launch->program.words;
     expect(std::equal(program.rbegin(), program.rend(), words.rbegin()), "the program's words are untouched");
@@ -118,10 +119,17 @@ void slurm_request(std::string_view input) {
 }  // namespace
 
 Targets user_input_targets() {
-  return {{"host_list", host_list}, {"count_list", count_list},    {"host_file", host_file},
-          {"hosts_flag", hosts_flag}, {"lsf_hosts", lsf_hosts}, {"command_line", command_line},
-          {"site_file", site_file}, {"values", values}, {"program", program},
-          {"step_record", step_record}, {"slurm_request", slurm_request}};
+  return {{"host_list", host_list},
+          {"count_list", count_list},
+          {"host_file", host_file},
+          {"hosts_flag", hosts_flag},
+          {"lsf_hosts", lsf_hosts},
+          {"command_line", command_line},
+          {"site_file", site_file},
+          {"values", values},
+          {"program", program},
+          {"step_record", step_record},
+          {"slurm_request", slurm_request}};
 }
 
 }  // namespace dlrun::fuzz
