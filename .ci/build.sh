@@ -13,7 +13,7 @@ readonly guest_packages=(qemu-system-x86 cpio)
 
 # The targets that a sandbox runs.
 readonly products=(spank_dl dlrun)
-readonly cluster_test_programs=(hostlist_tool)
+readonly cluster_test_programs=(hostlist_tool neighbour)
 
 need() { "$repo/.ci/install-packages" "$@"; }
 
@@ -68,4 +68,10 @@ prepare_sandbox() {
 # A Debian root leaves these tests out.
 prepare_launcher_tests() {
     in_debian_root || need "${launcher_test_packages[@]}"
+}
+
+# What the tests run beside the plugin. Only Debian's sid has Apptainer.
+prepare_neighbours() {
+    need strace binutils openmpi-bin libpmi2-0-dev
+    if [[ $slurm == 26.05 ]]; then need apptainer; fi
 }
