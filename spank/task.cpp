@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "address_exchange.hpp"
+#include "dlrun/apptainer.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/explain.hpp"
 #include "dlrun/framework.hpp"
@@ -112,6 +113,7 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   const Job job = framework.layout(std::move(request));
   RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
   plan.set[slurm::kRankOfStep] = slurm::step_name(environment);
+  pass_into_apptainer(plan, environment);
   apply(spank, plan, environment);
   apply_placement(plan.placement);
 

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#include "dlrun/apptainer.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/explain.hpp"
 #include "dlrun/framework.hpp"
@@ -129,6 +130,7 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
                      launch.environment());
     plan.unset.insert(plan.unset.end(), {kSecretVariable, kSecretFileVariable});
     slurm::present_as_task(plan, job, rank, launch.environment());
+    pass_into_apptainer(plan, launch.environment());
   }
   return ranks;
 }
