@@ -18,6 +18,8 @@ BUILD = Path(os.environ.get("DEV_BUILD_DIR", REPO / "build"))
 
 def pytest_addoption(parser):
     parser.addoption("--faults", type=int, default=1, help="the fault campaign's least size")
+    parser.addoption("--steps", type=int, default=20, help="the load test's steps back to back")
+    parser.addoption("--at-once", type=int, default=8, help="the load test's steps at once")
     parser.addoption("--seed", type=int, default=1, help="the fault campaign's seed")
 
 
