@@ -19,10 +19,11 @@ constexpr int kRecordFd = 3;
 constexpr std::string_view kEndMark{"\0end", 4};
 
 void drop_privileges(const Credentials& user) {
+  // The child's memory is a copy of a root daemon's, so its new owner must at no moment be able to trace it.
+  ::prctl(PR_SET_DUMPABLE, 0);
   const bool dropped = ::setresgid(user.gid, user.gid, user.gid) == 0 && ::setresuid(user.uid, user.uid, user.uid) == 0;
   if (!dropped || (user.uid != 0 && ::setuid(0) == 0)) throw system_failure("drop privileges");
-  // The child's memory is a copy of a root daemon's.
-  ::prctl(PR_SET_DUMPABLE, 0);
+  ::prctl(PR_SET_DUMPABLE, 0);  // The change of user may have reset it.
 }
 
 void keep_only(int record) {

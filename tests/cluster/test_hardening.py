@@ -1,0 +1,67 @@
+"""The compiler's and linker's protections, read back from what was built."""
+
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from conftest import BUILD
+
+PROTECTIONS = {"position independence", "RELRO", "immediate binding", "no executable stack"}
+PROTECTIONS |= {"stack protector", "fortified calls", "library assertions"}
+# These show only in the instructions, which are known here for one architecture.
+if platform.machine() == "x86_64":
+    PROTECTIONS |= {"stack probes", "branch targets"}
+
+UNPROTECTED = """
+#include <cstdio>
+#include <vector>
+int main(int count, char** words) {
+  char large[1 << 16];
+  std::sprintf(large, "%s%d", std::vector(words, words + count)[1], count);
+  return std::puts(large);
+}
+"""
+
+
+def headers(binary):
+    command = ["readelf", "--wide", "--segments", "--dynamic", "--dyn-syms", binary]
+    return subprocess.check_output(command, text=True)
+
+
+def protections(binary):
+    text, code = headers(binary), Path(binary).read_bytes()
+    found = {
+        "position independence": "file type is DYN" in text and "TEXTREL" not in text,
+        "RELRO": "GNU_RELRO" in text,
+        "immediate binding": "BIND_NOW" in text,
+        "no executable stack": re.search(r"GNU_STACK .* RW  ", text),
+        "stack protector": "__stack_chk_fail" in text,
+        "fortified calls": re.search(r"__\w+_chk@", text),
+        "library assertions": "__glibcxx_assert_fail" in text,
+        "stack probes": bytes.fromhex("4881ec00100000") in code,  # sub $0x1000,%rsp
+        "branch targets": code.count(bytes.fromhex("f30f1efa")) > 20,  # endbr64; libc adds a few.
+    }
+    return {name for name in PROTECTIONS if found[name]}
+
+
+@pytest.mark.parametrize("name", ["dlrun", "spank_dl.so"])
+def test_every_protection_is_built_in(name):
+    assert protections(BUILD / name) == PROTECTIONS
+    assert not re.search("RPATH|RUNPATH", headers(BUILD / name))
+
+
+@pytest.mark.launcher
+def test_none_is_seen_where_there_is_none(tmp_path):
+    flags = "-O2 -no-pie -fno-stack-protector -U_FORTIFY_SOURCE -Wl,-z,norelro,-z,lazy,-z,execstack"
+    command = ["g++", "-std=c++20", *flags.split(), "-xc++", "-", "-o", tmp_path / "bare"]
+    subprocess.run(command, input=UNPROTECTED, text=True, check=True)
+    assert protections(tmp_path / "bare") == set()
+
+
+def test_root_loads_only_the_libraries_that_the_docs_name(plugin):
+    needed = set(re.findall(r"NEEDED.*\[(lib[^.]+)", headers(plugin.path)))
+    assert "libc" in needed
+    assert needed <= {"libc", "libm", "libgcc_s", "libstdc++", "libfmt", "libhwloc"}
