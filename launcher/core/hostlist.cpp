@@ -1,5 +1,8 @@
 #include "dlrun/hostlist.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <optional>
 
 #include "dlrun/error.hpp"
@@ -20,10 +23,11 @@ Error too_long(std::string_view list) {
   return usage_error("the host list {} has more than {} names", quote(list), kMaxHosts);
 }
 
-// The inside of one pair of brackets. A range's first number gives the width of all its numbers.
-std::vector<std::string> expand_brackets(std::string_view ranges, std::string_view list) {
+// Appends `prefix` with each number inside one pair of brackets. A range's first number gives the width of all its
+// numbers. Every task of a job does this for every node, so it makes no string that it does not keep.
+void expand_brackets(const std::string& prefix, std::string_view ranges, std::string_view list,
+                     std::vector<std::string>& names) {
   if (ranges.empty()) throw malformed(list, "it has empty brackets");
-  std::vector<std::string> numbers;
   for (const auto range : split(ranges, ',')) {
     const auto dash = range.find('-');
     const auto first_text = range.substr(0, dash);
@@ -31,13 +35,14 @@ std::vector<std::string> expand_brackets(std::string_view ranges, std::string_vi
     const auto last = dash == npos ? first : parse_number(range.substr(dash + 1));
     if (!first || !last) throw malformed(list, quote(range) + " is not a number or a range");
     if (*last < *first) throw malformed(list, quote(range) + " runs backwards");
-    if (numbers.size() + static_cast<std::size_t>(*last - *first) >= kMaxHosts) throw too_long(list);
-    if (first_text.size() > kMaxNameLength) throw malformed(list, "a name is too long");
+    if (names.size() + static_cast<std::size_t>(*last - *first) >= kMaxHosts) throw too_long(list);
     for (std::int64_t number = *first; number <= *last; ++number) {
-      numbers.push_back(fmt::format("{:0{}}", number, first_text.size()));
+      const fmt::format_int digits(number);
+      const std::size_t width = std::max(first_text.size(), digits.size());
+      if (prefix.size() + width > kMaxNameLength) throw malformed(list, "a name is too long");
+      names.emplace_back(prefix).append(width - digits.size(), '0').append(digits.data(), digits.size());
     }
   }
-  return numbers;
 }
 
 // One entry, such as "rack[0-1]_blade[0-1]". The last brackets vary fastest.
@@ -47,25 +52,16 @@ std::vector<std::string> expand_entry(std::string_view entry, std::string_view l
     const auto open = entry.find('[');
     const auto literal = entry.substr(0, open);
     if (literal.find(']') != npos) throw malformed(list, "a ] has no [");
-    std::vector<std::string> numbers{""};
-    if (open == npos) {
-      entry = {};
-    } else {
-      const auto close = entry.find(']', open);
-      if (close == npos) throw malformed(list, "a [ has no ]");
-      numbers = expand_brackets(entry.substr(open + 1, close - open - 1), list);
-      entry.remove_prefix(close + 1);
+    for (auto& name : names) {
+      if (name.append(literal).size() > kMaxNameLength) throw malformed(list, "a name is too long");
     }
-    if (names.size() * numbers.size() > kMaxHosts) throw too_long(list);
-    if (names.back().size() + literal.size() + numbers.back().size() > kMaxNameLength) {
-      throw malformed(list, "a name is too long");
-    }
+    if (open == npos) break;
+    const auto close = entry.find(']', open);
+    if (close == npos) throw malformed(list, "a [ has no ]");
     std::vector<std::string> longer;
-    longer.reserve(names.size() * numbers.size());
-    for (const auto& name : names) {
-      for (const auto& number : numbers) longer.push_back(std::string(name).append(literal).append(number));
-    }
+    for (const auto& name : names) expand_brackets(name, entry.substr(open + 1, close - open - 1), list, longer);
     names = std::move(longer);
+    entry.remove_prefix(close + 1);
   }
   return names;
 }
@@ -111,7 +107,8 @@ std::vector<std::string> expand_hosts(std::string_view list) {
     const auto entry = rest.substr(0, entry_length(rest));
     rest.remove_prefix(std::min(entry.size() + 1, rest.size()));
     if (entry.empty()) continue;
-    for (auto& name : expand_entry(entry, list)) hosts.push_back(std::move(name));
+    auto names = expand_entry(entry, list);
+    hosts.insert(hosts.end(), std::move_iterator(names.begin()), std::move_iterator(names.end()));
     if (hosts.size() > kMaxHosts) throw too_long(list);
   }
   if (hosts.empty()) throw malformed(list, "it names no host");
