@@ -8,31 +8,43 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(REPO / "tests"), str(REPO / "slurm_configs")]
 
+from bench import local, planning, steps, training  # noqa: E402
 from bench.harness import UnavailableError, measure  # noqa: E402
-from bench.rows import ROWS  # noqa: E402
 from sandbox import SandboxError, slurm_version  # noqa: E402
+
+ROWS = {
+    "steps": steps.steps,
+    "start": local.start,
+    "idle": local.idle,
+    "output": local.output,
+    "torch-start": training.torch_start,
+    "restart": training.restart,
+    "agents": local.agents,
+    "large-node": planning.large_node,
+    "large-job": planning.large_job,
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--runs", type=int, default=40, help="timed runs of each side (40)")
+    parser.add_argument("--runs", type=int, help="measured runs of each side (2 to 60, by row)")
     parser.add_argument("--only", action="append", choices=ROWS, help="a row to run (all)")
     args = parser.parse_args()
-    if args.runs < 2:
+    if args.runs is not None and args.runs < 2:
         parser.error(f"--runs={args.runs} gives no spread; ask for 2 or more")
 
     build = Path(os.environ.get("DEV_BUILD_DIR", REPO / "build"))
     major, minor = slurm_version()
     print(
         f"Slurm {major}.{minor:02}, {len(os.sched_getaffinity(0))} CPUs, "
-        f"load {os.getloadavg()[0]:.1f}, {args.runs} interleaved runs of each side"
+        f"load {os.getloadavg()[0]:.1f}; median [quartiles] of so many runs, and ours over it"
     )
     results = []
     for name in args.only or ROWS:
         try:
-            with ROWS[name](build) as comparison:
+            for comparison in ROWS[name](build):
                 results.append(measure(comparison, args.runs))
-            print(results[-1], flush=True)
+                print(results[-1], flush=True)
         except UnavailableError as reason:
             print(f"{name}: SKIPPED, {reason}", flush=True)
     return 0 if all(result.met for result in results) else 1

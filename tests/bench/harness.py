@@ -1,12 +1,11 @@
-"""Times a command beside its peer."""
+"""Measures a command in turn with its peers."""
 
 import statistics
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-Action = Callable[[], object]
+Measurement = Callable[[], float]
+"""Does the work once, and gives its cost in the comparison's unit. Raises if it fails."""
 
 
 class UnavailableError(Exception):
@@ -14,68 +13,74 @@ class UnavailableError(Exception):
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Two ways to do the same work. Each raises if it fails."""
+class Target:
+    """Our median may be `ratio` times the peer's, plus the allowance."""
 
-    name: str
-    ours: Action
-    peer_name: str
-    peer: Action
-    target: float
-    """The highest acceptable ratio of our median time to the peer's."""
-    settle: Action = lambda: None
-    """Runs, untimed, before each run."""
+    peer: str
+    ratio: float
     allowance: float = 0
-    """Seconds that we may take beyond the target."""
-    self_timed: bool = False
-    """The actions return the seconds that they took."""
+
+    def __str__(self) -> str:
+        if self.ratio == 0:
+            return f"at most {self.allowance:.3g}"
+        return f"at most {self.ratio:.3g} x" + (
+            f" + {self.allowance:.3g}" if self.allowance else ""
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    sides: Mapping[str, Measurement]
+    """Ours is the first."""
+    targets: Sequence[Target]
+    unit: str = "ms"
+    runs: int = 40
+    slow_sides: Mapping[str, Measurement] = field(default_factory=dict)
+    """Peers that take part only in every eighth round."""
+    settle: Callable[[], None] = lambda: None
+    """Runs before each measurement."""
 
 
 @dataclass(frozen=True)
 class Result:
     comparison: Comparison
-    ours: Sequence[float]
-    peer: Sequence[float]
+    samples: Mapping[str, Sequence[float]]
 
-    @property
-    def ratio(self) -> float:
-        return statistics.median(self.ours) / statistics.median(self.peer)
+    def median(self, side: str | None = None) -> float:
+        return statistics.median(self.samples[side or next(iter(self.samples))])
+
+    def meets(self, target: Target) -> bool:
+        return self.median() <= target.ratio * self.median(target.peer) + target.allowance
 
     @property
     def met(self) -> bool:
-        limit = self.comparison.target * statistics.median(self.peer) + self.comparison.allowance
-        return statistics.median(self.ours) <= limit
+        return all(self.meets(target) for target in self.comparison.targets)
 
     def __str__(self) -> str:
-        width = max(len("dlrun"), len(self.comparison.peer_name))
-        allowance = self.comparison.allowance
-        plus = f" plus {1000 * allowance:.1f} ms" if allowance else ""
-        return (
-            f"{self.comparison.name}\n"
-            f"  {'dlrun':{width}}  {_summary(self.ours)}\n"
-            f"  {self.comparison.peer_name:{width}}  {_summary(self.peer)}\n"
-            f"  ratio {self.ratio:.2f}, target {self.comparison.target:.2f}{plus}: "
-            f"{'met' if self.met else 'MISSED'}"
-        )
+        width = max(map(len, self.samples))
+        lines = [f"{self.comparison.name} ({self.comparison.unit})"]
+        for position, (side, values) in enumerate(self.samples.items()):
+            low, median, high = statistics.quantiles(values, method="inclusive")
+            line = f"  {side:{width}} {median:9.1f}  [{low:.1f}, {high:.1f}] of {len(values)}"
+            if position > 0 and median > 0:
+                line += f"  ratio {self.median() / median:.3g}"
+            for target in self.comparison.targets:
+                if target.peer == side:
+                    line += f"; {target}: {'met' if self.meets(target) else 'MISSED'}"
+            lines.append(line)
+        return "\n".join(lines)
 
 
-def measure(comparison: Comparison, runs: int) -> Result:
-    """The two take turns, and swap places each round, so that drift and load hit both alike."""
-    ours: list[float] = []
-    peer: list[float] = []
-    turns = [(comparison.ours, ours), (comparison.peer, peer)]
-    for _ in range(1 + runs):
-        for action, seconds in turns:
-            comparison.settle()
-            start = time.perf_counter()
-            reported = action()
-            elapsed = time.perf_counter() - start
-            seconds.append(cast(float, reported) if comparison.self_timed else elapsed)
+def measure(comparison: Comparison, runs: int | None) -> Result:
+    """The sides take turns, in an order that is reversed each round, so drift hits all alike."""
+    turns = [*comparison.sides.items(), *comparison.slow_sides.items()]
+    samples: dict[str, list[float]] = {side: [] for side, _ in turns}
+    for round_ in range(1 + (runs or comparison.runs)):
+        for side, measurement in turns:
+            if side in comparison.sides or round_ < 3 or round_ % 8 == 0:
+                comparison.settle()
+                samples[side].append(measurement())
         turns.reverse()
     # The first round only warms the caches.
-    return Result(comparison, ours[1:], peer[1:])
-
-
-def _summary(seconds: Sequence[float]) -> str:
-    low, median, high = (1000 * s for s in statistics.quantiles(seconds, method="inclusive"))
-    return f"median {median:6.1f} ms, quartiles {low:.1f} to {high:.1f}"
+    return Result(comparison, {side: values[1:] for side, values in samples.items()})

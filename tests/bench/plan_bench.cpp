@@ -1,14 +1,17 @@
 // Usage: plan_bench [FLAG...] [XML_FILE]
-// Times planning a node beside hwloc's own load of it. Without a file, the node is this machine.
+// Times planning a node, beside hwloc's own load of it and in large jobs. Without a file, the node is this machine.
 #include <benchmark/benchmark.h>
 #include <hwloc.h>
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "cli/command_line.hpp"
 #include "dlrun/confined.hpp"
 #include "dlrun/error.hpp"
-#include "dlrun/placement.hpp"
+#include "dlrun/hostlist.hpp"
+#include "dlrun/slurm_step.hpp"
+#include "supervise/node_plan.hpp"
 
 namespace {
 
@@ -42,6 +45,48 @@ void place_node(benchmark::State& state) {
   while (state.KeepRunning()) benchmark::DoNotOptimize(dlrun::place_node(request, ranks));
 }
 
+constexpr int kRanksPerNode = 8;
+
+// Every other host of a cluster, so that the list does not fold into one range.
+std::vector<dlrun::Node> scattered_nodes(const benchmark::State& state) {
+  std::vector<dlrun::Node> nodes(state.range(0));
+  for (std::size_t i = 0; i < nodes.size(); ++i) nodes[i] = {fmt::format("gpu{:05}", 2 * i), kRanksPerNode};
+  return nodes;
+}
+
+// From the coordinator's order to the plans of the last node's ranks.
+void plan_as_agent(benchmark::State& state) {
+  const auto launch = std::get<dlrun::Launch>(dlrun::parse_command_line({"/bin/true"}, {}, "/dev/null"));
+  const auto [hosts, counts] = dlrun::fold_nodes(scattered_nodes(state));
+  const int last = static_cast<int>(state.range(0)) - 1;
+  const dlrun::Start order{.hosts = hosts,
+                           .rank_counts = counts,
+                           .node = last,
+                           .first_rank = last * kRanksPerNode,
+                           .rank_count = kRanksPerNode};
+  const dlrun::NodePlacement placement{std::vector<dlrun::Placement>(kRanksPerNode)};
+  while (state.KeepRunning()) {
+    benchmark::DoNotOptimize(plan_ranks(launch, describe_job(launch, order), order, placement, ""));
+  }
+}
+
+// From srun's variables to a plan, as each of the last node's tasks does for itself.
+void plan_as_tasks(benchmark::State& state) {
+  const dlrun::Environment variables = dlrun::slurm::step_to_variables(
+      {.nodes = scattered_nodes(state), .master_address = "gpu00000", .ports = {20000}, .run_id = "1.0"});
+  const dlrun::Framework& torch = dlrun::find_framework("torch");
+  const int last = static_cast<int>(state.range(0)) - 1;
+  while (state.KeepRunning()) {
+    for (int local = 0; local < kRanksPerNode; ++local) {
+      const dlrun::Job job = torch.layout({.nodes = dlrun::slurm::step_from_variables(variables).nodes});
+      const dlrun::Rank rank{.global = last * kRanksPerNode + local, .local = local, .node = last};
+      benchmark::DoNotOptimize(plan_rank(torch, job, rank, {}, variables));
+    }
+  }
+}
+
+BENCHMARK(plan_as_agent)->Arg(1024)->Arg(16384);
+BENCHMARK(plan_as_tasks)->Arg(1024)->Arg(16384);
 BENCHMARK(hwloc_load)->UseManualTime();
 BENCHMARK(place_node)->UseRealTime();
 
