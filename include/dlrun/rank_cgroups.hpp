@@ -26,6 +26,9 @@ class RankCgroups {
   // Moves the calling process, a forked child, into its rank's cgroup. Throws if the kernel refuses.
   void enter(int local_rank) const;
 
+  // A process enters by writing 0 to this.
+  std::string members_file(int local_rank) const { return directories_.at(local_rank) + "/cgroup.procs"; }
+
  private:
   explicit RankCgroups(std::string parent) : parent_(std::move(parent)) {}
   bool make(const std::vector<Placement>& ranks);

@@ -35,6 +35,15 @@ bool is_interface_or_subnet(std::string_view text) {
          !IpAddress::parse(text);
 }
 
+bool is_module_name(std::string_view text) {
+  const auto is_identifier = [](std::string_view part) {
+    const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c >= 0x80; };
+    return !part.empty() && std::all_of(part.begin(), part.end(), allowed);
+  };
+  const auto parts = split(text, '.');
+  return !parts.empty() && std::all_of(parts.begin(), parts.end(), is_identifier);
+}
+
 constexpr const char* kCount = "a number from 1 to 1024";
 constexpr const char* kDuration = "seconds, or a number with ms, s, m or h";
 
@@ -136,6 +145,14 @@ constexpr std::array kTable{
                  options.check_command = value;
                  options.check = true;
                  return !trim(value).empty();
+               },
+               true},
+    OptionSpec{"preload", "MODULE,...", "Import these Python modules once on each node, and fork the ranks from that.",
+               "names of Python modules with commas between them, such as torch,numpy", false,
+               [](Options& options, std::string_view value) {
+                 const auto names = split(value, ',');
+                 options.preload = {names.begin(), names.end()};
+                 return !names.empty() && std::all_of(names.begin(), names.end(), is_module_name);
                },
                true},
 };

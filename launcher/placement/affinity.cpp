@@ -9,6 +9,7 @@
 
 #include "dlrun/error.hpp"
 #include "dlrun/machine.hpp"
+#include "dlrun/memory_policy.hpp"
 #include "dlrun/own_limits.hpp"
 #include "dlrun/placement.hpp"
 #include "kernel_files.hpp"
@@ -27,18 +28,26 @@ Mask to_mask(const std::vector<int>& numbers) {
   return mask;
 }
 
-// A preference, unlike MPOL_BIND, spills over when its nodes are full.
 void prefer_memory(const std::vector<int>& nodes) {
-  const bool several = nodes.size() > 1;
-  const Mask mask = to_mask(nodes);
-  if (::syscall(SYS_set_mempolicy, several ? kPreferredMany : MPOL_PREFERRED, mask.data(), kMaxCpu + 1UL) == 0) return;
+  const auto call = memory_policy_call(nodes);
+  if (::syscall(SYS_set_mempolicy, call[1], &call[3], call[2]) == 0) return;
   // Containers forbid the call, and older kernels prefer only one node. The default policy takes memory beside the
   // CPU that asks, which for a bound rank means the same nodes.
-  if (errno == EPERM || errno == ENOSYS || (errno == EINVAL && several)) return;
+  if (errno == EPERM || errno == ENOSYS || (errno == EINVAL && nodes.size() > 1)) return;
   throw system_failure("prefer the memory of NUMA node " + format_ranges(nodes));
 }
 
 }  // namespace
+
+// A preference, unlike MPOL_BIND, spills over when its nodes are full.
+std::vector<unsigned long> memory_policy_call(const std::vector<int>& nodes) {
+  const int preference = nodes.size() > 1 ? kPreferredMany : MPOL_PREFERRED;
+  const auto mode = static_cast<unsigned long>(nodes.empty() ? MPOL_DEFAULT : preference);
+  const Mask mask = to_mask(nodes);
+  std::vector<unsigned long> call{SYS_set_mempolicy, mode, kMaxCpu + 1UL};
+  for (const unsigned long word : mask) call.push_back(word);
+  return call;
+}
 
 std::vector<int> own_cpus() {
   Mask mask{};

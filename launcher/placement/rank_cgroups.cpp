@@ -74,7 +74,7 @@ RankCgroups::~RankCgroups() {
 
 void RankCgroups::enter(int local_rank) const {
   const std::string& directory = directories_.at(local_rank);
-  if (!write_control(directory + "/cgroup.procs", "0")) throw system_failure("enter the cgroup " + directory);
+  if (!write_control(members_file(local_rank), "0")) throw system_failure("enter the cgroup " + directory);
 }
 
 }  // namespace dlrun

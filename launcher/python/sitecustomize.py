@@ -1,4 +1,4 @@
-"""Lets dlrun ask a hung rank for its stack. It is first on PYTHONPATH only with a hang time-out.
+"""Lets dlrun ask a hung rank for its stack, and preload modules. It is on PYTHONPATH only for that.
 
 faulthandler dumps from inside the signal handler, so it works in a rank that is blocked in C with
 the GIL held. SIGURG is ignored by default, so processes that never load this take no harm.
@@ -11,8 +11,10 @@ import signal
 import sys
 
 
-def _answer_signal(path: str) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+def _answer_signal() -> None:
+    if "DL_STACK_FILE" not in os.environ:
+        return
+    descriptor = os.open(os.environ.pop("DL_STACK_FILE"), os.O_WRONLY | os.O_APPEND)
     faulthandler.register(signal.SIGURG, descriptor, all_threads=True)
     # Data loaders would mix their stacks with the rank's.
     os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGURG))
@@ -36,9 +38,27 @@ def _run_the_one_we_hide() -> None:
         sys.modules.setdefault(__name__, this)  # The import of this module expects an entry.
 
 
-_leave_the_path(os.path.dirname(__file__))
-try:
-    if "DL_STACK_FILE" in os.environ:
-        _answer_signal(os.environ.pop("DL_STACK_FILE"))
-finally:
+def _preload(modules: str) -> None:
+    if not modules:  # dlrun only asks whether we are here.
+        os._exit(86 if sys.hexversion >= 0x03090000 else 1)
+    import dlrun_preload
+
+    _leave_the_path(os.path.dirname(__file__))
     _run_the_one_we_hide()
+    dlrun_preload.serve(modules.split(","))
+
+
+if "DL_PRELOAD" in os.environ:
+    try:
+        _preload(os.environ.pop("DL_PRELOAD"))
+    except BaseException:
+        # Python would go on to run the script, in a process that is no rank.
+        sys.excepthook(*sys.exc_info())
+        os._exit(125)
+    _answer_signal()
+else:
+    _leave_the_path(os.path.dirname(__file__))
+    try:
+        _answer_signal()
+    finally:
+        _run_the_one_we_hide()

@@ -54,7 +54,18 @@ void Agent::start(const Start& order) {
   phase_ = Phase::kRunning;
   has_started_ = true;
   stopping_ = false;
-  effects_.start_ranks(order);
+  if (effects_.load(order)) {
+    effects_.start_ranks(order);
+  } else {
+    phase_ = Phase::kLoading;
+    held_ = order;
+  }
+}
+
+void Agent::on_loaded() {
+  if (phase_ != Phase::kLoading) return;
+  phase_ = Phase::kIdle;
+  on_message({attempt_, *std::exchange(held_, std::nullopt)});
 }
 
 void Agent::on_coordinator_lost(const std::string& reason, bool job_is_ending) {
@@ -103,6 +114,10 @@ void Agent::on_deadline() {
 
 // The same request can come from the scheduler, the front process and the coordinator. The ranks hear only the first.
 void Agent::stop_ranks(int signal) {
+  if (phase_ == Phase::kLoading) {
+    phase_ = Phase::kClearing;
+    effects_.clear();
+  }
   if (phase_ != Phase::kRunning || (stopping_ && signal != SIGKILL)) return;
   stopping_ = true;
   deadline_ = signal == SIGKILL ? std::nullopt : std::optional(effects_.now() + config_.grace);

@@ -1,6 +1,6 @@
 // One node's side of the protocol: a state machine that does no I/O and reads no clock.
 //
-//   idle -> running -> clearing (ranks have ended; strays are killed, output is written) -> idle ... -> exited
+//   idle -> [loading] -> running -> clearing (strays are killed, output is written) -> idle ... -> exited
 #pragma once
 
 #include <optional>
@@ -27,8 +27,9 @@ class AgentEffects {
   virtual void send(const Message& message) = 0;
   virtual void say(const std::string& text) = 0;
 
-  // These two throw if the node cannot do it. Some ranks may be running then.
+  // These three throw if the node cannot do it. Some ranks may be running then.
   virtual Ready prepare(const Prepare& order) = 0;
+  virtual bool load(const Start& /*order*/) { return true; }  // If false, on_loaded() follows.
   virtual void start_ranks(const Start& order) = 0;
 
   // Each sends its own answer, in its own time.
@@ -53,6 +54,7 @@ class Agent {
   void on_message(const Message& message);
   // Ranks that are stopping keep their grace if `job_is_ending`, since no others will take their place.
   void on_coordinator_lost(const std::string& reason, bool job_is_ending = false);
+  void on_loaded();
   void on_rank_ended(RankEnded ended);
   void on_cleared(Idle idle = {});
 
@@ -66,7 +68,7 @@ class Agent {
   int attempt() const { return attempt_; }
 
  private:
-  enum class Phase { kIdle, kRunning, kClearing, kExited };
+  enum class Phase { kIdle, kLoading, kRunning, kClearing, kExited };
 
   void start(const Start& order);
   void stop_ranks(int signal);
@@ -80,6 +82,7 @@ class Agent {
   bool has_started_ = false;
   bool stopping_ = false;
   std::optional<Clock::time_point> deadline_;
+  std::optional<Start> held_;  // While loading.
   std::optional<Finish> ending_;
 };
 

@@ -179,6 +179,9 @@ class AgentProcess final : public AgentEffects {
 
   Ready prepare(const Prepare& order) override { return node_.prepare(order); }
   void check(const Check& order) override { node_.check(order, answer()); }
+  bool load(const Start& order) override {
+    return node_.load(order, [this] { agent_.on_loaded(); });
+  }
   void start_ranks(const Start& order) override { node_.start(order, answer()); }
   void report_activity() override { answer()(node_.activity()); }
   void report_stacks() override { node_.collect_stacks(answer()); }

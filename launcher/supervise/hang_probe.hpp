@@ -5,19 +5,17 @@
 #include <string>
 
 #include "supervise/node_plan.hpp"
+#include "supervise/python_hook.hpp"
 
 namespace dlrun {
 
-// Owns a private directory for one attempt.
+// For one attempt.
 class HangProbe {
  public:
-  explicit HangProbe(const Environment& environment);
-  HangProbe(const HangProbe&) = delete;
-  HangProbe& operator=(const HangProbe&) = delete;
-  ~HangProbe();
+  explicit HangProbe(const PythonHook& hook);
 
   // Adds what makes the rank answer SIGURG with its stack, and tells it where the heartbeat file is.
-  void equip(PlannedRank& planned, const Environment& inherited) const;
+  void equip(PlannedRank& planned) const;
 
   // Nothing if no rank has touched the file.
   std::optional<Duration> since_heartbeat() const;
@@ -25,9 +23,8 @@ class HangProbe {
   std::string read_stack(int rank) const;
 
  private:
-  std::string stack_file(int rank) const;
-
-  std::string directory_;
+  const PythonHook& hook_;
+  std::string heartbeat_;
 };
 
 }  // namespace dlrun

@@ -4,6 +4,7 @@
 
 #include "dlrun/error.hpp"
 #include "dlrun/master.hpp"
+#include "dlrun/text.hpp"
 #include "supervise/proc_files.hpp"
 #include "supervise/process.hpp"
 
@@ -60,23 +61,49 @@ bool NodeRunner::needs_output(const Job& job) const {
          job.options.max_restarts > 0;
 }
 
-void NodeRunner::start(const Start& order, const Answer& answer) {
-  const Job job = describe_job(launch_, order);
+std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
+  const bool watches_for_hangs = job.options.hang_timeout > 0ms;
+  if (!hook_ && (watches_for_hangs || !job.options.preload.empty())) hook_.emplace(launch_.environment());
+  if (watches_for_hangs) probe_ = std::make_unique<HangProbe>(*hook_);
   auto ranks = plan_ranks(launch_, job, order, placement_, interface_for(order));
-  if (job.options.hang_timeout > 0ms) probe_ = std::make_unique<HangProbe>(launch_.environment());
   for (auto& rank : ranks) {
     settle_starter_variables(rank.plan, job, setting_.place);
-    if (probe_) probe_->equip(rank, launch_.environment());
+    if (hook_) hook_->equip(rank.plan, launch_.environment());
+    if (probe_) probe_->equip(rank);
   }
+  return ranks;
+}
+
+bool NodeRunner::load(const Start& order, const Callback& loaded) {
+  if (launch_.options().preload.empty()) return true;
+  if (!preloader_) preloader_.emplace(loop_, launch_.options(), loaded);
+  std::vector<RankProcess> processes;
+  for (const auto& rank : plan(describe_job(launch_, order), order)) {
+    processes.push_back(describe_process(rank, {launch_.environment()}));
+  }
+  if (!preloader_->load(processes)) return false;
+  if (const auto& obstacle = preloader_->obstacle(); obstacle && !std::exchange(obstacle_was_said_, true)) {
+    sinks_.notice(fmt::format("{} is off: {}; starting the ranks the ordinary way", launch_.options().flag("preload"),
+                              printable(*obstacle)));
+  }
+  return true;
+}
+
+void NodeRunner::start(const Start& order, const Answer& answer) {
+  const Job job = describe_job(launch_, order);
+  const auto ranks = plan(job, order);
   if (job.options.explain && job.attempt == 0) sinks_.console({STDERR_FILENO, -1, explain_plans(job, ranks)}, [] {});
   if (needs_output(job)) output_ = std::make_unique<RankOutput>(loop_, writer_, launch_, sinks_);
   if (setting_.place.copy_stdin && ranks.size() > 1) input_ = std::make_unique<InputCopier>(loop_);
   for (FoundPort& port : ports_) port.listener.reset();
   earlier_oom_kills_ = count_oom_kills();
 
-  const RankHousing housing{launch_.environment(), output_.get(), input_.get(), cgroups_.get(),
-                            setting_.owns_terminal ? ::getpgid(::getppid()) : 0};
-  for (const auto& rank : ranks) ranks_.start(rank, housing);
+  ranks_.start(ranks, {.environment = launch_.environment(),
+                       .output = output_.get(),
+                       .input = input_.get(),
+                       .cgroups = cgroups_.get(),
+                       .foreground_group = setting_.owns_terminal ? ::getpgid(::getppid()) : 0,
+                       .preloader = preloader_ && !preloader_->obstacle() ? &*preloader_ : nullptr});
   if (job.joins_in_order && order.first_rank == 0)
     report_joins(job.master.port, static_cast<int>(job.nodes.size()) - 2, -1, answer);
 }
@@ -112,6 +139,7 @@ void NodeRunner::collect_stacks(const Answer& answer) {
 void NodeRunner::reap(const std::function<void(RankEnded)>& ended) {
   reap_children([&](pid_t child, int status) {
     if (check_) check_->note_ended(child, status);
+    if (preloader_) preloader_->note_ended(child, status);
     auto rank = ranks_.note_ended(child, status, output_.get());
     if (!rank) return;
     rank->out_of_memory = exit_code_of_wait_status(status) == 128 + SIGKILL && count_oom_kills() > earlier_oom_kills_;
@@ -122,7 +150,7 @@ void NodeRunner::reap(const std::function<void(RankEnded)>& ended) {
 void NodeRunner::clear(const Callback& cleared) {
   input_.reset();
   joins_timer_.cancel();
-  for (const pid_t survivor : kill_descendants()) {
+  for (const pid_t survivor : kill_descendants(preloader_ ? preloader_->processes() : std::set<pid_t>())) {
     sinks_.notice(fmt::format("process {} on {} cannot be killed, and may still hold a GPU", survivor, setting_.host));
   }
   probe_.reset();
@@ -140,8 +168,10 @@ void NodeRunner::clear(const Callback& cleared) {
 void NodeRunner::abandon() {
   ranks_.signal(SIGKILL, true);
   check_.reset();
+  preloader_.reset();
   kill_descendants();
   probe_.reset();
+  hook_.reset();
   cgroups_.reset();
 }
 

@@ -23,8 +23,9 @@ class NodeRunner {
 
   NodeRunner(EventLoop& loop, Writer& writer, const Launch& launch, NodeSetting setting, RankOutput::Sinks sinks);
 
-  // These two throw if the node cannot do it.
+  // These three throw if the node cannot do it. While load() gives false, ask again after `loaded`.
   Ready prepare(const Prepare& order);
+  bool load(const Start& order, const Callback& loaded);
   void start(const Start& order, const Answer& answer);
 
   void check(const Check& order, const Answer& answer);
@@ -43,6 +44,7 @@ class NodeRunner {
 
  private:
   std::string interface_for(const Start& order) const;
+  std::vector<PlannedRank> plan(const Job& job, const Start& order);
   bool needs_output(const Job& job) const;
   void report_joins(int port, int last_wanted, int reported, const Answer& answer);
 
@@ -53,6 +55,9 @@ class NodeRunner {
   RankOutput::Sinks sinks_;
   NodePlacement placement_;
   std::unique_ptr<RankCgroups> cgroups_;
+  std::optional<PythonHook> hook_;
+  std::optional<Preloader> preloader_;
+  bool obstacle_was_said_ = false;
 
   // Of the current attempt.
   std::vector<FoundPort> ports_;

@@ -25,29 +25,52 @@ std::string describe_gpus(const Placement& placement) {
   return fmt::format("GPU {}{}{}", gpu.index, gpu.pci.empty() ? "" : ", ", gpu.pci);
 }
 
-}  // namespace
-
-void RankGroup::start(const PlannedRank& planned, const RankHousing& housing) {
-  const RankPlan& plan = planned.plan;
-  ChildSpec spec{.argv = plan.argv,
-                 .environment = housing.environment,
-                 .process_group = housing.foreground_group,
-                 .death_signal = SIGKILL};
-  for (const auto& name : plan.unset) spec.environment.erase(name);
-  for (const auto& [name, value] : plan.set) spec.environment[name] = value;
-  const FileDescriptor input = housing.input != nullptr ? housing.input->open() : FileDescriptor();
-  const auto output = housing.output != nullptr ? housing.output->open(planned) : std::array<FileDescriptor, 2>();
-  spec.streams = {input.get(), output[0].get(), output[1].get()};
-  spec.before_exec = [&] {
-    if (housing.cgroups != nullptr) housing.cgroups->enter(planned.rank.local);
-    apply_placement(plan.placement);
+pid_t execute(RankProcess process, const Rank& rank, const RankCgroups* cgroups) {
+  process.spec.before_exec = [&] {
+    if (cgroups != nullptr) cgroups->enter(rank.local);
+    apply_placement(process.placement);
   };
   try {
-    ranks_[spawn(spec)] = {planned, housing.foreground_group == 0};
+    return spawn(process.spec);
   } catch (const Error& error) {
-    throw Error(error.exit_code(),
-                fmt::format("rank {} on {}: {}", planned.rank.global, local_host_name(), error.what()));
+    throw Error(error.exit_code(), fmt::format("rank {} on {}: {}", rank.global, local_host_name(), error.what()));
   }
+}
+
+}  // namespace
+
+RankProcess describe_process(const PlannedRank& planned, const RankHousing& housing) {
+  const RankPlan& plan = planned.plan;
+  RankProcess process{.spec = {.argv = plan.argv,
+                               .environment = housing.environment,
+                               .process_group = housing.foreground_group,
+                               .death_signal = SIGKILL},
+                      .placement = plan.placement};
+  for (const auto& name : plan.unset) process.spec.environment.erase(name);
+  for (const auto& [name, value] : plan.set) process.spec.environment[name] = value;
+  if (housing.cgroups != nullptr) process.cgroup_members = housing.cgroups->members_file(planned.rank.local);
+  return process;
+}
+
+void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankHousing& housing) {
+  const bool leads_group = housing.foreground_group == 0;
+  std::vector<RankProcess> to_fork;
+  std::vector<std::array<FileDescriptor, 3>> their_streams;
+  for (const PlannedRank& planned : ranks) {
+    RankProcess process = describe_process(planned, housing);
+    FileDescriptor input = housing.input != nullptr ? housing.input->open() : FileDescriptor();
+    auto output = housing.output != nullptr ? housing.output->open(planned) : std::array<FileDescriptor, 2>();
+    process.spec.streams = {input.get(), output[0].get(), output[1].get()};
+    if (housing.preloader == nullptr) {
+      ranks_[execute(std::move(process), planned.rank, housing.cgroups)] = {planned, leads_group};
+    } else {
+      to_fork.push_back(std::move(process));
+      their_streams.push_back({std::move(input), std::move(output[0]), std::move(output[1])});
+    }
+  }
+  if (to_fork.empty()) return;
+  const std::vector<pid_t> pids = housing.preloader->fork(to_fork);
+  for (std::size_t i = 0; i < pids.size(); ++i) ranks_[pids[i]] = {ranks[i], leads_group};
 }
 
 std::map<pid_t, int> RankGroup::ranks_by_pid() const {

@@ -9,6 +9,7 @@
 
 #include "dlrun/rank_cgroups.hpp"
 #include "supervise/input_copier.hpp"
+#include "supervise/preloader.hpp"
 #include "supervise/rank_output.hpp"
 
 namespace dlrun {
@@ -18,13 +19,17 @@ struct RankHousing {
   RankOutput* output = nullptr;  // Null lets the ranks write to our own streams.
   InputCopier* input = nullptr;  // Null lets them share our input.
   const RankCgroups* cgroups = nullptr;
-  pid_t foreground_group = 0;  // The terminal's, for a lone rank that is to behave as if it had been typed.
+  pid_t foreground_group = 0;      // The terminal's, for a lone rank that is to behave as if it had been typed.
+  Preloader* preloader = nullptr;  // Null executes each rank's program.
 };
+
+// But for its streams.
+RankProcess describe_process(const PlannedRank& planned, const RankHousing& housing);
 
 class RankGroup {
  public:
-  // Throws if the rank's program cannot be executed.
-  void start(const PlannedRank& planned, const RankHousing& housing);
+  // Throws if a rank's program cannot be executed.
+  void start(const std::vector<PlannedRank>& ranks, const RankHousing& housing);
 
   int running() const { return static_cast<int>(ranks_.size()); }
 

@@ -21,7 +21,9 @@ def test_campaign(plugin, pytestconfig):
     plans = campaign.deal(pytestconfig.option.faults, pytestconfig.option.seed)
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         runs = [pool.submit(campaign.run, plan, plugin) for plan in plans]
-    errors = ["".join(traceback.format_exception(run.exception())) for run in runs if run.exception()]
+    errors = [
+        "".join(traceback.format_exception(run.exception())) for run in runs if run.exception()
+    ]
 
     counts = Counter((name, plan.front_end) for plan in plans for name in plan.faults)
     print(f"\n{'':22}", *(f"{front_end:>8}" for front_end in FRONT_ENDS))

@@ -130,7 +130,9 @@ def test_a_cut_off_coordinator_stops_its_ranks_and_later_learns_the_verdict(job)
     status, _, stderr = finish(first)
     assert (status, "n1 could not renew its lease with etcd at head:2379" in stderr) == (0, True)
     assert not (job.directory / "started").exists()
-    (summary,) = (json.loads(path.read_text()) for path in job.directory.glob("logs/*/summary.json"))
+    (summary,) = (
+        json.loads(path.read_text()) for path in job.directory.glob("logs/*/summary.json")
+    )
     assert [attempt["world_size"] for attempt in summary["attempts"]] == [3, 2]
     assert (summary["status"], summary["restarts_used"]) == ("succeeded", 0)
 
@@ -155,7 +157,9 @@ def test_the_coordinator_of_a_fixed_size_costs_a_restart(job):
     job.kill("n2")
     status, _, stderr = finish(job.nodes.pop("n3"))
     assert status == 125
-    assert stderr.endswith("lost n2, which had the coordinator, and no restart is left (--max-restarts=1)\n")
+    assert stderr.endswith(
+        "lost n2, which had the coordinator, and no restart is left (--max-restarts=1)\n"
+    )
 
 
 def test_a_signalled_coordinator_hands_over(job):

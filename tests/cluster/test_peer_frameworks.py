@@ -87,7 +87,10 @@ def test_paddle_ps_deals_roles_on_each_node(start, counts, roles):
     assert [(task["TRAINING_ROLE"], task["DL_ROLE"]) for task in ranks] == [names[r] for r in roles]
     endpoints = ["{POD_IP}:{PADDLE_PORT}".format(**task) for task in ranks]
     assert_own_endpoints(ranks, endpoints)
-    for role, variable in [("S", "PADDLE_PSERVERS_IP_PORT_LIST"), ("T", "PADDLE_TRAINER_ENDPOINTS")]:
+    for role, variable in [
+        ("S", "PADDLE_PSERVERS_IP_PORT_LIST"),
+        ("T", "PADDLE_TRAINER_ENDPOINTS"),
+    ]:
         theirs = [endpoint for endpoint, r in zip(endpoints, roles, strict=True) if r == role]
         assert outcome.value(variable).split(",") == theirs
     assert [task.get("PADDLE_TRAINER_ID") for task in ranks] == [
@@ -155,7 +158,10 @@ def test_tensorflow_with_servers_ends_with_its_chief(start, status):
     ("options", "message"),
     [
         ({"framework": "paddle-ps", "ranks": 3}, "n1 would run 3 ranks, but paddle-ps needs 2"),
-        ({"framework": "tensorflow", "servers": 1, "ranks": 3}, "the chief, 1 server and 1 trainer"),
+        (
+            {"framework": "tensorflow", "servers": 1, "ranks": 3},
+            "the chief, 1 server and 1 trainer",
+        ),
         ({"framework": "tensorflow", "trainers": 2}, "is for parameter-server training; add --"),
         ({"framework": "paddle", "servers": 1}, "servers means nothing to paddle"),
     ],

@@ -21,7 +21,9 @@ Params = Mapping[str, Any]
 # Spark's description of the task. dlrun describes each rank anew, and finds the ranks a port.
 _TASK_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "RANK", "NODE_RANK", "WORLD_SIZE")
 
-_RUN_PICKLE = "import pathlib, pickle, sys; pickle.loads(pathlib.Path(sys.argv.pop()).read_bytes())()"
+_RUN_PICKLE = (
+    "import pathlib, pickle, sys; pickle.loads(pathlib.Path(sys.argv.pop()).read_bytes())()"
+)
 _QUOTED_LINES = 100
 _PR_SET_PDEATHSIG = 1
 
