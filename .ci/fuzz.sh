@@ -21,7 +21,8 @@ fuzz_target() {
     local name=$1 corpus=$2 work=$build/clang/fuzz/$1 seed count=0
     mkdir -p "$work/$corpus"
     while IFS= read -r seed; do
-        printf %b "$seed" >"$work/$corpus/seed-$((++count))"
+        count=$((count + 1))
+        printf %b "$seed" >"$work/$corpus/seed-$count"
     done <"$repo/tests/fuzz/seeds/$name.txt" || return
     # With no network but its own loopback, a name that the fuzzer makes up leads nowhere.
     if (cd "$work" && unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
