@@ -70,3 +70,15 @@ def test_a_job_submitted_from_one_of_ours_inherits_no_framework(cluster):
     outside_the_job = "env -u SLURM_JOB_ID -u SLURM_JOBID"
     result = cluster.run(f"salloc -N1 --dl-framework=torch {outside_the_job} {inner}")
     assert result.stdout == "1\n", result.stderr
+
+
+def test_the_controller_is_asked_the_same_however_many_tasks_there_are(cluster):
+    def questions(request):
+        cluster.run("sdiag --reset", root=True, check=True)
+        cluster.run(f"srun {TORCH} {request} true", check=True)
+        report = cluster.run("sdiag", check=True).stdout
+        return dict(re.findall(r"(REQUEST_\w*(?:INFO|LAYOUT)\w*) .*?count:(\d+)", report))
+
+    small, large = questions("-N2 --gpus-per-node=1"), questions("-N4 --gpus-per-node=8")
+    assert "REQUEST_STEP_LAYOUT" in small
+    assert small == large

@@ -100,3 +100,12 @@ def test_explain_shows_what_the_ranks_got(guest):
     outcome = launch(guest, f"{DLRUN} --explain {PROBE}")
     assert_near_their_gpus(outcome.tasks, 4)
     assert_explained(outcome)
+
+
+def test_preloaded_ranks_are_bound_as_others_are(guest, delegated):
+    rank = f"python3 -c 'import os; os.system(\"{PROBE}\")'"
+    outcome = launch(guest, f"{DLRUN} --preload=json {rank}", cgroup=delegated)
+    assert_near_their_gpus(outcome.tasks, 4)
+    assert_share_out_whole_cores(outcome.tasks, wiring.ALL_CPUS)
+    assert [task.cpuset for task in outcome.tasks] == outcome.masks
+    assert outcome.stderr == ""
