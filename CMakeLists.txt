@@ -3,6 +3,8 @@ project(dlrun VERSION 0.1.0 DESCRIPTION "Starts distributed training, with Slurm
 
 option(DLRUN_WERROR "Treat warnings as errors" OFF)
 option(DLRUN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(DLRUN_PLUGIN "Build the plugin, if Slurm's headers are found" ON)
+option(DLRUN_GLIBC_ONLY "Link dlrun so that it needs no library but glibc" OFF)
 option(BUILD_TESTING "Build the tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -53,14 +55,17 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 
+include(GNUInstallDirs)
 add_subdirectory(launcher)
 
 find_path(SLURM_INCLUDE_DIR slurm/spank.h DOC "Where Slurm's headers are")
-if(SLURM_INCLUDE_DIR)
+if(DLRUN_PLUGIN AND SLURM_INCLUDE_DIR)
   add_subdirectory(spank)
-else()
+elseif(DLRUN_PLUGIN)
   message(STATUS "Slurm's headers were not found, so spank_dl.so will not be built")
 endif()
+add_subdirectory(launcher/manual)
+include(slurm_configs/install/packages.cmake)
 
 add_subdirectory(tests/cluster)
 add_subdirectory(tests/vm)

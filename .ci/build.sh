@@ -9,25 +9,26 @@ readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps p
 readonly launcher_test_packages=(faketime openssh-server openssh-client openmpi-bin mpich
     gridengine-master gridengine-exec gridengine-client etcd-server nftables)
 readonly framework_test_packages=(default-jre-headless)
+readonly packaging_packages=(dpkg-dev file rpm)
+readonly install_test_packages=(git groff-base)
 readonly guest_packages=(qemu-system-x86 cpio)
 
 # The targets that a sandbox runs.
 readonly products=(spank_dl dlrun)
-readonly cluster_test_programs=(hostlist_tool neighbour)
+readonly cluster_test_programs=(manual hostlist_tool neighbour)
 
 need() { "$repo/.ci/install-packages" "$@"; }
 
 # Usage: configure DIRECTORY [CMAKE_OPTION...]
 configure() {
-    local directory=$1 options=(-DDLRUN_WERROR=ON "${@:2}")
+    local directory=$1 options=(-DDLRUN_WERROR=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${@:2}")
     if in_debian_root; then
         need "${product_packages[@]}" ccache
         options+=(-DBUILD_TESTING=OFF)
     else
-        need "${product_packages[@]}" "${unit_test_packages[@]}"
+        need "${product_packages[@]}" "${unit_test_packages[@]}" ccache
         options+=(-DBUILD_TESTING=ON)
     fi
-    if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
     cmake -S "$repo" -B "$directory" -G Ninja --log-level=WARNING "${options[@]}" >/dev/null
 }
 
@@ -52,6 +53,15 @@ build_products() {
     fi
     compile "$build" "${products[@]}" "$@"
     # A root is entered through sudo, but the build directory is the user's.
+    if in_debian_root; then chown -R --reference="$build" "$build"; fi
+}
+
+package() {
+    need "${packaging_packages[@]}"
+    build_products manual
+    rm -rf "$build/packages"
+    cpack --config "$build/CPackConfig.cmake" -B "$build/packages" >&2
+    rm -rf "$build/packages/_CPack_Packages"
     if in_debian_root; then chown -R --reference="$build" "$build"; fi
 }
 

@@ -1,4 +1,6 @@
 // --help, made from the tables.
+#include "cli/help.hpp"
+
 #include "cli/flags.hpp"
 #include "cli/paddle_flags.hpp"
 #include "dlrun/error.hpp"
@@ -7,30 +9,54 @@
 namespace dlrun {
 namespace {
 
-std::string entry(const char* name, const char* value_name, std::string_view help, char letter = 0) {
-  const std::string flag = fmt::format("{}--{}{}", letter != 0 ? fmt::format("-{}, ", letter) : "", name,
-                                       value_name != nullptr ? fmt::format("={}", value_name) : "");
-  return fmt::format("  {:<37} {}\n", flag, help);
+template <typename Row>
+HelpEntry entry(const Row& row, char letter = 0) {
+  return {row.name, row.value_name != nullptr ? row.value_name : "", row.help, letter};
+}
+
+std::string section(std::string_view title, const std::vector<HelpEntry>& entries) {
+  std::string text = fmt::format("\n{}:\n", title);
+  for (const HelpEntry& each : entries) {
+    text += fmt::format("  {:<37} {}\n", each.synopsis(), each.help);
+    if (each.name == "framework") text += fmt::format("{:40}One of: {}.\n", "", framework_names());
+  }
+  return text;
 }
 
 }  // namespace
 
+std::string HelpEntry::synopsis(const std::string& prefix) const {
+  return (letter != 0 ? fmt::format("-{}, ", letter) : "") + prefix + name + (value_name.empty() ? "" : "=") +
+         value_name;
+}
+
+std::vector<HelpEntry> option_entries() {
+  std::vector<HelpEntry> entries;
+  for (const OptionSpec& spec : option_table()) entries.push_back(entry(spec));
+  return entries;
+}
+
+std::vector<HelpEntry> flag_entries() {
+  std::vector<HelpEntry> entries;
+  for (const Flag& flag : flag_table()) entries.push_back(entry(flag, flag.letter));
+  for (const Alias& alias : alias_table()) entries.push_back(entry(alias));
+  entries.push_back({"version", "", "Print the release."});
+  entries.push_back({"help", "", "Print the flags.", 'h'});
+  return entries;
+}
+
+std::vector<HelpEntry> paddle_entries() {
+  std::vector<HelpEntry> entries;
+  for (const PaddleFlag& flag : paddle_flag_table()) entries.push_back(entry(flag));
+  return entries;
+}
+
 std::string help_text() {
-  std::string text =
-      "Usage: dlrun [FLAG...] SCRIPT|PROGRAM [ARGUMENT...]\n\n"
-      "Starts a rank per GPU, here or on every node of the allocation or host list. Takes torchrun's flags.\n\n"
-      "Options, also srun's --dl-NAME and the variable DLRUN_NAME:\n";
-  for (const OptionSpec& spec : option_table()) {
-    text += entry(spec.name, spec.value_name, spec.help);
-    if (spec.name == std::string_view("framework")) text += fmt::format("{:40}One of: {}.\n", "", framework_names());
-  }
-  text += "\nNodes, program and output:\n";
-  for (const Flag& flag : flag_table()) text += entry(flag.name, flag.value_name, flag.help, flag.letter);
-  for (const Alias& alias : alias_table()) text += entry(alias.name, alias.value_name, alias.help);
-  text += entry("version", nullptr, "Print the release.") + entry("help", nullptr, "Print this.", 'h');
-  text += "\nWith --framework=paddle or paddle-ps, the flags of Paddle's launcher:\n";
-  for (const PaddleFlag& flag : paddle_flag_table()) text += entry(flag.name, flag.value_name, flag.help);
-  return text;
+  return "Usage: dlrun [FLAG...] SCRIPT|PROGRAM [ARGUMENT...]\n\n"
+         "Starts a rank per GPU, here or on every node of the allocation or host list. Takes torchrun's flags.\n" +
+         section("Options, also srun's --dl-NAME and the variable DLRUN_NAME", option_entries()) +
+         section("Nodes, program and output", flag_entries()) +
+         section("With --framework=paddle or paddle-ps, the flags of Paddle's launcher", paddle_entries());
 }
 
 }  // namespace dlrun

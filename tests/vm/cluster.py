@@ -4,6 +4,7 @@ The one machine is two nodes, so that two kinds of site need one boot. Each is a
 partition of its name.
 """
 
+import re
 from pathlib import Path
 
 from sandbox import BUILD, HEAD, HOME, USER, Config, Plugin, slurm
@@ -17,10 +18,11 @@ CONFINED = "n1"
 AFFINITY_ONLY = "n2"
 """Sets each task's affinity, and nothing keeps a task from changing it."""
 
+_SITE = Path(__file__).resolve().parents[2] / "slurm_configs/site"
 _PLUGIN = Plugin(Path(BUILD, "spank_dl.so"))
 _CONFS = {CONFINED: slurm.CONF, AFFINITY_ONLY: "/etc/slurm/affinity-only.conf"}
 _PLUGINS = {
-    CONFINED: {"ProctrackType": "proctrack/cgroup", "TaskPlugin": "task/affinity,task/cgroup"},
+    CONFINED: dict(re.findall(r"^(\w+)=(.*)", (_SITE / "slurm-cgroup.conf").read_text(), re.M)),
     AFFINITY_ONLY: {"ProctrackType": "proctrack/linuxproc", "TaskPlugin": "task/affinity"},
 }
 
@@ -31,8 +33,7 @@ def files() -> dict[str, str]:
         **{path: _slurm_conf(node) for node, path in _CONFS.items()},
         slurm.PLUGSTACK: slurm.plugstack_line(_PLUGIN),
         "/etc/slurm/gres.conf": f"Name=gpu File=/dev/nvidia[0-{len(wiring.GPUS) - 1}]\n",
-        "/etc/slurm/cgroup.conf": "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n"
-        "ConstrainCores=yes\nConstrainDevices=yes\n",
+        "/etc/slurm/cgroup.conf": (_SITE / "cgroup.conf").read_text() + "IgnoreSystemd=yes\n",
     }
 
 

@@ -1,0 +1,31 @@
+# Installs the plugstack drop-in. It runs at install time, since only then is the prefix known.
+function(install_drop_in plugin launcher conf_dir scratch)
+  set(prefix "${CMAKE_INSTALL_PREFIX}/")
+  cmake_path(ABSOLUTE_PATH prefix NORMALIZE)
+  if(NOT conf_dir AND prefix STREQUAL /usr/)
+    set(conf_dir /etc/slurm)
+  elseif(NOT conf_dir)
+    set(conf_dir etc/slurm)
+  endif()
+  foreach(path plugin launcher conf_dir)
+    cmake_path(ABSOLUTE_PATH ${path} BASE_DIRECTORY "${prefix}" NORMALIZE)
+  endforeach()
+  if("${plugin}${launcher}${conf_dir}" MATCHES "[ \t#]")
+    message(FATAL_ERROR "plugstack.conf cannot name a path with a space or a #, as in '${plugin}'; choose another "
+                        "prefix, or add --component launcher")
+  endif()
+
+  set(settings plugstack-dlrun.conf)
+  configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${settings}.in" "${scratch}/${settings}" @ONLY
+                 NO_SOURCE_PERMISSIONS)
+  file(CREATE_LINK ../${settings} "${scratch}/dlrun.conf" SYMBOLIC)
+  if(EXISTS "$ENV{DESTDIR}${conf_dir}/${settings}")
+    message(STATUS "Keeping the site's $ENV{DESTDIR}${conf_dir}/${settings}")
+  else()
+    file(INSTALL "${scratch}/${settings}" DESTINATION "${conf_dir}")
+  endif()
+  file(INSTALL "${scratch}/dlrun.conf" DESTINATION "${conf_dir}/plugstack.conf.d")
+  file(REMOVE_RECURSE "${scratch}")  # Root may be installing from a user's build.
+  message(STATUS "Slurm's plugstack.conf needs the line: include ${conf_dir}/plugstack.conf.d/*.conf")
+  set(CMAKE_INSTALL_MANIFEST_FILES "${CMAKE_INSTALL_MANIFEST_FILES}" PARENT_SCOPE)
+endfunction()
