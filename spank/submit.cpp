@@ -172,6 +172,15 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   return component;
 }
 
+// Without --no-kill, Slurm ends a job that loses a node before a spare can step in.
+void let_job_outlive_nodes(const SlurmParser& parser, const Options& options) {
+  if (options.spares > 0 && !parser.is_set("no-kill")) {
+    parser.set("no-kill", "");
+    say(fmt::format("adding --no-kill, which {} needs", options.flag("spares")));
+  }
+  if (parser.value("no-kill") == "set") ::setenv(slurm::kJobHasNoKill, "1", 1);
+}
+
 Component review_without_parser(const Environment& environment) {
   if (!lookup(environment, "SLURM_NTASKS_PER_NODE")) {
     throw usage_error(
@@ -228,6 +237,7 @@ void review_request(std::vector<std::string> site_arguments) {
     }
   } else {
     pass_on(users);
+    if (parser) let_job_outlive_nodes(*parser, next.options);
   }
   next.components.push_back(parser ? review_component(*parser, next.options, environment)
                                    : review_without_parser(environment));

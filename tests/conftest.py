@@ -21,6 +21,9 @@ def pytest_addoption(parser):
     parser.addoption("--steps", type=int, default=20, help="the load test's steps back to back")
     parser.addoption("--at-once", type=int, default=8, help="the load test's steps at once")
     parser.addoption("--seed", type=int, default=1, help="the fault campaign's seed")
+    parser.addoption(
+        "--job-option", action="append", default=[], help="NAME=VALUE for the campaign's jobs"
+    )
 
 
 def pytest_report_header():

@@ -27,6 +27,9 @@ inline constexpr const char* kHandedOver = "SLURM_DL_HANDED_OVER";
 // In a job's environment, tells its steps that the task count they inherit is not the user's.
 inline constexpr const char* kCountIsOurs = "SLURM_DL_TASK_PER_GPU";
 
+// In a job's environment, says that the job has --no-kill.
+inline constexpr const char* kJobHasNoKill = "SLURM_DL_NO_KILL";
+
 // Whether this variable is one in which Slurm, or we, carry something to the nodes. No rank may inherit it.
 bool is_carrier(std::string_view variable);
 

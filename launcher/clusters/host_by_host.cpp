@@ -75,7 +75,8 @@ Words starter_argv(const RemoteStarter& starter, const ListedHost& host, Words a
 Cluster start_host_by_host(const ClusterQuery& query, HostSource source, const RemoteStarter& starter) {
   if (query.nnodes) keep_first_hosts(source, *query.nnodes);
   const auto count = static_cast<int>(source.hosts.size());
-  Cluster cluster{.job_id = query.rdzv_id.empty() ? source.job_id : query.rdzv_id, .nodes = {count, count}};
+  Cluster cluster{.job_id = query.rdzv_id.empty() ? source.job_id : query.rdzv_id,
+                  .nodes = {query.nnodes ? query.nnodes->min : count, count}};
   FanOut fan_out{.channel = starter.channel, .environment = forwarded_environment(query.environment)};
   const std::string own_name = local_host_name();
   for (int node = 0; node < count; ++node) {

@@ -101,6 +101,7 @@ Cluster as_task(const ClusterQuery& query, const std::vector<Node>& nodes) {
   if (agents == 1) return cluster;
 
   if (!place.one_rank) {
+    if (query.nnodes) cluster.nodes.min = query.nnodes->min;
     for (const Node& each : nodes) cluster.hosts.push_back({.name = each.host});
   }
   const int port = step_ports(query.options.port_range, require_number(environment, "SLURM_JOB_ID"),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ Cluster in_allocation(const ClusterQuery& query, const std::string& node_list);
 
 // Each node's GPUs in this job, from scontrol.
 std::map<std::string, int> ask_job_gpus(const std::string& job_id);
+
+// The site's KillWait. Nothing where scontrol does not say, as in a container.
+std::optional<Duration> ask_kill_wait();
 
 // The node's name if that resolves, or else its NodeAddr from scontrol.
 std::string reachable_name(const std::string& node);

@@ -175,7 +175,7 @@ Cluster in_allocation(const ClusterQuery& query, const std::string& node_list) {
   hosts.resize(count);
   return {.description = job + ", through srun",
           .job_id = unique_id(query),
-          .nodes = {count, count},
+          .nodes = {asked.min, count},
           .hosts = hosts,
           .start = through_srun(hosts, environment)};
 }

@@ -1,4 +1,4 @@
-// The two things that only slurmctld knows. dlrun is not linked to libslurm, so one build serves every release.
+// The few things that only slurmctld knows. dlrun is not linked to libslurm, so one build serves every release.
 #include "dlrun/command.hpp"
 #include "dlrun/error.hpp"
 #include "dlrun/hostlist.hpp"
@@ -33,6 +33,15 @@ std::map<std::string, int> ask_job_gpus(const std::string& job_id) {
     for (const auto& host : expand_hosts(field(line, "Nodes="))) gpus[host] = count_gpus(field(line, "GRES="));
   }
   return gpus;
+}
+
+std::optional<Duration> ask_kill_wait() {
+  const std::string answer = output_of({"scontrol", "show", "config"}).value_or("");
+  for (const auto line : split(answer, '\n')) {
+    const auto words = split_words(line);  // KillWait = 30 sec
+    if (words.size() > 2 && words[0] == "KillWait") return parse_duration(words[2]);
+  }
+  return std::nullopt;
 }
 
 std::string reachable_name(const std::string& node) {

@@ -1,7 +1,7 @@
 #include "rendezvous/connection.hpp"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -19,7 +19,14 @@ void notice_silence(int socket, std::chrono::seconds limit) {
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, 1);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(Duration(limit).count()));
+  set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(limit.count()) - 1);
+}
+
+tcp_info tcp_state(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
 }
 
 std::string describe_loss(int error) {
@@ -82,21 +89,25 @@ void Connection::send(const Message& message) {
   const bool was_waiting = has_unsent();
   outgoing_ += encode_message(message);
   if (!was_waiting) write();
-  if (!peer_address_.empty() && !awaiting_acknowledgement_) watch_acknowledgements();
+  if (peer_address_.empty() || awaiting_acknowledgement_) return;
+  const tcp_info info = tcp_state(socket_.fd());
+  const Duration silence(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
+  watch_acknowledgements(Clock::now() - silence, info.tcpi_segs_in);
 }
 
-// The kernel's time limit starts afresh when we send into a silent link, which could double it.
-void Connection::watch_acknowledgements() {
+// The kernel sends no probes while data waits, and its own time limit for data would also end a link whose reader is
+// only slow. Any segment, such as the other end's probe, shows that the link lives.
+void Connection::watch_acknowledgements(Clock::time_point last_heard, unsigned segments) {
   awaiting_acknowledgement_ = true;
-  silence_timer_.after(Duration(250), [this] {
+  silence_timer_.after(Duration(250), [this, last_heard, segments] {
     const auto self = shared_from_this();
-    tcp_info info{};
-    socklen_t size = sizeof info;
     awaiting_acknowledgement_ = false;
-    if (closed_ || ::getsockopt(socket_.fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 || info.tcpi_unacked == 0)
-      return;
-    if (Duration(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv)) < silence_limit_) {
-      watch_acknowledgements();
+    const tcp_info info = tcp_state(socket_.fd());
+    if (closed_ || (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes == 0 && !has_unsent())) return;
+    if (info.tcpi_segs_in != segments) {
+      watch_acknowledgements(Clock::now(), info.tcpi_segs_in);
+    } else if (Clock::now() - last_heard < silence_limit_) {
+      watch_acknowledgements(last_heard, segments);
     } else {
       close(describe_loss(ETIMEDOUT));
     }

@@ -42,7 +42,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void read();
   void dispatch();
   void write();
-  void watch_acknowledgements();
+  void watch_acknowledgements(Clock::time_point last_heard, unsigned segments);
   void close(const std::string& reason);
 
   Watch socket_;

@@ -95,8 +95,10 @@ class AgentProcess final : public AgentEffects {
       written();
       return;
     }
-    if (const auto* stop = std::get_if<Stop>(&message.body); stop != nullptr && stop->requested)
-      limit_last_writes(stop->signal);
+    if (const auto* stop = std::get_if<Stop>(&message.body)) {
+      on_signal(SIGCHLD);  // A rank that has died already is not one that we stopped.
+      if (stop->requested) limit_last_writes(stop->signal);
+    }
     agent_.on_message(message);
     follow_deadline();
   }

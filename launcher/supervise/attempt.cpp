@@ -7,6 +7,7 @@
 #include "dlrun/hostlist.hpp"
 #include "dlrun/text.hpp"
 #include "supervise/hang_report.hpp"
+#include "supervise/node_check.hpp"
 
 namespace dlrun {
 namespace {
@@ -21,6 +22,8 @@ constexpr Duration kWaitForIdle = 20s;
 
 // Rank 0 often goes on for a while after the others, to save the model.
 constexpr Duration kWarnAfterFirstSuccess = 5min;
+
+constexpr std::size_t kExplainedChecks = 5;
 
 }  // namespace
 
@@ -93,18 +96,42 @@ void Attempt::on_ready(const Seat& seat, const Ready& ready) {
 void Attempt::on_checked(const Seat& seat, const Checked& checked) {
   if (phase_ != Phase::kChecking) return;
   awaited_.erase(seat.agent);
-  if (!checked.problem.empty()) {
-    const std::string text = fmt::format("{} failed its check: {}", seat.member.name(), printable(checked.problem));
-    if (!unfit_.empty()) effects_.say(text);
-    unfit_.insert(seat.agent);
-    blame_.fault({kExitFailure, {text}, {Cause::Kind::kNodeUnfit, seat.member.hello.host}});
-  }
+  if (!checked.problem.empty()) unfit_[seat.agent] = printable(checked.problem);
   if (!awaited_.empty()) return;
   if (unfit_.empty()) {
     start();
-  } else {
-    react_to_failure();
+    return;
   }
+  suspect_the_master();
+  blame_.fault(describe_unfit());
+  react_to_failure();
+}
+
+// If none of several nodes reaches the master, it is not they who should be replaced.
+void Attempt::suspect_the_master() {
+  const auto is_cut_off = [this](const Seat& seat) {
+    return seat.node == 0 || (unfit_.contains(seat.agent) && unfit_.at(seat.agent).starts_with(kMasterIsUnreachable));
+  };
+  const Job& job = plan_.job();
+  if (job.nodes.size() < 3 || !std::ranges::all_of(plan_.seats(), is_cut_off)) return;
+  unfit_ = {{plan_.seats()[0].agent,
+             "no other node can reach it at " + format_endpoint(job.master.address, job.master.port)}};
+}
+
+Verdict Attempt::describe_unfit() const {
+  Verdict verdict{kExitFailure};
+  std::vector<std::string> unnamed;
+  for (const Seat& seat : plan_.seats()) {
+    if (!unfit_.contains(seat.agent)) continue;
+    if (verdict.report.empty()) verdict.cause = {Cause::Kind::kNodeUnfit, seat.member.hello.host};
+    if (verdict.report.size() < kExplainedChecks) {
+      verdict.report.push_back(fmt::format("{} failed its check: {}", seat.member.name(), unfit_.at(seat.agent)));
+    } else {
+      unnamed.push_back(seat.member.hello.host);
+    }
+  }
+  if (!unnamed.empty()) verdict.report.push_back(name_hosts(unnamed) + " failed the check too");
+  return verdict;
 }
 
 void Attempt::start() {
@@ -113,11 +140,12 @@ void Attempt::start() {
   give_up_at_.reset();
   started_at_ = effects_.now();
   if (job.options.hang_timeout > 0ms) hang_watch_.emplace(job.options.hang_timeout, *started_at_);
-  start_seats(job.joins_in_order ? 1 : plan_.seats().size());
+  // First, so that a coordinator that takes over never gives this attempt's number out again.
   effects_.record({.kind = JobEvent::Kind::kAttemptStarted,
                    .hosts = fold_nodes(job.nodes).hosts,
                    .world_size = job.world_size,
                    .progress = {progress_.starts + 1, progress_.restarts_used}});
+  start_seats(job.joins_in_order ? 1 : plan_.seats().size());
 }
 
 void Attempt::start_seats(std::size_t count) {
@@ -147,17 +175,16 @@ void Attempt::on_rank_ended(const Seat& seat, const RankEnded& ended) {
   react_to_failure();
 }
 
-void Attempt::on_lost(AgentId agent, const std::string& text) {
+bool Attempt::on_lost(AgentId agent, const std::string& text) {
   const Seat* const seat = plan_.seat_of(agent);
   const bool was_started = static_cast<std::size_t>(seat - plan_.seats().data()) < seats_started_;
-  if (was_started && !awaited_.contains(agent)) return;  // Its ranks had all ended.
+  if (was_started && !awaited_.contains(agent)) return false;  // Its ranks had all ended.
   awaited_.erase(agent);
-  // While we stop for a known cause, a node that goes away changes nothing.
-  if (phase_ != Phase::kStopping || !blame_.has_cause()) {
-    blame_.fault({kExitFailure, {text}, {Cause::Kind::kNodeLost, seat->member.hello.host}});
-  }
+  if (phase_ == Phase::kChecking) unfit_.clear();  // They may only have failed to reach this node.
+  blame_.node_lost(seat->member.hello.host, text);
   react_to_failure();
   end_if_idle();
+  return true;
 }
 
 void Attempt::note_awake() {
@@ -224,9 +251,10 @@ void Attempt::follow(HangWatch::Step step) {
 void Attempt::give_up_on_busy_agents() {
   unresponsive_ = std::exchange(awaited_, {});
   const auto hosts = hosts_of(unresponsive_);
-  const std::string text = fmt::format("no answer from dlrun on {}", fold_hosts(hosts));
+  const std::string text = fmt::format("no answer from dlrun on {}", name_hosts(hosts));
   if (started_at_) effects_.say(text + "; its ranks may still be running");
-  if (!started_at_) blame_.fault({kExitTimeout, {text}, {Cause::Kind::kNodeLost, hosts.at(0)}});
+  // Peers that only lost their connections are no cause, so this is the best that we have.
+  if (!blame_.has_cause()) blame_.fault({kExitTimeout, {text}, {Cause::Kind::kNodeLost, hosts.at(0)}});
   phase_ = Phase::kOver;
 }
 

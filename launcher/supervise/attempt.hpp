@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -36,7 +37,8 @@ class Attempt {
 
   // A message of this attempt's.
   void on_message(AgentId agent, const Body& body);
-  void on_lost(AgentId agent, const std::string& text);  // One that has a seat.
+  // Of one that has a seat. False if the attempt no longer depends on it.
+  bool on_lost(AgentId agent, const std::string& text);
   std::optional<Clock::time_point> deadline() const;
   void on_deadline();
   void note_awake();
@@ -51,7 +53,7 @@ class Attempt {
   bool has_completed() const { return has_succeeded_ || (!was_stopped_ && !blame_.has_failure()); }
   Verdict verdict() const { return has_succeeded_ ? Verdict() : blame_.verdict(); }
   std::optional<Clock::time_point> started_at() const { return started_at_; }
-  const std::set<AgentId>& unfit() const { return unfit_; }
+  const std::map<AgentId, std::string>& unfit() const { return unfit_; }
   const std::set<AgentId>& unresponsive() const { return unresponsive_; }
 
  private:
@@ -60,6 +62,8 @@ class Attempt {
   void order_all(Phase phase, const std::function<Body(const Seat&)>& order);
   void on_ready(const Seat& seat, const Ready& ready);
   void on_checked(const Seat& seat, const Checked& checked);
+  void suspect_the_master();
+  Verdict describe_unfit() const;
   void start();
   void start_seats(std::size_t count);
   void on_rank_ended(const Seat& seat, const RankEnded& ended);
@@ -84,7 +88,7 @@ class Attempt {
   Blame blame_;
   bool was_stopped_ = false;
   bool has_succeeded_ = false;
-  std::set<AgentId> unfit_;
+  std::map<AgentId, std::string> unfit_;  // With what is wrong.
   std::set<AgentId> unresponsive_;
 };
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "dlrun/error.hpp"
+#include "dlrun/hostlist.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -67,6 +69,13 @@ bool cannot_run(const RankEnded& ended) {
 
 }  // namespace
 
+std::string name_hosts(std::vector<std::string> hosts) {
+  std::ranges::sort(hosts, [](const auto& a, const auto& b) { return ::strverscmp(a.c_str(), b.c_str()) < 0; });
+  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
+  const std::string list = fold_hosts(hosts);
+  return list.size() > kQuotedWidth ? list.substr(0, kQuotedWidth) + "..." : list;
+}
+
 void Blame::rank_ended(RankEnded ended, const std::string& host) {
   std::optional<Ending>* first = nullptr;
   if (ended.wait_status != 0 && lost_a_peer(ended)) {
@@ -86,6 +95,14 @@ void Blame::rank_ended(RankEnded ended, const std::string& host) {
 
 void Blame::fault(Verdict verdict) {
   if (!fault_) fault_ = std::move(verdict);
+}
+
+void Blame::node_lost(const std::string& host, const std::string& text) {
+  if (has_cause()) {
+    also_lost_.push_back(host);
+  } else {
+    fault({kExitFailure, {text}, {Cause::Kind::kNodeLost, host}});
+  }
 }
 
 std::optional<std::string> Blame::first_success() const {
@@ -138,6 +155,7 @@ Verdict Blame::verdict() const {
     if (count > 0) counts.push_back(fmt::format("{} {}", count, fate));
   }
   if (!counts.empty()) verdict.report.push_back("other ranks: " + join(counts, ", "));
+  if (!also_lost_.empty()) verdict.report.push_back("also lost " + name_hosts(also_lost_));
   return verdict;
 }
 

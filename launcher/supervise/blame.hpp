@@ -25,6 +25,9 @@ struct Verdict {
   Cause cause;
 };
 
+// "gpu[03-04]", cut short where it would fill the screen.
+std::string name_hosts(std::vector<std::string> hosts);
+
 // Uses no clock: nodes' clocks differ, and a cause can be reported after its effects.
 class Blame {
  public:
@@ -32,6 +35,9 @@ class Blame {
 
   // Something other than a rank failed. The first such fault outranks every rank's.
   void fault(Verdict verdict);
+
+  // Is the cause unless there is one already, and is named in the report either way.
+  void node_lost(const std::string& host, const std::string& text);
 
   bool has_failure() const { return fault_ || first_own_failure_ || first_follower_; }
 
@@ -57,6 +63,7 @@ class Blame {
   std::optional<Ending> first_follower_;
   std::optional<Ending> first_stopped_in_error_;  // It had printed a traceback, but not exited yet.
   std::optional<Ending> first_early_success_;
+  std::vector<std::string> also_lost_;
   int own_failures_ = 0;
   int followers_ = 0;
   int stopped_ = 0;

@@ -29,7 +29,8 @@ Coordinator::Coordinator(CoordinatorConfig config, CoordinatorEffects& effects)
       effects_(effects),
       roster_(config_.rules),
       restarts_(config_.options.max_restarts, config_.progress.restarts_used),
-      starts_(config_.progress.starts) {
+      starts_(config_.progress.starts),
+      last_failure_(config_.last_failure) {
   if (!config_.may_queue) gather();
 }
 
@@ -65,7 +66,8 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
     say_once(printable(notice->text));
   } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
     // A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
-    const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || roster_.is_elastic());
+    const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // Else all have got the signal.
+    const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || can_spare_it);
     if (only_leaves) {
       if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) attempt_->stop({SIGTERM, false});
       leaving_.emplace(agent, stop->signal);
@@ -85,13 +87,12 @@ void Coordinator::on_lost(AgentId agent, const std::string& reason) {
   const Member member = roster_.members().at(agent);
   const std::string text = fmt::format("lost {}: its agent {}", member.name(), reason);
   remove(agent);
-  if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) {
-    attempt_->on_lost(agent, text);
+  if (attempt_ && attempt_->plan().seat_of(agent) != nullptr && attempt_->on_lost(agent, text)) {
     go_on_if_attempt_ended();
   } else if (phase_ == Phase::kGathering && !can_gather()) {
     finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, member.hello.host}});
   } else {
-    effects_.say(text);
+    if (!requested_) effects_.say(text);
     if (phase_ == Phase::kGathering) start_if_gathered();
   }
 }
@@ -161,7 +162,7 @@ bool Coordinator::can_gather() const {
   if (has_enough_nodes()) return true;
   if (config_.started_the_agents)
     return next_attempt_ == 0 && roster_.capacity() - std::ssize(given_up_) >= roster_.fewest_seats();
-  const bool still_listens = next_attempt_ == 0 || !config_.ranks_take_port;
+  const bool still_listens = next_attempt_ == 0 || (!config_.ranks_take_port && !config_.started_together);
   return still_listens && std::ssize(roster_.members()) < std::max(roster_.capacity(), 1);
 }
 
@@ -228,8 +229,10 @@ void Coordinator::go_on_if_attempt_ended() {
     ++starts_;
     record({.kind = JobEvent::Kind::kAttemptEnded, .verdict = verdict});
   }
-  for (const AgentId agent : ended.unfit()) {
-    if (has_member(agent)) roster_.mark_unfit(agent);
+  for (const auto& [agent, problem] : ended.unfit()) {
+    if (!has_member(agent)) continue;
+    roster_.mark_unfit(agent);
+    record({.kind = JobEvent::Kind::kNodeUnfit, .hosts = roster_.members().at(agent).hello.host, .problem = problem});
   }
   for (const AgentId agent : ended.unresponsive()) {
     effects_.disconnect(agent);

@@ -20,10 +20,12 @@ namespace dlrun {
 struct CoordinatorConfig : JobFacts {
   RosterRules rules;
   bool started_the_agents = false;  // So one that leaves will not come back.
+  bool started_together = false;    // By srun or mpirun, with the same effect.
   bool may_queue = false;
   Duration join_timeout{};
   Duration last_call{};  // How long enough nodes wait for more.
   Progress progress;
+  Verdict last_failure;  // Under an earlier coordinator.
 };
 
 class Coordinator {

@@ -17,6 +17,8 @@ constexpr Duration kRejoinAfter = kCoordinatorSilenceLimit - kAgentSilenceLimit 
 std::variant<Mandate, Verdict> Election::campaign(const Candidate& candidate) {
   const auto began = Clock::now();
   vacant_since_.reset();
+  // A survivor can do nothing until the last coordinator's lease has run out.
+  const Duration patience = launch_.join_timeout + (last_ ? last_->office.lease_time : 0s);
   for (Duration next_notice = 5s;; std::this_thread::sleep_for(poll_interval(launch_.lease_time))) {
     try {
       if (auto outcome = try_once(candidate)) return *std::move(outcome);
@@ -25,9 +27,9 @@ std::variant<Mandate, Verdict> Election::campaign(const Candidate& candidate) {
       vacant_since_.reset();
     }
     const auto waited = Clock::now() - began;
-    if (waited >= launch_.join_timeout && !vacant_since_) {
+    if (waited >= patience && !vacant_since_) {
       throw Error(kExitTimeout, fmt::format("{} gave up after {} waiting for {}; check etcd and --rdzv-endpoint",
-                                            candidate.host, format_duration(launch_.join_timeout), awaited_));
+                                            candidate.host, format_duration(patience), awaited_));
     }
     if (waited >= next_notice) {
       next_notice *= 3;
@@ -104,32 +106,48 @@ Election::Outcome Election::take_over(const EtcdJob::Snapshot& seen, const Candi
   const bool has_spare = std::ssize(before.hosts) > nodes_.min - options.spares;
   const bool is_free = !before.ranks_may_run || nodes_.min < nodes_.max || has_spare;
   const std::string lost_host = printable(before.coordinator_host);
+  const std::string lost_text = fmt::format("lost {}, which had the coordinator", lost_host);
   JobState state{.run_name = run_name_, .progress = before.progress};
   if (!is_free && state.progress.restarts_used >= options.max_restarts) {
     state.hosts = before.hosts;
     state.verdict = {kExitFailure,
-                     {fmt::format("lost {}, which had the coordinator, and no restart is left ({}={})", lost_host,
-                                  options.flag("max-restarts"), options.max_restarts)},
+                     {fmt::format("{}, and no restart is left ({}={})", lost_text, options.flag("max-restarts"),
+                                  options.max_restarts)},
                      {Cause::Kind::kNodeLost, lost_host}};
   } else if (!is_free) {
     ++state.progress.restarts_used;
   }
   Outcome outcome = claim(seen, candidate, state);
-  const auto* mandate = outcome ? std::get_if<Mandate>(&*outcome) : nullptr;
+  auto* mandate = outcome ? std::get_if<Mandate>(&*outcome) : nullptr;
   if (mandate == nullptr || !mandate->is_ours) return outcome;
+  const Verdict loss{kExitFailure, {lost_text}, {Cause::Kind::kNodeLost, lost_host}};
+  const Verdict outage{kExitFailure, {fmt::format("{} stepped down as coordinator", lost_host)}, loss.cause};
+  record({.kind = JobEvent::Kind::kAttemptEnded,
+          .verdict = before.ranks_may_run ? loss : outage,
+          .progress = before.progress});
   if (state.verdict) {
-    if (const auto logs = run_directory(launch_, run_name_); !logs.empty()) {
-      JobRecord(logs, launch_.query.rdzv_id)
-          .add({.kind = JobEvent::Kind::kJobEnded, .verdict = *state.verdict, .progress = state.progress});
-    }
+    record({.kind = JobEvent::Kind::kJobEnded, .verdict = *state.verdict, .progress = state.progress});
     job_.save(mandate->office_entry, state);
     job_.etcd().revoke(mandate->office_entry.lease);
     return *state.verdict;
+  }
+  if (before.ranks_may_run) {
+    mandate->last_failure = loss;
+    say(lost_text);
   }
   say(fmt::format(
       "{} takes over as coordinator from {}{}", candidate.host, lost_host,
       is_free ? "" : fmt::format(" (restart {} of {})", state.progress.restarts_used, options.max_restarts)));
   return outcome;
+}
+
+void Election::record(const JobEvent& event) const {
+  const std::string logs = run_directory(launch_, run_name_);
+  try {
+    if (!logs.empty()) JobRecord(logs, launch_.query.rdzv_id).add(event);
+  } catch (const std::exception& error) {
+    say(error.what());
+  }
 }
 
 bool Election::has_been_vacant_for(Duration time) {

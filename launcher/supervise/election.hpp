@@ -34,6 +34,7 @@ class Election {
   Outcome follow(const EtcdJob::Snapshot& seen);
   Outcome claim(const EtcdJob::Snapshot& seen, const Candidate& candidate, JobState state);
   Outcome take_over(const EtcdJob::Snapshot& seen, const Candidate& candidate);
+  void record(const JobEvent& event) const;
   bool has_been_vacant_for(Duration time);
 
   const Launch& launch_;

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "dlrun/error.hpp"
-#include "dlrun/hostlist.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -91,7 +90,7 @@ Verdict describe_hang(const Hang& hang) {
                   {Cause::Kind::kHang}};
   auto& report = verdict.report;
   if (!hang.silent_hosts.empty()) {
-    report.push_back(fmt::format("dlrun on {} does not answer", fold_hosts(hang.silent_hosts).substr(0, kWidth)));
+    report.push_back(fmt::format("dlrun on {} does not answer", name_hosts(hang.silent_hosts)));
     verdict.cause.host = hang.silent_hosts[0];
   }
   if (hang.first_success) report.push_back(*hang.first_success + " had exited with code 0 while the others went on");

@@ -18,7 +18,8 @@ using Json = nlohmann::ordered_json;
 constexpr int kFormatVersion = 1;
 
 // In the order of the enumerations.
-constexpr std::array kEventNames{"node_joined", "node_lost", "attempt_started", "attempt_ended", "job_ended"};
+constexpr std::array kEventNames{"node_joined",     "node_lost",     "node_unfit",
+                                 "attempt_started", "attempt_ended", "job_ended"};
 constexpr std::array kCauseNames{"none",       "rank_failed", "hang",          "node_lost",
                                  "node_unfit", "cannot_run",  "stop_requested"};
 
@@ -75,6 +76,7 @@ void JobRecord::add(const JobEvent& event) {
     details = {{"attempt", event.progress.starts - 1}, {"hosts", event.hosts}, {"world_size", event.world_size}};
     summary["attempts"].emplace_back(details)["started"] = time;
   } else if (event.kind == Kind::kAttemptEnded) {
+    if (summary["attempts"].empty() || summary["attempts"].back().contains("ended")) return;
     details = to_json(event.verdict);
     summary["attempts"].back().update(details);
     summary["attempts"].back()["ended"] = time;
@@ -85,6 +87,7 @@ void JobRecord::add(const JobEvent& event) {
     summary.update(details);
   } else {
     details = {{"host", event.hosts}};
+    if (event.kind == Kind::kNodeUnfit) details["problem"] = event.problem;
   }
   summary["restarts_used"] = event.progress.restarts_used;
 
@@ -94,7 +97,7 @@ void JobRecord::add(const JobEvent& event) {
       {"version", kFormatVersion}, {"time", time}, {"event", kEventNames.at(static_cast<std::size_t>(event.kind))}};
   line.update(details);
   write_json(directory_ + "/events.jsonl", O_APPEND, line, -1);
-  if (event.kind == Kind::kNodeJoined || event.kind == Kind::kNodeLost) return;
+  if (details.contains("host")) return;  // The summary has no word of single nodes.
   write_json(directory_ + "/.summary.json", O_TRUNC, summary, 2);
   std::filesystem::rename(directory_ + "/.summary.json", directory_ + "/summary.json");
 }

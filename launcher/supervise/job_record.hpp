@@ -16,9 +16,10 @@ struct Progress {
 };
 
 struct JobEvent {
-  enum class Kind { kNodeJoined, kNodeLost, kAttemptStarted, kAttemptEnded, kJobEnded };
+  enum class Kind { kNodeJoined, kNodeLost, kNodeUnfit, kAttemptStarted, kAttemptEnded, kJobEnded };
   Kind kind = Kind::kNodeJoined;
   std::string hosts;  // Folded.
+  std::string problem;
   int world_size = 0;
   Verdict verdict;
   Progress progress;
@@ -30,7 +31,7 @@ class JobRecord {
   JobRecord(std::string directory, const std::string& run_id);
   ~JobRecord();
 
-  // Throws if a file cannot be written.
+  // Ignores the end of an attempt that the summary does not show as running. Throws if a file cannot be written.
   void add(const JobEvent& event);
 
  private:

@@ -59,7 +59,7 @@ NodeCheck::NodeCheck(EventLoop& loop, const NodeRequest& node, const NodePlaceme
   errno = EHOSTUNREACH;  // Stands if the name does not resolve.
   if (problem.empty() && !connect_to(order.master_address, order.master_port, Clock::now() + kConnectPatience)) {
     const char* const reason = std::strerror(errno);
-    problem = fmt::format("it cannot reach the master at {} ({})",
+    problem = fmt::format("{} at {} ({})", kMasterIsUnreachable,
                           format_endpoint(order.master_address, order.master_port), reason);
   }
   if (!problem.empty() || node.options.check_command.empty()) {

@@ -13,6 +13,9 @@
 
 namespace dlrun {
 
+// How that problem's text begins.
+inline constexpr std::string_view kMasterIsUnreachable = "it cannot reach the master";
+
 // What is wrong with the ranks' GPUs, or nothing.
 std::string check_gpus(const NodeRequest& node, const NodePlacement& placement);
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "dlrun/error.hpp"
 #include "dlrun/master.hpp"
 #include "dlrun/text.hpp"
@@ -124,15 +126,21 @@ Activity NodeRunner::activity() const {
   return {silence.has_value(), static_cast<int>(std::min<Duration::rep>(silence.value_or(0ms).count(), INT32_MAX))};
 }
 
-void NodeRunner::collect_stacks(const Answer& answer) {
-  ranks_.signal(SIGURG, false);
-  stacks_timer_.after(kTimeToDumpStacks, [this, answer] {
+void NodeRunner::collect_stacks(const Answer& answer, int round) {
+  if (round == 0) ranks_.signal(SIGURG, false);
+  stacks_timer_.after(kTimeToDumpStacks, [this, answer, round] {
     const auto stopped = stopped_processes_and_sessions();
     Stacks stacks;
     for (const auto& [pid, rank] : ranks_.ranks_by_pid()) {
       stacks.ranks.push_back({rank, setting_.host, stopped.contains(pid), probe_ ? probe_->read_stack(rank) : ""});
     }
-    answer(std::move(stacks));
+    // On a busy node, a rank that is slow to answer would look like the odd one out.
+    const auto is_late = [](const RankStack& rank) { return !rank.stopped && rank.stack.empty(); };
+    if (round < 8 && std::ranges::any_of(stacks.ranks, is_late)) {
+      collect_stacks(answer, round + 1);
+    } else {
+      answer(std::move(stacks));
+    }
   });
 }
 

@@ -30,7 +30,7 @@ class NodeRunner {
 
   void check(const Check& order, const Answer& answer);
   Activity activity() const;
-  void collect_stacks(const Answer& answer);
+  void collect_stacks(const Answer& answer, int round = 0);
 
   int running() const { return ranks_.running(); }
   void signal(int signal, bool to_stop) const { ranks_.signal(signal, to_stop); }

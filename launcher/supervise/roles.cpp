@@ -17,6 +17,7 @@
 #include "supervise/node_plan.hpp"
 #include "supervise/port_finder.hpp"
 #include "supervise/process.hpp"
+#include "supervise/slurm_limits.hpp"
 
 namespace dlrun {
 namespace {
@@ -154,6 +155,7 @@ FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Meeting& m
   if (front.listener) {
     front.coordinator = coordinator_config(launch, cluster);
     front.coordinator->endpoint = meeting.endpoint;
+    front.coordinator->started_together = meeting.shared_console;
     front.coordinator->ranks_take_port = meeting.ranks_take_port;
     if (meeting.master_port_is_taken) front.coordinator->user_environment.erase("MASTER_PORT");
   }
@@ -187,6 +189,7 @@ FrontSetup set_up(const Launch& launch, const Cluster& cluster, const FanOut& fa
 void announce(const Launch& launch, const Cluster& cluster) {
   if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
   if (launch.options().explain) say("running on " + printable(cluster.description));
+  warn_of_slurms_limits(launch);
 }
 
 void take_part(const Launch& launch, const Cluster& cluster, Term& term, FrontSetup& front) {
@@ -202,6 +205,7 @@ void take_part(const Launch& launch, const Cluster& cluster, Term& term, FrontSe
   }
   front.coordinator = coordinator_config(launch, cluster, mandate.state.run_name);
   front.coordinator->progress = mandate.state.progress;
+  front.coordinator->last_failure = mandate.last_failure;
   // The other survivors are asking etcd already.
   if (mandate.state.progress.starts > 0) {
     front.coordinator->last_call = std::min(launch.last_call, 4 * poll_interval(launch.lease_time));

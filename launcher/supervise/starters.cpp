@@ -117,12 +117,17 @@ void Starters::release() {
 
 void Starters::stop() {
   release();
-  for (const pid_t pid : running()) ::kill(pid, SIGTERM);
-  const auto deadline = Clock::now() + std::chrono::seconds(2);
-  while (!running_.empty() && Clock::now() < deadline) {
-    ::usleep(5000);
-    std::erase_if(running_, [](const auto& entry) { return ::waitpid(entry.first, nullptr, WNOHANG) != 0; });
-  }
+  const auto end_with = [this](int signal, std::chrono::seconds patience, bool (*has_ended)(pid_t)) {
+    for (const pid_t pid : running()) ::kill(pid, signal);
+    const auto deadline = Clock::now() + patience;
+    while (!running_.empty() && Clock::now() < deadline) {
+      ::usleep(5000);
+      std::erase_if(running_, [&](const auto& entry) { return has_ended(entry.first); });
+    }
+  };
+  end_with(SIGTERM, std::chrono::seconds(2), [](pid_t pid) { return ::waitpid(pid, nullptr, WNOHANG) != 0; });
+  // srun waits for a dead node. Once it is killed, a child of it gives the job back to Slurm, and needs time to.
+  end_with(SIGKILL, std::chrono::seconds(10), [](pid_t pid) { return ::waitpid(-pid, nullptr, WNOHANG) < 0; });
   running_.clear();
 }
 

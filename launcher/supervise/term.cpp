@@ -39,6 +39,7 @@ void Term::begin() {
 
 void Term::note(const JobEvent& event) {
   // What a coordinator makes of its own isolation is not the job's history.
+  if (event.kind == JobEvent::Kind::kNodeLost && !etcd_answers_) step_down_at_ = Clock::now();
   if (lease_is_in_doubt()) return;
   {
     const std::scoped_lock lock(mutex_);
@@ -49,6 +50,8 @@ void Term::note(const JobEvent& event) {
     // Before any node hears of it and leaves. No rank runs now, so the event loop can wait.
     stop_thread();
     save();
+  } else if (event.kind == JobEvent::Kind::kAttemptStarted) {
+    save();  // Likewise before any rank starts.
   } else if (event.kind != JobEvent::Kind::kNodeJoined) {
     wake_.notify_one();
   }
@@ -127,8 +130,9 @@ void Term::confirm_lease() {
   try {
     const Duration left = mandate_.is_ours ? etcd.renew(lease) : etcd.time_left(lease);
     if (!mandate_.is_ours || !lease_is_in_doubt()) set_lease_end(asked + left);
+    etcd_answers_ = true;
   } catch (const std::exception&) {
-    return;  // The deadlines stand.
+    etcd_answers_ = false;  // The deadlines stand.
   }
 }
 
@@ -138,6 +142,7 @@ void Term::set_lease_end(Clock::time_point end) {
 }
 
 bool Term::save() {
+  const std::scoped_lock turn(saving_);
   std::unique_lock lock(mutex_);
   if (!std::exchange(has_unsaved_, false)) return true;
   const JobState copy = state();

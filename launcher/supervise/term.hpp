@@ -28,6 +28,7 @@ struct Mandate {
   Etcd::Entry office_entry;
   Clock::time_point lease_end;
   JobState state;
+  Verdict last_failure;  // What ended the last term, if it was the loss of its coordinator.
 };
 
 class Term {
@@ -76,10 +77,12 @@ class Term {
   bool is_elastic_;
   std::shared_ptr<Tether> tether_;
   std::atomic<Clock::time_point> step_down_at_;
+  std::atomic<bool> etcd_answers_ = true;
   int stop_signal_ = 0;
   bool is_handing_over_ = false;
 
-  std::mutex mutex_;  // For changes of the job's state, and the next two.
+  std::mutex saving_;  // So that an older state never overtakes a newer.
+  std::mutex mutex_;   // For changes of the job's state, and the next two.
   bool has_unsaved_ = false;
   bool is_stopping_ = false;
   std::condition_variable wake_;

@@ -7,9 +7,9 @@ from random import Random
 from faults import FAULTS
 from processes import assert_nothing_left, wait_until
 from puppets import FEWEST_NODES, FRONT_ENDS, PATIENCE, RANKS_PER_NODE, PuppetJob
-from sandbox import Config, Sandbox
+from sandbox import USER, Config, Sandbox
 
-_FAULTS_PER_JOB = 4
+_FAULTS_PER_JOB = 3
 _LONGEST_REPORT = 25
 
 
@@ -41,7 +41,7 @@ def deal(count, seed):
     return plans
 
 
-def run(plan, plugin):
+def run(plan, plugin, options=()):
     """Raises unless dlrun does all that it should."""
     survived = [FAULTS[name] for name in plan.faults[: -1 if plan.is_fatal else None]]
     config = Config(
@@ -52,12 +52,14 @@ def run(plan, plugin):
         shares={"build": plugin.path.parent},
     )
     with Sandbox(config) as cluster:
-        job = PuppetJob(cluster, plan.front_end, sum(fault.costs_restart for fault in survived))
+        restarts = sum(fault.costs_restart for fault in survived)
+        job = PuppetJob(cluster, plan.front_end, restarts, options)
         try:
             blames = _strike(job, plan)
             wait_until(job.has_ended, "the job to end", PATIENCE)
             _check_ending(job, blames, plan.is_fatal)
-            assert_nothing_left(cluster)
+            # On a node that is cut off, sshd has yet to notice that its client has gone.
+            assert_nothing_left(cluster, but=[f"sshd: {USER}@notty"])
             if config.slurm:
                 running = "squeue --noheader --states=running"
                 wait_until(lambda: not cluster.run(running).stdout, "Slurm to end the job")
@@ -73,9 +75,7 @@ def _strike(job, plan):
     world = job.await_world()
     for position, name in enumerate(plan.faults, start=1):
         fault = FAULTS[name]
-        # Nodes that were started one by one cannot do without the one where they met.
-        needed = "n1" if fault.costs_node and plan.front_end == "elastic" else None
-        victim = random.choice([rank for rank in world if rank.host != needed])
+        victim = random.choice(_targets(fault, plan.front_end, world))
         blame = fault.strike(job, victim, [rank for rank in world if rank != victim], random)
         if blame is None:
             assert all(job.status(rank.pid) for rank in world), f"'{name}' ended a rank"
@@ -88,8 +88,17 @@ def _strike(job, plan):
         assert [rank.number for rank in world] == list(range(len(world)))
         assert not {rank.host for rank in world} & {blame.lost_host for blame in blames}
     for rank in world:
-        job.order(rank, "exit 0")
+        job.order(rank, "succeed")
     return blames
+
+
+def _targets(fault, front_end, world):
+    """Where nodes are started one by one, the coordinator's has rank 0."""
+    if fault.aims_at_coordinator:
+        return world[:1]
+    if front_end in fault.spares_coordinator_under:
+        return [rank for rank in world if rank.host != world[0].host]
+    return world
 
 
 def _check_ending(job, blames, is_fatal):

@@ -28,12 +28,14 @@ class Fault:
     costs_restart: bool = False
     costs_node: bool = False
     front_ends: tuple[str, ...] = tuple(FRONT_ENDS)
+    spares_coordinator_under: tuple[str, ...] = ()
+    aims_at_coordinator: bool = False
 
 
 def _upset(job, ranks, random):
     """Each notices that a peer has gone, or waits for it in silence, or has yet to find out."""
     for rank in ranks:
-        job.order(rank, random.choice(["lose_a_peer", "wait_for_peers", ":"]))
+        job.order(rank, random.choice(["lose_a_peer", "wait_for_peers", "carry_on"]))
 
 
 def _death(command, exit_code):
@@ -62,22 +64,23 @@ def _hang(command, state):
     return Fault(strike, costs_restart=True)
 
 
-def _loss(*outages):
+def _loss(*outages, **traits):
     def strike(job, victim, others, random):
         for outage in outages:
             outage(job, victim)
         _upset(job, [rank for rank in others if rank.host != victim.host], random)
         return Blame("node_lost", victim.host, None, 125, f"lost {victim.host}", victim.host)
 
-    return Fault(strike, costs_node=True)
+    # Without etcd, nodes that were started one by one cannot do without the one where they met.
+    return Fault(strike, costs_node=True, spares_coordinator_under=("elastic",), **traits)
 
 
 def _kill_agent(job, victim):
-    job.cluster.run(f"kill -KILL {victim.agent_pid}", check=True)
+    job.cluster.run(f"kill -KILL {job.dlrun_above(victim.pid)[0]}", check=True)
 
 
 def _kill_agents_parent(job, victim):
-    job.cluster.run(f"kill -KILL {job.status(victim.agent_pid)[1]}", check=True)
+    job.cluster.run(f"kill -KILL {job.dlrun_above(victim.pid)[1]}", check=True)
 
 
 def _kill_node(job, victim):
@@ -96,32 +99,45 @@ def _kill_slurmd(job, victim, _others, _random):
     time.sleep(1)
 
 
+def _restart_etcd(job, _victim, _others, _random):
+    """The ranks go on, also beyond the time for which a coordinator does without etcd."""
+    job.etcd.stop()
+    time.sleep(1.5)  # Longer than the pause between two renewals.
+    job.etcd.start()
+    time.sleep(10)
+
+
 def _lose_node_during_restart(job, victim, others, _random):
     """A rank fails, and while dlrun is stopping the others, the victim's node goes."""
     first = next(rank for rank in others if rank.host != victim.host)
-    stage = job.cluster.outside(f"ranks/stage.{victim.attempt}")
-    note = f"> ranks/{stage.name}"
-    job.order(victim, f"trap 'echo stopping {note}' TERM; echo stubborn {note}")
+    stage = job.cluster.outside(f"ranks/{victim.attempt}.{victim.number}.stage")
+    job.order(victim, "outstay_sigterm")
     wait_until(stage.exists, "the victim to ignore SIGTERM", PATIENCE)
-    job.order(first, "exit 7")
+    job.order(first, "fail")
     wait_until(lambda: "stopping" in stage.read_text(), "the restart to begin", PATIENCE)
     _kill_node(job, victim)
-    return Blame("rank_failed", first.host, first.number, 7, f"lost {victim.host}", victim.host)
+    return Blame("rank_failed", first.host, first.number, 3, f"lost {victim.host}", victim.host)
 
 
 FAULTS = {
-    "exit": _death("echo 'ValueError: bad batch' >&2; exit 3", 3),
-    "segfault": _death("kill -SEGV $$", 139),
-    "kill": _death("kill -KILL $$", 137),
-    "sigstop": _hang("kill -STOP $$", "is stopped"),
-    "sleep": _hang(
-        "echo 'import time; time.sleep(600)' > nap.py; exec python3 nap.py", "is at nap.py:1"
-    ),
+    "exit": _death("fail", 3),
+    "segfault": _death("segfault", 139),
+    "kill": _death("be_killed", 137),
+    "sigstop": _hang("be_stopped", "is stopped"),
+    "sleep": _hang("sleep", "is at puppet.py:"),
     "agent killed": _loss(_kill_agent),
     "agent's parent killed": _loss(_kill_agents_parent),
     "node killed": _loss(_kill_node),
     "link cut": _loss(_cut_link),
     "power cut": _loss(_cut_link, _kill_node),
     "slurmd killed": Fault(_kill_slurmd, front_ends=("srun",)),
-    "during a restart": Fault(_lose_node_during_restart, costs_restart=True, costs_node=True),
+    "etcd restarted": Fault(_restart_etcd, front_ends=("etcd",)),
+    "coordinator killed": _loss(_kill_node, front_ends=("etcd",), aims_at_coordinator=True),
+    "during a restart": Fault(
+        _lose_node_during_restart,
+        costs_restart=True,
+        costs_node=True,
+        # What it knew of the rank's failure would go with it.
+        spares_coordinator_under=("elastic", "etcd"),
+    ),
 }

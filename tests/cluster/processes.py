@@ -29,11 +29,14 @@ def user_processes(cluster):
     return {pid: command for pid, command in found.items() if command}
 
 
-def assert_nothing_left(cluster):
+def assert_nothing_left(cluster, but=()):
+    def left():
+        return {pid: line for pid, line in user_processes(cluster).items() if line not in but}
+
     try:
-        wait_until(lambda: not user_processes(cluster), "all processes to end", patience=15)
+        wait_until(lambda: not left(), "all processes to end", patience=15)
     except AssertionError:
-        raise AssertionError(f"left running: {user_processes(cluster)}") from None
+        raise AssertionError(f"left running: {left()}") from None
 
 
 def state_of(pid):

@@ -5,8 +5,9 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
+from etcd import Etcd
 from processes import wait_until
-from sandbox import HEAD, HOME
+from sandbox import CHECKOUT, HEAD, HOME
 from sshd import start_sshd
 
 PATIENCE = 90
@@ -15,19 +16,7 @@ PATIENCE = 90
 FEWEST_NODES = 2
 RANKS_PER_NODE = 2
 
-# A rank beats its heart until it has an order, and has a child that tries to outlive it.
-_RANK = """#!/bin/bash
-ulimit -c 0
-me=$HOME/ranks/$TORCHELASTIC_RESTART_COUNT.$RANK
-mkfifo $me.orders
-exec 3<> $me.orders
-setsid sleep 600 &
-beat() { until read -r -t 0.2 -u 3 order; do echo > $DL_HEARTBEAT_FILE; done; }
-wait_for_peers() { read -r -u 3; }
-lose_a_peer() { echo "RuntimeError: Connection closed by peer [192.0.2.1]:4242" >&2; exit 1; }
-echo $TORCHELASTIC_RESTART_COUNT $WORLD_SIZE $RANK $HOSTNAME $$ $PPID >> $HOME/ranks/started
-while beat; do eval "$order"; done
-"""
+PROGRAM = f"python3 {CHECKOUT}/tests/cluster/puppet.py"
 
 
 @dataclass(frozen=True)
@@ -37,7 +26,6 @@ class Rank:
     number: int
     host: str
     pid: int
-    agent_pid: int
 
 
 def _srun(cluster, options):
@@ -65,19 +53,25 @@ def _node_by_node(cluster, options, meeting=("rdzv-backend=c10d", "rdzv-endpoint
     return dict.fromkeys(nodes, _dlrun([*options, *meeting, *elastic]))
 
 
-FRONT_ENDS = {"srun": _srun, "ssh": _ssh, "elastic": _node_by_node}
+def _through_etcd(cluster, options):
+    return _node_by_node(cluster, options, ("rdzv-backend=etcd", f"rdzv-endpoint={HEAD}"))
+
+
+FRONT_ENDS = {"srun": _srun, "ssh": _ssh, "elastic": _node_by_node, "etcd": _through_etcd}
 """Each gives the commands to type, by host. Nodes beyond the fewest may be lost."""
 
 
 class PuppetJob:
-    def __init__(self, cluster, front_end, max_restarts):
+    def __init__(self, cluster, front_end, max_restarts, further_options=()):
         self.cluster = cluster
+        self.etcd = Etcd(cluster)
+        if front_end == "etcd":
+            self.etcd.start()
         cluster.write("ranks/started", "")
-        program = cluster.write("rank", _RANK, mode=0o755)
         options = [f"max-restarts={max_restarts}", f"log-dir={HOME}/logs"]
-        options += ["hang-timeout=2", "grace=20", "bind=none"]
+        options += ["hang-timeout=2", "grace=20", "bind=none", *further_options]
         self.commands = {
-            host: cluster.spawn(f"exec {line} {program} >> {host}.screen 2>&1", host)
+            host: cluster.spawn(f"exec {line} {PROGRAM} >> {host}.screen 2>&1", host)
             for host, line in FRONT_ENDS[front_end](cluster, options).items()
         }
 
@@ -101,7 +95,7 @@ class PuppetJob:
         return wait_until(world, f"an attempt after {after}", PATIENCE)
 
     def order(self, rank, command):
-        """Has the rank run a line of bash, unless dlrun has ended it already."""
+        """Has the rank call a function of puppet.py, unless dlrun has ended it already."""
         orders = self.cluster.outside(f"ranks/{rank.attempt}.{rank.number}.orders")
         with suppress(OSError):
             pipe = os.open(orders, os.O_WRONLY | os.O_NONBLOCK)
@@ -114,6 +108,14 @@ class PuppetJob:
             fields = self.cluster.outside(f"/proc/{pid}/stat").read_text().rpartition(")")[2]
             return None if fields.split()[0] == "Z" else fields.split()
         return None
+
+    def dlrun_above(self, pid):
+        """The two processes of dlrun that a rank descends from: the agent, and its parent."""
+        ancestors = []
+        while (pid := int(self.status(pid)[1])) > 1:
+            if self.cluster.outside(f"/proc/{pid}/comm").read_text() == "dlrun\n":
+                ancestors.append(pid)
+        return ancestors[-2:]
 
     def has_ended(self):
         return all(command.poll() is not None for command in self.commands.values())

@@ -13,14 +13,15 @@ import campaign
 from puppets import FRONT_ENDS
 
 # Jobs spend most of their time waiting for a time limit.
-JOBS_AT_ONCE = 10
+JOBS_AT_ONCE = 17
 
 
 @pytest.mark.launcher
 def test_campaign(plugin, pytestconfig):
     plans = campaign.deal(pytestconfig.option.faults, pytestconfig.option.seed)
+    options = pytestconfig.option.job_option
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
-        runs = [pool.submit(campaign.run, plan, plugin) for plan in plans]
+        runs = [pool.submit(campaign.run, plan, plugin, options) for plan in plans]
     errors = [
         "".join(traceback.format_exception(run.exception())) for run in runs if run.exception()
     ]

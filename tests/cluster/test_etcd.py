@@ -16,12 +16,13 @@ pytestmark = pytest.mark.launcher
 SECRET = "open sesame"
 TTL = 5
 
-# A rank holds a shared lock for as long as it lives. Rank 0 of a later attempt can lock the files
-# of all earlier ones only if none of their ranks is left.
+# A rank holds a shared lock for as long as it lives. Those of a later attempt, which take turns,
+# can lock the files of all earlier ones only if none of their ranks is left.
 RANK = """
 exec 9>>lock.$MASTER_ADDR.$MASTER_PORT; flock -s 9
 for lock in lock.*; do
-    [ $lock = lock.$MASTER_ADDR.$MASTER_PORT ] || flock -n $lock true || echo $lock >>two_worlds
+    [ $lock = lock.$MASTER_ADDR.$MASTER_PORT ] && continue
+    flock turn flock -n $lock true || echo $lock >>two_worlds
 done
 echo $(hostname) $RANK/$WORLD_SIZE $TORCHELASTIC_RESTART_COUNT >>started
 until [ -e done ]; do sleep 0.2; done

@@ -9,7 +9,7 @@ from endings import Waiters, jobs, wait_until
 from probe import PROBE, TORCH, run, salloc, srun
 from sandbox import HOME
 
-GRACE = "--dl-grace=5"
+GRACE = "--dl-grace=2"
 FOUR_RANKS = f"srun {TORCH} {GRACE} -N2 --gpus-per-node=2"
 
 

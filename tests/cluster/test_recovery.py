@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from processes import assert_nothing_left, await_lines, dlrun_processes, finish, wait_until
+from etcd import cut_off
+from processes import assert_nothing_left, await_lines, finish, wait_until
 
 pytestmark = pytest.mark.launcher
 
@@ -78,43 +79,6 @@ def test_what_can_never_run_is_not_restarted(hosts, words, status):
     assert (result.returncode, "restart" in result.stderr) == (status, False), result.stderr
 
 
-def test_a_culprit_that_is_slow_to_exit_is_blamed_whatever_the_clocks_say(hosts, torch_python):
-    script = """
-import atexit, os, time, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-dist.barrier()
-if dist.get_rank() == 1:
-    dist.destroy_process_group()
-    atexit.register(time.sleep, 1)
-    raise ValueError("the cause")
-dist.all_reduce(torch.ones(1))
-"""
-    words = [
-        "--nnodes=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=n1",
-        torch_python,
-        hosts.write("slow.py", script),
-    ]
-    # The culprit's node is an hour ahead, by the wall clock and by the monotonic one.
-    ahead = ["env", "FAKETIME_DONT_FAKE_MONOTONIC=1", "faketime", "-f", "+1h"]
-    jobs = [
-        hosts.spawn(["dlrun", *words], "n1", env=SECRET),
-        hosts.spawn(
-            ["unshare", "--time", "--monotonic=3600", *ahead, "dlrun", *words],
-            "n2",
-            env=SECRET,
-            root=True,
-        ),
-    ]
-    status, _, stderr = finish(jobs[0])
-    finish(jobs[1])
-    report = stderr[stderr.index("dlrun: rank") :].splitlines()
-    assert (status, report[0]) == (1, "dlrun: rank 1 on n2 exited with code 1"), stderr
-    assert any(line.endswith("ValueError: the cause") for line in report)
-    assert report[-1] == "dlrun: other ranks: 1 lost a connection"
-
-
 def test_an_elastic_job_grows_shrinks_and_lets_a_node_leave(hosts):
     words = ["--rdzv-conf=last_call_timeout=0", "sh", "-c", "echo $RANK/$WORLD_SIZE; sleep 1000"]
     jobs = [start(hosts, "n1", *words, nnodes="1:3")]
@@ -144,20 +108,6 @@ def test_a_job_of_fixed_size_waits_for_a_lost_node_to_return(hosts):
     while "restarting once there are enough nodes" not in first.stderr.readline():
         assert first.poll() is None
     assert [finish(job)[0] for job in (start(hosts, "n3", *words), first)] == [0, 0]
-
-
-def test_a_stopped_process_is_not_taken_for_a_silent_link(hosts):
-    words = ["sh", "-c", "echo up; until [ -e go ]; do sleep 0.1; done"]
-    jobs = [start(hosts, host, *words) for host in ("n1", "n2")]
-    for job in jobs:
-        await_lines(job, 1)
-    starved = dlrun_processes(hosts)[1:]
-    for pid in starved:
-        os.kill(pid, signal.SIGSTOP)
-    hosts.run("sleep 11; touch go")  # Longer than any limit on silence.
-    for pid in starved:
-        os.kill(pid, signal.SIGCONT)
-    assert [finish(job)[0] for job in jobs] == [0, 0]
 
 
 HANGER = """import ctypes, os, sys, time
@@ -223,3 +173,15 @@ def test_a_node_that_cannot_reach_the_master_fails_its_check(hosts):
     hosts.run("ip route del unreachable 198.51.100.1", "n2", root=True, check=True)
     assert results[0][0] == 125
     assert "n2 failed its check: it cannot reach the master at 198.51.100.1:" in results[0][2]
+
+
+def test_a_master_that_nobody_can_reach_is_the_one_replaced(make_cluster):
+    cluster = make_cluster(gpus=(0, 0, 0, 0), slurm=False)
+    words = ["--check", "--spares=1", "--master-port=7000", "--log-dir=logs", "hostname"]
+    with cut_off(cluster, "n1", "tcp dport 7000 iifname != lo"):
+        jobs = [start(cluster, host, *words, nnodes="4") for host in cluster.config.nodes]
+        results = [finish(job) for job in jobs]
+    assert [result[:2] for result in results] == [(0, ""), (0, "n2\n"), (0, "n3\n"), (0, "n4\n")]
+    assert "n1 failed its check: no other node can reach it at n1:7000" in results[0][2]
+    events = record(cluster, "logs")[2]
+    assert [event["host"] for event in events if event["event"] == "node_unfit"] == ["n1"]

@@ -145,6 +145,38 @@ TEST(Restarts, NoneFollowsAStopRequestWheneverItComes) {
   }
 }
 
+TEST(Restarts, NoneWaitsForANodeThatSrunOrMpirunStarted) {
+  CoordinatorConfig config = with(3);
+  config.started_together = true;
+  Simulation job(1, 2, config);
+  job.run();
+  job.cut_link(1);
+  job.run(1000, std::chrono::seconds(30));
+  expect_clean_end(job, kExitFailure);
+  EXPECT_EQ(job.verdicts.at(0).report.back(), "cannot restart: the job needs 2 nodes, and has 1");
+}
+
+TEST(Reports, NameEveryLostNodeInAFewLines) {
+  Simulation job(1, 60);
+  job.run();
+  for (int node = 1; node < 60; ++node) job.cut_link(node);
+  job.run();
+  EXPECT_THAT(job.said, IsEmpty());
+  EXPECT_THAT(job.verdicts.at(0).report, AllOf(Contains(StartsWith("lost n59")), Contains("also lost n[1-58]")));
+}
+
+TEST(Reports, NameEveryUnfitNodeInAFewLines) {
+  CoordinatorConfig config;
+  config.options.check = true;
+  Simulation job(1, 60, config);
+  for (auto& node : job.nodes) node.problem = "no GPU answers";
+  job.run();
+  EXPECT_THAT(job.said, IsEmpty());
+  const auto& report = job.verdicts.at(0).report;
+  EXPECT_EQ(report.at(0), "n0 (node 0) failed its check: no GPU answers");
+  EXPECT_EQ(report.at(5), "n[5-59] failed the check too");
+}
+
 TEST(Restarts, ACrashLoopBacksOffAndAHealthyRunEndsThat) {
   using namespace std::chrono_literals;
   RestartPolicy policy(100, 0);
