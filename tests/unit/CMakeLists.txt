@@ -11,6 +11,8 @@ add_library(nvml_stand_in MODULE stand_ins/nvml.cpp)
 add_library(nvml_that_hangs MODULE stand_ins/nvml.cpp)
 target_compile_definitions(nvml_that_hangs PRIVATE HANG)
 add_dependencies(unit_tests nvml_stand_in nvml_that_hangs)
+add_dependencies(unit_tests cuda_stand_in)
+set_source_files_properties(doctor_test.cpp PROPERTIES COMPILE_DEFINITIONS CUDA_STAND_IN="$<TARGET_FILE:cuda_stand_in>")
 target_compile_definitions(unit_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   NVML_STAND_IN="$<TARGET_FILE:nvml_stand_in>" NVML_THAT_HANGS="$<TARGET_FILE:nvml_that_hangs>")
 
