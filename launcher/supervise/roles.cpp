@@ -270,8 +270,8 @@ void run_started_agent(const Launch& launch, ReceivedBriefing received) {
   for (const char* name : {"SSH_CONNECTION", "SLURM_LAUNCH_NODE_IPADDR"}) {
     const std::string value = lookup(launch.environment(), name).value_or("");
     const std::string origin = value.substr(0, value.find(' '));
-    if (launch.options().iface.empty())
-      std::stable_partition(addresses.begin(), addresses.end(), [&](const auto& address) { return address == origin; });
+    const auto found = std::find(addresses.begin(), addresses.end(), origin);
+    if (launch.options().iface.empty() && found != addresses.end()) std::rotate(addresses.begin(), found, found + 1);
   }
   invite(*front.agent, std::move(briefing.invitation));
   run_front(launch, std::move(front));

@@ -106,8 +106,10 @@ Seating Roster::seat(int extra_on_first_node) const {
   for (const auto& [agent, member] : members_) {
     if (member.hello.index < 0) unplaced.push_back(agent);
   }
-  std::stable_sort(unplaced.begin(), unplaced.end(),
-                   [&](AgentId a, AgentId b) { return comes_before(members_.at(a), members_.at(b)); });
+  // Not stable_sort: Clang warns of a deprecated call inside GCC 12's.
+  std::sort(unplaced.begin(), unplaced.end(), [&](AgentId a, AgentId b) {
+    return a < b ? !comes_before(members_.at(b), members_.at(a)) : comes_before(members_.at(a), members_.at(b));
+  });
   std::map<int, AgentId> order = by_index_;
   int gap = 0;
   for (const AgentId agent : unplaced) {
