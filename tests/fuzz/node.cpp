@@ -8,6 +8,8 @@
 #include "dlrun/gpus.hpp"
 #include "dlrun/own_limits.hpp"
 #include "dlrun/text.hpp"
+#include "doctor/node_steps.hpp"
+#include "doctor/plugin_file.hpp"
 #include "fuzz.hpp"
 #include "supervise/hang_report.hpp"
 #include "supervise/line_splitter.hpp"
@@ -66,6 +68,29 @@ void rank_errors(std::string_view input) {
   for (const auto& line : describe_hang(hang).report) expect_printable(line);
 }
 
+void plugin_file(std::string_view input) {
+  if (!doctor::identify_plugin(input)) throw failure("no plugin");
+}
+
+// Form feeds part scontrol's three answers.
+void scontrol_answers(std::string_view input) {
+  refuse_long_lists(input);
+  auto answers = split(input, '\f');
+  answers.resize(3);
+  doctor::parse_release(answers[0]);
+  for (const auto& node : doctor::parse_site(answers[0], answers[1], answers[2]).nodes) {
+    expect(node.gpus >= 0 && node.cpus >= 0, "no count is negative");
+  }
+}
+
+void doctors_step(std::string_view input) {
+  doctor::Outcome outcome;
+  outcome.output = outcome.errors = input;
+  const auto findings = doctor::read_step("n1", outcome, {.through_plugin = true, .doctor = {"dlrun"}});
+  for (const auto& finding : findings)
+    expect(finding.hosts == std::vector<std::string>{"n1"}, "a node speaks for itself");
+}
+
 // Form feeds part the reads.
 void rank_output(std::string_view input) {
   LineSplitter plain;
@@ -87,11 +112,9 @@ void rank_output(std::string_view input) {
 }  // namespace
 
 Targets node_targets() {
-  return {{"kernel_files", kernel_files},
-          {"gpu_variables", gpu_variables},
-          {"pod_hosts", pod_hosts},
-          {"rank_errors", rank_errors},
-          {"rank_output", rank_output}};
+  return {{"kernel_files", kernel_files},         {"gpu_variables", gpu_variables}, {"pod_hosts", pod_hosts},
+          {"rank_errors", rank_errors},           {"rank_output", rank_output},     {"plugin_file", plugin_file},
+          {"scontrol_answers", scontrol_answers}, {"doctors_step", doctors_step}};
 }
 
 }  // namespace dlrun::fuzz
