@@ -50,10 +50,19 @@ def plugin():
 
 
 @pytest.fixture(scope="session")
-def torch_python():
-    """A Python that has PyTorch, at a path that is the same inside a sandbox."""
-    env = subprocess.check_output([REPO / ".ci/python-env", "torch"], text=True).strip()
-    return f"{env}/bin/python"
+def python_of():
+    """The Python that has .ci/requirements/NAME.txt, at a path that is the same in a sandbox."""
+
+    def find(name):
+        env = subprocess.check_output([REPO / ".ci/python-env", name], text=True).strip()
+        return f"{env}/bin/python"
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def torch_python(python_of):
+    return python_of("torch")
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,8 @@ def main() -> None:
 
     weights = accelerator.gather(layer.weight.detach())
     assert (weights == layer.weight).all(), "weights differ"
-    accelerator.print(f"{len(weights)} ranks trained: equal weights")
+    if accelerator.is_main_process:
+        print(f"{len(weights)} ranks trained: equal weights")
     accelerator.end_training()
 
 

@@ -22,7 +22,8 @@ def main() -> None:
         optimizer.step()
 
     assert (fabric.all_gather(layer.weight) == layer.weight).all(), "weights differ"
-    fabric.print(f"{fabric.world_size} ranks trained: equal weights")
+    if fabric.is_global_zero:
+        print(f"{fabric.world_size} ranks trained: equal weights")
 
 
 if __name__ == "__main__":

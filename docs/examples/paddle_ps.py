@@ -28,7 +28,7 @@ def main() -> None:
 
     if fleet.is_server():
         fleet.init_server()
-        fleet.run_server()  # Returns once the trainers have stopped.
+        fleet.run_server()  # Serves until the launcher ends it, after the last trainer.
         return
 
     executor = paddle.static.Executor(paddle.CPUPlace())

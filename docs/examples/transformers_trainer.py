@@ -32,9 +32,8 @@ def main() -> None:
     accelerator = trainer.accelerator
     weights = accelerator.gather(model.layer.weight.detach())
     assert (weights == model.layer.weight).all(), "weights differ"
-    accelerator.print(
-        f"{len(weights)} ranks took {model.seen} of {SAMPLES} samples each: equal weights"
-    )
+    if accelerator.is_main_process:
+        print(f"{len(weights)} ranks took {model.seen} of {SAMPLES} samples each: equal weights")
     accelerator.end_training()
 
 

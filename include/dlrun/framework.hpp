@@ -1,6 +1,7 @@
 // A framework is a few pure functions, one file in launcher/frameworks/ and one line in its table.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,8 @@ struct Wiring {
   std::vector<std::string> unset;
   std::vector<std::string> argv;  // Empty for the user's command.
   std::string role;               // Empty where all ranks have the same.
+  std::string refusal;            // Why the rank cannot start with its GPUs, which are unknown until a node plans it.
+  std::map<std::string, int> least_threads;  // Tuning for a rank that is bound to fewer CPUs than this.
 };
 
 // What must be known before there are nodes.
@@ -25,6 +28,7 @@ struct Needs {
   bool takes_several_gpus = false;  // So fewer ranks than GPUs leave none idle.
   bool lists_peers = false;         // Each node's address, and a port for each rank.
   bool supervised = false;
+  int endless_per_node = 0;  // A node's first ranks, which are killed once all others have succeeded.
 };
 
 struct Framework {

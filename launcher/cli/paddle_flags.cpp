@@ -59,6 +59,9 @@ void choose_meeting(const Setting& master, Settings& settings) {
   set(settings, "rdzv-endpoint", {std::string(endpoint), master.origin});
   if (is_etcd) {
     set(settings, "rdzv-backend", {"etcd", master.origin});
+    if (!settings.contains("rdzv-id")) {
+      throw usage_error("jobs that share an etcd are told apart by name; give all nodes of this one the same --job_id");
+    }
   } else {
     settings.try_emplace("rdzv-backend", Setting{settings.contains("node-rank") ? "static" : "c10d", master.origin});
   }

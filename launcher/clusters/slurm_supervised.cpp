@@ -52,7 +52,7 @@ void present_as_task(RankPlan& plan, const Job& job, const Rank& rank, const Env
     if (is_carrier(name)) plan.unset.push_back(name);
   }
   const auto set = [&](std::initializer_list<const char*> names, const std::string& value) {
-    for (const char* name : names) plan.set[name] = value;
+    for (const char* name : names) plan.set.try_emplace(name, value);  // The framework may know better.
   };
   const auto [hosts, rank_counts] = fold_nodes(job.nodes);
   const int ranks_here = job.nodes.at(rank.node).rank_count;

@@ -1,5 +1,6 @@
 #include "dlrun/rank_plan.hpp"
 
+#include "dlrun/peer_lists.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -24,6 +25,16 @@ Rank with_gpus(Rank rank, const Placement& placement) {
   return rank;
 }
 
+// --gpus-per-task and MIG hide a node's other GPUs unasked, which to a framework is the same as the option.
+Wiring wire(const Framework& framework, const Job& job, const Rank& rank, const Placement& placement) {
+  if (!placement.sees_only_its_gpus || job.options.gpu_visibility == GpuVisibility::kOwn) {
+    return framework.environment(job, with_gpus(rank, placement));
+  }
+  Job as_placed = job;
+  as_placed.options.gpu_visibility = GpuVisibility::kOwn;
+  return framework.environment(as_placed, with_gpus(rank, placement));
+}
+
 void add_placement(Wiring& wiring, const Rank& rank, const Placement& placement) {
   wiring.identity["DL_LOCAL_INDEX"] = std::to_string(rank.local);
   if (const auto addresses = placement.gpu_addresses(); !addresses.empty()) {
@@ -33,18 +44,11 @@ void add_placement(Wiring& wiring, const Rank& rank, const Placement& placement)
   for (const auto& [name, value] : placement.visibility) wiring.identity[name] = value;
   // Scripts open cuda:LOCAL_RANK.
   if (placement.sees_only_its_gpus && wiring.identity.contains("LOCAL_RANK")) wiring.identity["LOCAL_RANK"] = "0";
+  for (const auto& [name, threads] : wiring.least_threads) {
+    if (!placement.cpus.empty() && std::ssize(placement.cpus) < threads) wiring.tuning[name] = std::to_string(threads);
+  }
   // CUDA's own order, fastest first, cannot be known without starting CUDA.
   if (!placement.gpus.empty()) wiring.tuning["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
-}
-
-// Past the kernel's limit, exec would fail with "Argument list too long".
-void check_sizes(const Environment& variables, const Job& job) {
-  constexpr std::size_t kMaxEntrySize = 128 << 10;
-  for (const auto& [name, value] : variables) {
-    if (name.size() + value.size() + 2 <= kMaxEntrySize) continue;
-    throw usage_error("{} would take {} bytes for {} ranks, but Linux allows a variable {}; {} cannot run on so many",
-                      name, value.size(), job.world_size, kMaxEntrySize, job.options.framework);
-  }
 }
 
 }  // namespace
@@ -56,7 +60,8 @@ std::string temporary_error_file(const Environment& environment, std::string_vie
 RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
                    const Environment& inherited) {
   const Environment users = without_leftovers(inherited);
-  Wiring wiring = framework.environment(job, with_gpus(rank, site.placement));
+  Wiring wiring = wire(framework, job, rank, site.placement);
+  if (!wiring.refusal.empty()) throw usage_error("{}", wiring.refusal);
   add_placement(wiring, rank, site.placement);
   add_interface(wiring, job.options, site.interface);
 

@@ -2,15 +2,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "dlrun/network.hpp"
 #include "frameworks.hpp"
 
 namespace dlrun::frameworks {
 namespace {
-
-std::string coordinator(const Master& master) {
-  const bool is_ipv6 = master.address.find(':') != std::string::npos;
-  return fmt::format("{}:{}", is_ipv6 ? "[" + master.address + "]" : master.address, master.port);
-}
 
 // JAX takes a process's number and the count only from a cluster that it knows. Slurm is the safer one to imitate:
 // Open MPI's variables would mislead a real MPI library in the same process.
@@ -28,7 +24,7 @@ Wiring environment(const Job& job, const Rank& rank) {
   Wiring wiring = generic_environment(job, rank);
   wiring.identity.insert({
       // JAX's own choice of port is the same for all steps of a job.
-      {"JAX_COORDINATOR_ADDRESS", coordinator(job.master)},
+      {"JAX_COORDINATOR_ADDRESS", format_endpoint(job.master.address, job.master.port)},
       // JAX ignores these two, but many scripts pass them on to it.
       {"JAX_NUM_PROCESSES", std::to_string(job.world_size)},
       {"JAX_PROCESS_ID", std::to_string(rank.global)},

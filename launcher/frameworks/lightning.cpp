@@ -27,18 +27,25 @@ Job layout(Request request) {
 
 Wiring environment(const Job& job, const Rank& rank) {
   Wiring wiring = torch_environment(job, rank);
-  std::string devices = std::to_string(job.nodes.at(rank.node).rank_count);
-  std::string nodes = std::to_string(job.nodes.size());
+  Environment& identity = wiring.identity;
   if (ranks_pass_for_nodes(job)) {
-    devices = wiring.identity["LOCAL_WORLD_SIZE"] = "1";
-    nodes = wiring.identity["GROUP_WORLD_SIZE"] = std::to_string(job.world_size);
-    wiring.identity["LOCAL_RANK"] = "0";
-    wiring.identity["GROUP_RANK"] = wiring.identity["NODE_RANK"] = std::to_string(rank.global);
-  } else if (job.under_slurm) {
+    identity["LOCAL_RANK"] = "0";
+    identity["LOCAL_WORLD_SIZE"] = "1";
+    identity["GROUP_RANK"] = identity["NODE_RANK"] = std::to_string(rank.global);
+    identity["GROUP_WORLD_SIZE"] = std::to_string(job.world_size);
+  }
+  const std::string devices = identity.at("LOCAL_WORLD_SIZE");
+  const std::string nodes = identity.at("GROUP_WORLD_SIZE");
+  if (job.under_slurm) {
     // Lightning saves and requeues on SIGUSR1 only if it finds Slurm, and it looks for torchrun first.
-    wiring.identity.erase("TORCHELASTIC_RUN_ID");
+    identity.erase("TORCHELASTIC_RUN_ID");
     wiring.unset.emplace_back("TORCHELASTIC_RUN_ID");
-    wiring.identity.insert({{"SLURM_NTASKS_PER_NODE", devices}, {"SLURM_NNODES", nodes}});
+    identity.insert({
+        {"SLURM_LOCALID", identity.at("LOCAL_RANK")},
+        {"SLURM_NODEID", identity.at("NODE_RANK")},
+        {"SLURM_NTASKS_PER_NODE", devices},
+        {"SLURM_NNODES", nodes},
+    });
   }
   // Left to its own defaults, each rank would take one device and train alone.
   wiring.tuning.insert({

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "dlrun/error.hpp"
+#include "dlrun/network.hpp"
 #include "dlrun/text.hpp"
 #include "frameworks.hpp"
 #include "peers.hpp"
@@ -20,8 +21,6 @@ void refuse_ipv6(const Request& request) {
   for (const Node& node : request.nodes) check(node.address);
 }
 
-std::string master_endpoint(const Job& job) { return fmt::format("{}:{}", job.master.address, job.master.port); }
-
 Job collective_layout(Request request) {
   refuse_ipv6(request);
   require_blocks(request);
@@ -31,7 +30,7 @@ Job collective_layout(Request request) {
 Wiring collective_environment(const Job& job, const Rank& rank) {
   Wiring wiring = generic_environment(job, rank);
   wiring.identity.insert({
-      {"PADDLE_MASTER", master_endpoint(job)},
+      {"PADDLE_MASTER", format_endpoint(job.master.address, job.master.port)},
       {"PADDLE_TRAINER_ID", std::to_string(rank.global)},
       {"PADDLE_GLOBAL_RANK", std::to_string(rank.global)},
       {"PADDLE_TRAINERS_NUM", std::to_string(job.world_size)},
@@ -78,7 +77,7 @@ Wiring server_environment(const Job& job, const Rank& rank) {
       {"PADDLE_PORT", std::to_string(node.ports.at(rank.local))},
       // The barriers meet over HTTP at the first server, which is rank 0.
       {"PADDLE_GLOO_RENDEZVOUS", "3"},
-      {"PADDLE_GLOO_HTTP_ENDPOINT", fmt::format("{}:{}", job.nodes.at(0).address, job.master.port)},
+      {"PADDLE_GLOO_HTTP_ENDPOINT", format_endpoint(job.nodes.at(0).address, job.master.port)},
   });
   wiring.tuning["PADDLE_WITH_GLOO"] = "1";
   if (serves) {
@@ -90,7 +89,10 @@ Wiring server_environment(const Job& job, const Rank& rank) {
 }
 
 Needs server_needs(const Options& options) {
-  return {.ranks_per_node = role_counts(options).per_node(), .lists_peers = true};
+  const RoleCounts counts = role_counts(options);
+  // fleet.run_server() does not return, even after fleet.stop_worker().
+  return {
+      .ranks_per_node = counts.per_node(), .lists_peers = true, .supervised = true, .endless_per_node = counts.servers};
 }
 
 }  // namespace

@@ -43,12 +43,14 @@ const char* task_type(Role role) {
 
 Wiring environment(const Job& job, const Rank& rank) {
   const Roles roles = deal_roles(job, rank, counts_for(job.options));
+  Wiring wiring = generic_environment(job, rank);
   nlohmann::json cluster{{task_type(Role::kTrainer), roles.trainers}};
   if (job.options.servers) {
     cluster[task_type(Role::kChief)] = roles.chiefs;
     cluster[task_type(Role::kServer)] = roles.servers;
+    // TensorFlow has a thread for each CPU, and a task with just one deadlocks.
+    wiring.least_threads["TF_NUM_INTEROP_THREADS"] = 4;
   }
-  Wiring wiring = generic_environment(job, rank);
   wiring.role = task_type(roles.own);
   const nlohmann::json task{{"type", wiring.role}, {"index", roles.own_index}};
   wiring.identity["TF_CONFIG"] = nlohmann::json{{"cluster", cluster}, {"task", task}}.dump();

@@ -31,14 +31,14 @@ std::vector<std::string> interpreter(const std::vector<std::string>& command) {
   return {command.begin(), python + 1};
 }
 
-// SocketSession leaves this unchecked.
-void check_groups(const Job& job, int workers_per_node) {
+// Empty if there is none. SocketSession leaves this unchecked.
+std::string fault_in_groups(const Job& job, int workers_per_node) {
   const int workers = job.world_size * workers_per_node;
   const int groups = job.options.groups.value_or(1);
-  if (workers % groups == 0) return;
-  throw usage_error("{} ({} on each of {}) cannot form {} equal groups; give a {} that divides {}, or another {}",
-                    counted(workers, "worker"), workers_per_node, counted(job.world_size, "node"), groups,
-                    job.options.flag("groups"), workers, job.options.flag("trainers"));
+  if (workers % groups == 0) return "";
+  return fmt::format("{} ({} on each of {}) cannot form {} equal groups; give a {} that divides {}, or another {}",
+                     counted(workers, "worker"), workers_per_node, counted(job.world_size, "node"), groups,
+                     job.options.flag("groups"), workers, job.options.flag("trainers"));
 }
 
 // TVM binds the resolver's first answer alone, and a host's own name often leads to loopback.
@@ -61,7 +61,10 @@ Job tvm_layout(Request request) {
         "instead of a count of ranks",
         node.host, node.rank_count, job.options.flag("trainers"), node.rank_count);
   }
-  if (job.options.trainers) check_groups(job, *job.options.trainers);
+  if (job.options.trainers) {
+    const std::string fault = fault_in_groups(job, *job.options.trainers);
+    if (!fault.empty()) throw usage_error("{}", fault);
+  }
   if (job.world_size > 1 && !job.command.empty()) interpreter(job.command);
   job.ends_with_rank_0 = true;
   job.joins_in_order = true;
@@ -80,7 +83,7 @@ Wiring tvm_environment(const Job& job, const Rank& rank) {
     wiring.argv.insert(wiring.argv.end(), {"-u", "-m", kRemoteModule, host, port, std::to_string(workers)});
     return wiring;
   }
-  check_groups(job, workers);
+  wiring.refusal = fault_in_groups(job, workers);
   wiring.role = "controller";
   wiring.identity.insert({
       {"DL_DISCO_HOST", host},

@@ -171,8 +171,20 @@ void Attempt::on_rank_ended(const Seat& seat, const RankEnded& ended) {
     stop({SIGTERM, false});
     return;
   }
+  if (leaves_only_endless_ranks(seat, ended)) {
+    has_succeeded_ = true;
+    stop({SIGKILL, false});  // Paddle would answer SIGTERM with a crash report.
+    return;
+  }
   if (is_first_success && blame_.first_success()) warn_at_ = effects_.now() + kWarnAfterFirstSuccess;
   react_to_failure();
+}
+
+bool Attempt::leaves_only_endless_ranks(const Seat& seat, const RankEnded& ended) {
+  const int endless = plan_.needs().endless_per_node;
+  const int local_rank = seat.first_local_rank + ended.rank - seat.first_rank;
+  if (endless == 0 || local_rank < endless || blame_.has_failure()) return false;
+  return ++finite_ranks_done_ == plan_.job().world_size - endless * std::ssize(plan_.job().nodes);
 }
 
 bool Attempt::on_lost(AgentId agent, const std::string& text) {

@@ -67,6 +67,7 @@ class Attempt {
   void start();
   void start_seats(std::size_t count);
   void on_rank_ended(const Seat& seat, const RankEnded& ended);
+  bool leaves_only_endless_ranks(const Seat& seat, const RankEnded& ended);
   void react_to_failure();
   void follow(HangWatch::Step step);
   void give_up_on_busy_agents();
@@ -81,6 +82,7 @@ class Attempt {
   Phase phase_ = Phase::kPreparing;
   std::set<AgentId> awaited_;  // To answer the last order or, once started, to be idle.
   std::size_t seats_started_ = 0;
+  int finite_ranks_done_ = 0;
   std::optional<Clock::time_point> started_at_;
   std::optional<Clock::time_point> give_up_at_;  // On an answer, or on hearing of a failure's cause.
   std::optional<Clock::time_point> warn_at_;     // That some ranks have ended and the others have not.

@@ -37,6 +37,7 @@ class AttemptPlan {
   const std::vector<Seat>& seats() const { return seating_.seats; }
   const Seat* seat_of(AgentId agent) const;
   const Job& job() const { return job_; }
+  const Needs& needs() const { return needs_; }
   const std::optional<std::string>& notice() const { return notice_; }
 
   Prepare prepare_order(const Seat& seat) const;

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from front_ends import by_rank
 from probe import PROBE, run, sbatch
 
 SHAPE = ("PL_TRAINER_DEVICES", "PL_TRAINER_NUM_NODES", "LT_DEVICES", "LT_NUM_NODES")
@@ -19,11 +20,6 @@ def dlrun(cluster, framework, flags, **options):
     outcome = run(cluster, f"dlrun --framework={framework} {flags} {PROBE}", host="n1", **options)
     assert outcome.status == 0, outcome.stderr
     return outcome
-
-
-def by_rank(outcome, name):
-    assert outcome.status == 0, outcome.stderr
-    return [task.get(name) for task in sorted(outcome.tasks, key=lambda task: int(task["RANK"]))]
 
 
 def assert_lightning_finds_slurm(outcome, devices, nodes):
@@ -70,13 +66,28 @@ def test_lightning_has_a_parallel_strategy_for_several_ranks(cluster, ranks, str
     assert srun(cluster, "lightning", f"-n{ranks}").value("PL_TRAINER_STRATEGY") == strategy
 
 
-@pytest.mark.parametrize("flags", ["-N2 --gpus-per-node=2", "-N2 -n4 --gpus-per-task=1"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--gpus-per-node=2 --dl-gpu-visibility=own",
+        "--gpus-per-node=2 --dl-gpu-visibility=own --dl-max-restarts=1",
+        "--ntasks-per-node=2 --gpus-per-task=1",
+    ],
+)
 def test_lightning_takes_ranks_that_see_one_gpu_for_nodes(cluster, flags):
-    outcome = srun(cluster, "lightning", f"{flags} --dl-gpu-visibility=own")
-    assert by_rank(outcome, "GROUP_RANK") == ["0", "1", "2", "3"]
-    assert outcome.value("LOCAL_RANK") == "0"
-    assert outcome.value("TORCHELASTIC_RUN_ID")
+    outcome = srun(cluster, "lightning", f"-N2 {flags}")
+    assert by_rank(outcome, "SLURM_NODEID") == by_rank(outcome, "NODE_RANK") == list("0123")
+    assert outcome.value("SLURM_LOCALID") == outcome.value("LOCAL_RANK") == "0"
+    assert (outcome.value("SLURM_NTASKS_PER_NODE"), outcome.value("SLURM_NNODES")) == ("1", "4")
+    assert outcome.value("TORCHELASTIC_RUN_ID") is None
     assert [outcome.value(name) for name in SHAPE] == ["1", "4", "1", "4"]
+
+
+def test_lightning_takes_such_ranks_for_nodes_outside_slurm_too(cluster):
+    outcome = dlrun(cluster, "lightning", "--gpu-visibility=own", env=TWO_GPUS)
+    assert by_rank(outcome, "GROUP_RANK") == ["0", "1"]
+    assert outcome.value("TORCHELASTIC_RUN_ID")
+    assert [outcome.value(name) for name in SHAPE] == ["1", "2", "1", "2"]
 
 
 @pytest.mark.parametrize("flags", ["", "--dl-max-restarts=1"])

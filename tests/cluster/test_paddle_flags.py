@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from etcd import Etcd
 from probe import PROBE, run
+from processes import finish
 
 pytestmark = pytest.mark.launcher
 
@@ -24,6 +26,19 @@ def test_nodes_meet_at_the_master(hosts, ranks):
     assert (first.stdout, stdout, other.returncode) == ("0\n", "1\n", 0), stderr
     assert set(hosts.run("cat logs/demo*/attempt_0/*/stdout.log", check=True).stdout) == set("01\n")
     hosts.run("rm -r logs", check=True)
+
+
+def test_nodes_meet_through_etcd_and_restart(hosts):
+    flags = "--master=etcd://head:2379 --nnodes 2 --job_id demo --max_restart 1"
+    first_try_fails = "[ -e failed ] || [ $RANK = 0 ] || { touch failed; exit 3; }"
+    script = hosts.write("rank.sh", f"{first_try_fails}; echo $PADDLE_TRAINER_ID")
+    with Etcd(hosts):
+        nodes = [hosts.spawn(f"{PADDLE} {flags} sh {script}", host) for host in ("n1", "n2")]
+        codes, outputs, errors = zip(*map(finish, nodes), strict=True)
+    hosts.run("rm failed", check=True)
+    assert codes == (0, 0), errors
+    assert set("".join(outputs).split()) == {"0", "1"}
+    assert "exited with code 3" in "".join(errors)
 
 
 @pytest.mark.parametrize("flag", ["--devices 5,3", "--gpus=5,3"])
@@ -62,6 +77,7 @@ def test_torchruns_abbreviations_stay(hosts):
         (f"{PADDLE} --rank 0 --node_rank 1", "--rank and --node-rank disagree"),
         (f"{PADDLE} --master n1", "expected HOST:PORT or etcd://HOST:PORT"),
         (f"{PADDLE} --master etcd://n1:2379 --rdzv-backend c10d", "and --rdzv-backend disagree"),
+        (f"{PADDLE} --master etcd://n1:2379", "give all nodes of this one the same --job_id"),
         (f"{PADDLE} --devices 0,0", "expected distinct GPU ids"),
         (f"CUDA_VISIBLE_DEVICES=2,3 {PADDLE} --devices 0", "CUDA_VISIBLE_DEVICES is '2,3'"),
         (f"{PADDLE} --master-addr ::1 --dry-run", "Paddle cannot use the IPv6 address ::1"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from conftest import BUILD as BUILD_OUTSIDE
+from front_ends import on_two_nodes, ranks_of
 from grid_engine import qsub, start_grid_engine
 from probe import PROBE, run
 from sandbox import BUILD, Config, Sandbox
@@ -15,9 +15,21 @@ ADDRESSES = {"n1": "192.0.2.1", "n2": "192.0.2.2"}
 launcher = pytest.mark.launcher
 
 
+def ends_only_as(role, report=PROBE):
+    """A script in which all ranks report, and those of other roles then run for ever."""
+    return f"""
+{report}
+touch started.rank$RANK
+[ $DL_ROLE = {role} ] || exec sleep 1000
+until [ $(ls started.rank* | wc -l) = $WORLD_SIZE ]; do sleep 0.05; done
+"""
+
+
 @pytest.fixture(scope="module")
-def ssh_hosts():
-    with Sandbox(Config(gpus=(0, 0, 0), slurm=False, shares={"build": BUILD_OUTSIDE})) as shared:
+def ssh_hosts(plugin):
+    with Sandbox(
+        Config(gpus=(0, 0, 0), slurm=False, shares={"build": plugin.path.parent})
+    ) as shared:
         start_sshd(shared)
         yield shared
 
@@ -25,25 +37,15 @@ def ssh_hosts():
 @pytest.fixture(params=["srun", pytest.param("dlrun", marks=launcher)])
 def start(request):
     """Runs the probe on n1 and n2, under each front end."""
-    is_srun = request.param == "srun"
-    site = request.getfixturevalue("cluster" if is_srun else "ssh_hosts")
+    site = request.getfixturevalue("cluster" if request.param == "srun" else "ssh_hosts")
 
-    def launch(ranks=None, env="", script=None, **options):
-        line = "srun -N2 -w n1,n2" if is_srun else "dlrun --hosts=n1,n2"
-        for name, value in options.items():
-            line += f" --{'dl-' if is_srun else ''}{name.replace('_', '-')}={value}"
-        if ranks:
-            line += f" --{'ntasks' if is_srun else 'nproc'}-per-node={ranks}"
+    def launch(env="", script=None, **options):
+        line = " ".join(on_two_nodes(request.param, **options))
+        site.run("rm -f started.*", check=True)
         program = f"sh {site.write('rank.sh', script)}" if script else PROBE
         return run(site, f"{env} {line} {program}")
 
     return launch
-
-
-def by_rank(outcome):
-    assert outcome.status == 0, outcome.stderr
-    assert outcome.value("WORLD_SIZE") == str(len(outcome.tasks))
-    return sorted(outcome.tasks, key=lambda task: int(task["RANK"]))
 
 
 def assert_own_endpoints(ranks, endpoints):
@@ -56,7 +58,7 @@ def assert_own_endpoints(ranks, endpoints):
 
 def test_paddle_lists_every_rank(start):
     outcome = start(framework="paddle", ranks=2)
-    ranks = by_rank(outcome)
+    ranks = ranks_of(outcome)
     endpoints = outcome.value("PADDLE_TRAINER_ENDPOINTS").split(",")
     assert_own_endpoints(ranks, endpoints)
     assert [task["PADDLE_CURRENT_ENDPOINT"] for task in ranks] == endpoints
@@ -73,7 +75,7 @@ def test_paddle_lists_every_rank(start):
 )
 def test_paddle_selects_a_gpu_by_its_position(cluster, flag, selected):
     outcome = run(cluster, f"srun --dl-framework=paddle -N2 --gpus-per-node=2 {flag} {PROBE}")
-    assert sorted(task["FLAGS_selected_gpus"] for task in by_rank(outcome)) == list(selected)
+    assert sorted(task["FLAGS_selected_gpus"] for task in ranks_of(outcome)) == list(selected)
     assert outcome.value("PADDLE_DISTRI_BACKEND") is None
 
 
@@ -81,8 +83,8 @@ def test_paddle_selects_a_gpu_by_its_position(cluster, flag, selected):
     ("counts", "roles"), [({}, "STST"), ({"servers": 2, "trainers": 3}, "SSTTTSSTTT")]
 )
 def test_paddle_ps_deals_roles_on_each_node(start, counts, roles):
-    outcome = start(framework="paddle-ps", env="PADDLE_TRAINER_ID=9", **counts)
-    ranks = by_rank(outcome)
+    outcome = start("PADDLE_TRAINER_ID=9", ends_only_as("trainer"), framework="paddle-ps", **counts)
+    ranks = ranks_of(outcome)
     names = {"S": ("PSERVER", "server"), "T": ("TRAINER", "trainer")}
     assert [(task["TRAINING_ROLE"], task["DL_ROLE"]) for task in ranks] == [names[r] for r in roles]
     endpoints = ["{POD_IP}:{PADDLE_PORT}".format(**task) for task in ranks]
@@ -100,12 +102,22 @@ def test_paddle_ps_deals_roles_on_each_node(start, counts, roles):
     assert outcome.value("PADDLE_GLOO_HTTP_ENDPOINT") == f"192.0.2.1:{ranks[0]['MASTER_PORT']}"
 
 
+def test_paddle_ps_waits_for_its_last_trainer(start):
+    last_fails = "[ $RANK = 1 ] && exec touch started.gone\n"
+    last_fails += "until [ -e started.gone ]; do sleep 0.05; done; sleep 0.5; exit 3"
+    outcome = start(framework="paddle-ps", script=ends_only_as("trainer") + last_fails)
+    assert outcome.status == 3, outcome.stderr
+    assert "rank 3 on n2 exited with code 3" in outcome.stderr
+
+
 @launcher
-def test_paddle_ps_from_a_grid_engine_job():
-    with Sandbox(Config(gpus=(0, 0), slurm=False, shares={"build": BUILD_OUTSIDE})) as grid:
-        start_grid_engine(grid)
-        probe = "sh -c 'echo $RANK $TRAINING_ROLE $PADDLE_NNODES'"
-        job = qsub(grid, "-pe each1 2", f"{BUILD}/dlrun --framework=paddle-ps {probe}\n")
+def test_paddle_ps_from_a_grid_engine_job(make_cluster):
+    grid = make_cluster(gpus=(0, 0), slurm=False)
+    start_grid_engine(grid)
+    script = grid.write(
+        "rank.sh", ends_only_as("trainer", "echo $RANK $TRAINING_ROLE $PADDLE_NNODES")
+    )
+    job = qsub(grid, "-pe each1 2", f"{BUILD}/dlrun --framework=paddle-ps sh {script}\n")
     assert job.returncode == 0, job.stderr
     expected = ["0 PSERVER 2", "1 TRAINER 2", "2 PSERVER 2", "3 TRAINER 2"]
     assert sorted(job.stdout.splitlines()) == expected
@@ -113,7 +125,7 @@ def test_paddle_ps_from_a_grid_engine_job():
 
 def tensorflow_tasks(outcome):
     """Each rank's task, such as worker0, after checking the cluster that all are told of."""
-    ranks = by_rank(outcome)
+    ranks = ranks_of(outcome)
     configs = [json.loads(task["TF_CONFIG"]) for task in ranks]
     cluster = configs[0]["cluster"]
     assert all(config["cluster"] == cluster for config in configs)
@@ -135,23 +147,23 @@ def test_tensorflow_has_one_worker_for_all_of_a_nodes_gpus(cluster):
     outcome.assert_said("starting 1 task per node")
 
 
-CHIEF_WAITS_FOR_ALL = f"""
-{PROBE}
-echo >> started
-[ $DL_ROLE = chief ] || exec sleep 1000
-until [ $(wc -l < started) = $WORLD_SIZE ]; do sleep 0.05; done
-rm started
-"""
-
-
 @pytest.mark.parametrize("status", [0, 3])
 def test_tensorflow_with_servers_ends_with_its_chief(start, status):
-    script = f"{CHIEF_WAITS_FOR_ALL}exit {status}"
+    script = f"{ends_only_as('chief')}exit {status}"
     outcome = start(framework="tensorflow", servers=1, trainers=2, script=script)
     assert outcome.status == status, outcome.stderr
     assert tensorflow_tasks(replace(outcome, status=0)) == (
         "chief0 ps0 worker0 worker1 ps1 worker2 worker3"
     )
+
+
+@launcher
+@pytest.mark.parametrize(("cpus", "threads"), [(3, "4"), (12, None)])
+def test_tensorflow_with_servers_has_threads_enough_on_few_cpus(hosts, cpus, threads):
+    hosts.run(f"lstopo-no-graphics -f --input 'core:{cpus} pu:1' machine.xml", check=True)
+    line = "dlrun --framework=tensorflow --servers=1 --dry-run --json --topology=machine.xml true"
+    ranks = json.loads(hosts.run(line, check=True).stdout)["ranks"]
+    assert [rank["env"].get("TF_NUM_INTEROP_THREADS") for rank in ranks] == [threads] * 3
 
 
 @pytest.mark.parametrize(

@@ -45,13 +45,13 @@ def session(cluster, flags):
 
 
 def test_nodes_join_in_order_and_end_with_the_script(cluster):
-    seen = session(cluster, "-N4 --gpus-per-node=3 --dl-groups=2 --dl-master-port=23456")
+    seen = session(cluster, "-N4 --gpus-per-node=3 --dl-groups=6 --dl-master-port=23456")
     assert seen == {
         "HOST": cluster.config.address("n1"),
         "PORT": "23456",
         "NUM_NODES": "4",
         "NUM_WORKERS_PER_NODE": "3",
-        "NUM_GROUPS": "2",
+        "NUM_GROUPS": "6",
         "joined": [["n2", 3], ["n3", 3], ["n4", 3]],
     }
 

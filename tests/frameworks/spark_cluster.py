@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-from pathlib import Path
+
+from examples import PATIENCE, packages_of
 
 from processes import wait_until
 from sandbox import CHECKOUT, HOME
 
-PATIENCE = 300
 _MASTER = "spark://head:7077"
 
 # A driver takes long to start, so one serves all tests: a line of JSON in, a line of JSON out.
@@ -42,17 +42,16 @@ spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures {PATIENCE}
 class SparkCluster:
     """Ends with its sandbox. Only the driver has dlrun_spark; everything has PyTorch."""
 
-    def __init__(self, hosts, python, torch_python):
+    def __init__(self, hosts, python):
         self.hosts = hosts
         self._asked = 0
-        spark_home = f"{_packages(python)}/pyspark"
+        spark_home = packages_of(python) / "pyspark"
         hosts.write("conf/spark-defaults.conf", _SETTINGS)
         hosts.write("answers", "")
         self._env = {
             "SPARK_HOME": spark_home,
             "SPARK_CONF_DIR": f"{HOME}/conf",
             "PYSPARK_PYTHON": python,
-            "PYTHONPATH": _packages(torch_python),
             # These are short-lived, and six of them share the machine.
             "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
         }
@@ -93,7 +92,3 @@ class SparkCluster:
     def run(self, code):
         self.submit(code)
         return self.answer()
-
-
-def _packages(python):
-    return str(next(Path(python).parents[1].glob("lib/python*/site-packages")))

@@ -1,7 +1,8 @@
 """jax.distributed.initialize() needs no arguments."""
 
+from examples import EXAMPLES, PATIENCE
+
 from probe import salloc
-from sandbox import CHECKOUT
 
 # A job's processes all wait here, so each step's coordinator listens while the other's does.
 MEET_THEN_SUM = f"""
@@ -15,7 +16,7 @@ def initialize(join=jax.distributed.initialize):
         time.sleep(0.1)
 
 jax.distributed.initialize = initialize
-runpy.run_path("{CHECKOUT}/docs/examples/jax_sum.py", run_name="__main__")
+runpy.run_path("{EXAMPLES}/jax_sum.py", run_name="__main__")
 """
 
 
@@ -34,7 +35,7 @@ def test_two_steps_of_one_job_at_once(cluster, python_of):
     program = f"{python_of('jax')} {cluster.write('meet.py', MEET_THEN_SUM)}"
     step = f"srun --overlap --dl-framework=jax {program}"
     script = f"{step} a > a.out & {step} b > b.out && wait $!"
-    outcome = salloc(cluster, "-N2", script, timeout=300)
+    outcome = salloc(cluster, "-N2", script, timeout=PATIENCE)
     assert outcome.status == 0, outcome.stderr
     for name in ("a.out", "b.out"):
         assert "2 processes with 2 devices: sum 3\n" in cluster.read(name)

@@ -5,10 +5,11 @@ import signal
 from pathlib import Path
 
 import pytest
-from spark_cluster import PATIENCE, SparkCluster
+from examples import EXAMPLES, PATIENCE
+from spark_cluster import SparkCluster
 
 from processes import dlrun_processes, user_processes, wait_until
-from sandbox import CHECKOUT, Config, Sandbox
+from sandbox import Config, Sandbox
 
 both_modes = pytest.mark.parametrize("local", [True, False], ids=["local", "barrier"])
 
@@ -24,9 +25,9 @@ child.wait()
 
 
 @pytest.fixture(scope="module")
-def spark(plugin, python_of, torch_python):
+def spark(plugin, python_of):
     with Sandbox(Config(gpus=(0, 0), slurm=False, shares={"build": plugin.path.parent})) as hosts:
-        yield SparkCluster(hosts, python_of("spark"), torch_python)
+        yield SparkCluster(hosts, python_of("spark"))
 
 
 def distributor(local, flags=()):
@@ -51,7 +52,7 @@ def assert_training_is_gone(spark):
 
 
 def test_the_example_sums_over_both_executors(spark):
-    example = f"{CHECKOUT}/docs/examples/spark_torch.py"
+    example = f"{EXAMPLES}/spark_torch.py"
     answer = spark.run(f"import runpy; runpy.run_path({example!r}, run_name='__main__')")
     assert answer == ("2 ranks on 2 hosts summed to 30\n", None)
 
@@ -78,7 +79,7 @@ def test_a_file_gets_its_arguments_and_any_bytes_reach_the_driver(spark, local):
     printed, error = spark.run(f"assert {call} is None")
     assert error is None
     for rank in (0, 1):
-        line = f"{rank}: file ['--mode', '{local}'] \\xff\n"
+        line = f"[{rank}] file ['--mode', '{local}'] \\xff\n"
         assert (printed if local else spark.log()).count(line) == 1
 
 

@@ -8,5 +8,5 @@ def test_multi_worker_training(run_example, python_of):
 
 def test_parameter_server_training_ends_with_the_chief(run_example, python_of):
     python = python_of("tensorflow")
-    output = run_example("tensorflow", python, "tensorflow_ps.py", options={"servers": 1})
+    output = run_example("tensorflow", python, "tensorflow_ps.py", servers=1)
     assert output == "2 workers read the weights trained on 2 servers\n"

@@ -1,6 +1,7 @@
 """TVM Disco's SocketSession, on the real package."""
 
 import pytest
+from examples import PATIENCE, packages_of
 
 # The workers import this from the working directory.
 WHERE = """
@@ -12,22 +13,31 @@ SESSION = """
 import os
 from tvm.runtime import disco
 counts = [int(os.environ[f"DL_DISCO_NUM_{n}"]) for n in ("NODES", "WORKERS_PER_NODE", "GROUPS")]
-session = disco.SocketSession(*counts, os.environ["DL_DISCO_HOST"], int(os.environ["DL_DISCO_PORT"]))
+host, port = os.environ["DL_DISCO_HOST"], int(os.environ["DL_DISCO_PORT"])
+session = disco.SocketSession(*counts, host, port)
 """
 
 
 @pytest.fixture
-def srun(cluster, python_of):
+def python(python_of):
+    """PyPI's wheels load Disco's library only after they have tried to import Disco."""
+    path = python_of("tvm")
+    site = packages_of(path)
+    libraries = f"{site}/tvm_ffi/lib/libtvm_ffi.so:{site}/tvm/lib/libtvm_runtime_extra.so"
+    return f"env LD_PRELOAD={libraries} {path}"
+
+
+@pytest.fixture
+def srun(cluster, python):
     def run(flags, script):
-        words = ["srun", "--dl-framework=tvm", *flags.split(), python_of("tvm")]
-        return cluster.run([*words, "-c", SESSION + script], timeout=300)
+        words = ["srun", "--dl-framework=tvm", *flags.split(), *python.split()]
+        return cluster.run([*words, "-c", SESSION + script], timeout=PATIENCE)
 
     return run
 
 
-def test_every_worker_answers(run_example, python_of):
-    options = {"trainers": 2, "groups": 2}
-    stdout = run_example("tvm", python_of("tvm"), "tvm_disco.py", options=options)
+def test_every_worker_answers(run_example, python):
+    stdout = run_example("tvm", python, "tvm_disco.py", trainers=2, groups=2)
     assert stdout == "4 workers on 2 nodes answered [0, 1, 2, 3]\n"
 
 
