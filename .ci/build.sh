@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Building, for ./dev, which sets $repo and $build.
-# shellcheck disable=SC2154
+# shellcheck disable=SC2034,SC2154
 
 readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-dev libhwloc-dev
     nlohmann-json3-dev libasio-dev libsodium-dev libpmix-dev)
