@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dlrun/environment.hpp"
+#include "dlrun/hostlist.hpp"
 #include "dlrun/job.hpp"
 #include "dlrun/rank_plan.hpp"
 
@@ -38,6 +39,7 @@ inline constexpr const char* kRankOfStep = "DL_SLURM_STEP";
 std::string step_name(const Environment& environment);
 
 // Makes a rank that an agent forks look like the task that srun would have started. `inherited` is the agent's.
-void present_as_task(RankPlan& plan, const Job& job, const Rank& rank, const Environment& inherited);
+void present_as_task(RankPlan& plan, const Job& job, const FoldedNodes& nodes, const Rank& rank,
+                     const Environment& inherited);
 
 }  // namespace dlrun::slurm

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "dlrun/hostlist.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun::slurm {
@@ -46,7 +45,8 @@ std::string step_name(const Environment& environment) {
          lookup(environment, "SLURM_STEP_ID").value_or("batch");
 }
 
-void present_as_task(RankPlan& plan, const Job& job, const Rank& rank, const Environment& inherited) {
+void present_as_task(RankPlan& plan, const Job& job, const FoldedNodes& nodes, const Rank& rank,
+                     const Environment& inherited) {
   if (!lookup(inherited, "SLURM_JOB_ID")) return;
   for (const auto& [name, value] : inherited) {
     if (is_carrier(name)) plan.unset.push_back(name);
@@ -54,7 +54,7 @@ void present_as_task(RankPlan& plan, const Job& job, const Rank& rank, const Env
   const auto set = [&](std::initializer_list<const char*> names, const std::string& value) {
     for (const char* name : names) plan.set.try_emplace(name, value);  // The framework may know better.
   };
-  const auto [hosts, rank_counts] = fold_nodes(job.nodes);
+  const auto& [hosts, rank_counts] = nodes;
   const int ranks_here = job.nodes.at(rank.node).rank_count;
   set({kRankOfStep}, step_name(inherited));
   set({"SLURM_PROCID"}, std::to_string(rank.global));

@@ -76,10 +76,11 @@ void Dialer::dial_later() {
   timer_.after(pause, [this] { dial(); });
 }
 
-// One of several addresses may well lead somewhere else, such as to this node's own container bridge.
+// One of several addresses may well lead somewhere else, such as to this node's own container bridge. But the first is
+// the likeliest, so a dlrun that refuses us there has the last word.
 void Dialer::reject(const Error& error) {
   connection_.reset();
-  if (invitation_.addresses.size() == 1) throw error;
+  if (invitation_.addresses.size() == 1 || (current_ == 0 && error.exit_code() == kExitUsage)) throw error;
   last_error_ = error.what();
   dial_later();
 }

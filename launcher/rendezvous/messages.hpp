@@ -89,6 +89,7 @@ struct Joined {
 
 struct AskActivity {};
 
+// Also sent unasked, while the last output of an attempt is still being written.
 struct Activity {
   bool any = false;   // Output or a heartbeat, in this attempt.
   int silent_ms = 0;  // Since the last.

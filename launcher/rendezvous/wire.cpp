@@ -50,11 +50,13 @@ constexpr std::size_t kHeaderSize = kMagic.size() + 2 + sizeof(std::uint32_t);
 // reading a huge one as an integer would be undefined.
 class ShallowParser : public nlohmann::detail::json_sax_acceptor<Json> {
  public:
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the library calls them through a template.
   bool start_array(std::size_t /*size*/) { return ++depth_ < kMaxDepth; }
   bool start_object(std::size_t /*size*/) { return ++depth_ < kMaxDepth; }
   static bool number_float(double /*value*/, const std::string& /*text*/) { return false; }
   bool end_array() { return depth_-- > 0; }
   bool end_object() { return depth_-- > 0; }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   static constexpr int kMaxDepth = 8;

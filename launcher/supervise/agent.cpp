@@ -6,6 +6,12 @@
 #include "dlrun/text.hpp"
 
 namespace dlrun {
+namespace {
+
+// While a slow reader holds up the last output, the coordinator must not take us for dead.
+constexpr Duration kStillWritingInterval = std::chrono::seconds(5);
+
+}  // namespace
 
 void Agent::on_message(const Message& message) {
   if (phase_ == Phase::kExited || ending_) return;
@@ -88,6 +94,7 @@ void Agent::on_rank_ended(RankEnded ended) {
 void Agent::on_cleared(Idle idle) {
   if (phase_ != Phase::kClearing) return;
   phase_ = Phase::kIdle;
+  deadline_.reset();
   effects_.send({attempt_, std::move(idle)});
   if (ending_) exit_when_idle(*ending_);
 }
@@ -106,6 +113,10 @@ void Agent::relay(int signal) {
 
 void Agent::on_deadline() {
   deadline_.reset();
+  if (phase_ == Phase::kClearing) {
+    effects_.send({attempt_, Activity{.any = true}});
+    deadline_ = effects_.now() + kStillWritingInterval;
+  }
   if (phase_ != Phase::kRunning) return;
   effects_.send({attempt_, Notice{fmt::format("killing the ranks that did not exit within the grace of {}",
                                               format_duration(config_.grace))}});
@@ -121,13 +132,14 @@ void Agent::stop_ranks(int signal) {
   if (phase_ != Phase::kRunning || (stopping_ && signal != SIGKILL)) return;
   stopping_ = true;
   deadline_ = signal == SIGKILL ? std::nullopt : std::optional(effects_.now() + config_.grace);
-  effects_.signal_ranks(signal, true);
+  effects_.signal_ranks(signal == SIGPIPE ? SIGTERM : signal, true);  // Python ignores SIGPIPE.
+  clear_if_ranks_ended();
 }
 
 void Agent::clear_if_ranks_ended() {
   if (phase_ != Phase::kRunning || effects_.running_ranks() > 0) return;
   phase_ = Phase::kClearing;
-  deadline_.reset();
+  deadline_ = effects_.now() + kStillWritingInterval;
   effects_.clear();
 }
 

@@ -37,7 +37,7 @@ class AgentEffects {
   virtual void report_activity() = 0;
   virtual void report_stacks() = 0;
 
-  virtual int running_ranks() const = 0;
+  virtual int running_ranks() const = 0;  // With those whose shell has ended, but not yet the program that it started.
   virtual void signal_ranks(int signal, bool to_stop) = 0;
 
   // Kills whatever the ranks left behind and writes their last output. Answered by on_cleared().
@@ -56,6 +56,7 @@ class Agent {
   void on_coordinator_lost(const std::string& reason, bool job_is_ending = false);
   void on_loaded();
   void on_rank_ended(RankEnded ended);
+  void on_children_ended() { clear_if_ranks_ended(); }
   void on_cleared(Idle idle = {});
 
   // From this node's user or scheduler. SIGKILL cuts the grace short.

@@ -128,6 +128,7 @@ class AgentProcess final : public AgentEffects {
   void on_signal(int signal) {
     if (signal == SIGCHLD) {
       node_.reap([this](RankEnded ended) { agent_.on_rank_ended(std::move(ended)); });
+      agent_.on_children_ended();
     } else if (signal != SIGKILL && !contains(launch_.stop_signals, signal)) {
       agent_.relay(signal);
     } else if (connection_) {
@@ -141,7 +142,10 @@ class AgentProcess final : public AgentEffects {
 
   void follow_deadline() {
     if (const auto deadline = agent_.deadline()) {
-      deadline_timer_.at(*deadline, [this] { agent_.on_deadline(); });
+      deadline_timer_.at(*deadline, [this] {
+        agent_.on_deadline();
+        follow_deadline();
+      });
     } else {
       deadline_timer_.cancel();
     }
@@ -182,7 +186,10 @@ class AgentProcess final : public AgentEffects {
   Ready prepare(const Prepare& order) override { return node_.prepare(order); }
   void check(const Check& order) override { node_.check(order, answer()); }
   bool load(const Start& order) override {
-    return node_.load(order, [this] { agent_.on_loaded(); });
+    return node_.load(order, [this] {
+      agent_.on_loaded();
+      follow_deadline();
+    });
   }
   void start_ranks(const Start& order) override { node_.start(order, answer()); }
   void report_activity() override { answer()(node_.activity()); }

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 // A rank that has raised closes its sockets well before it exits, so its peers are often heard of first.
 constexpr Duration kWaitForCause = 5s;
 
-// On top of the grace: an agent's time to kill its ranks and write their output.
+// On top of the grace: an agent's time to kill its ranks and write their output, or to say that it is still writing.
 constexpr Duration kWaitForIdle = 20s;
 
 // Rank 0 often goes on for a while after the others, to save the model.
@@ -62,16 +62,12 @@ void Attempt::on_message(AgentId agent, const Body& body) {
       },
       [&](const Activity& activity) {
         if (is_watched) follow(hang_watch_->on_activity(effects_.now(), agent, activity, awaited_));
+        if (phase_ == Phase::kStopping) give_up_at_ = std::max(*give_up_at_, effects_.now() + kWaitForIdle);
       },
       [&](const Stacks& stacks) {
         if (is_watched) follow(hang_watch_->on_stacks(agent, stacks));
       },
-      [&](const Fault& fault) {
-        blame_.fault({std::clamp(fault.exit_code, 1, 255),
-                      {printable(fault.text)},
-                      {Cause::Kind::kCannotRun, seat.member.hello.host}});
-        react_to_failure();
-      },
+      [&](const Fault& fault) { on_fault(seat, fault); },
       [&](const Idle&) {
         if (started_at_) awaited_.erase(agent);
         end_if_idle();
@@ -156,8 +152,18 @@ void Attempt::start_seats(std::size_t count) {
   }
 }
 
+// A node that cannot do its own work, as with a full disk or no free port, is worth a spare.
+void Attempt::on_fault(const Seat& seat, const Fault& fault) {
+  const bool is_unfit = fault.exit_code == kExitFailure && plan_.job().options.spares > 0;
+  if (is_unfit) unfit_[seat.agent] = printable(fault.text);
+  blame_.fault({std::clamp(fault.exit_code, 1, 255),
+                {printable(fault.text)},
+                {is_unfit ? Cause::Kind::kNodeUnfit : Cause::Kind::kCannotRun, seat.member.hello.host}});
+  react_to_failure();
+}
+
 void Attempt::on_rank_ended(const Seat& seat, const RankEnded& ended) {
-  if (!started_at_) return;
+  if (!started_at_ || is_resizing_) return;
   const bool is_first_success = !blame_.first_success();
   blame_.rank_ended(ended, seat.member.hello.host);
   note_awake();
@@ -225,6 +231,12 @@ bool Attempt::stop(Stop order) {
   hang_watch_.reset();
   end_if_idle();
   return true;
+}
+
+void Attempt::stop_to_resize() {
+  if (!stop({SIGTERM, false})) return;
+  is_resizing_ = true;
+  blame_ = {};  // The peers of a node that leaves may have been heard of first.
 }
 
 std::optional<Clock::time_point> Attempt::deadline() const {

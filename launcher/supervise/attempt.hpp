@@ -46,6 +46,9 @@ class Attempt {
   // False if it is stopping already.
   bool stop(Stop order);
 
+  // For a change of nodes. However the ranks end after that, it is no failure of theirs.
+  void stop_to_resize();
+
   bool is_over() const { return phase_ == Phase::kOver; }
   bool is_training() const { return phase_ == Phase::kRunning && !blame_.has_failure() && !blame_.first_success(); }
 
@@ -66,6 +69,7 @@ class Attempt {
   Verdict describe_unfit() const;
   void start();
   void start_seats(std::size_t count);
+  void on_fault(const Seat& seat, const Fault& fault);
   void on_rank_ended(const Seat& seat, const RankEnded& ended);
   bool leaves_only_endless_ranks(const Seat& seat, const RankEnded& ended);
   void react_to_failure();
@@ -89,6 +93,7 @@ class Attempt {
   std::optional<HangWatch> hang_watch_;
   Blame blame_;
   bool was_stopped_ = false;
+  bool is_resizing_ = false;
   bool has_succeeded_ = false;
   std::map<AgentId, std::string> unfit_;  // With what is wrong.
   std::set<AgentId> unresponsive_;

@@ -14,6 +14,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::size_t kQuotedLines = 15;
+constexpr std::size_t kLinesOfAnError = 8;
 constexpr std::size_t kQuotedWidth = 300;
 
 // What Gloo, NCCL, the stores and gRPC say when the rank at the other end has gone.
@@ -46,8 +47,16 @@ std::vector<std::string_view> last_lines(std::string_view text, std::size_t coun
   return lines;
 }
 
+// No library answers the loss of a peer in these ways, whatever it has logged before.
+bool crashed(const RankEnded& ended) {
+  const int signal = exit_code_of_wait_status(ended.wait_status) - 128;
+  return !ended.after_stop && (signal == SIGKILL || signal == SIGSEGV || signal == SIGBUS);
+}
+
 bool lost_a_peer(const RankEnded& ended) {
-  for (const auto line : last_lines(ended.last_errors, 8)) {
+  if (crashed(ended)) return false;
+  for (const auto line : last_lines(ended.last_errors, kLinesOfAnError)) {
+    if (line.find("[Errno ") != std::string_view::npos) continue;  // Python's own socket, as to a storage server.
     const auto is_in_line = [&](std::string_view sign) { return line.find(sign) != std::string_view::npos; };
     if (std::any_of(kSignsOfLostPeer.begin(), kSignsOfLostPeer.end(), is_in_line)) return true;
   }
@@ -56,6 +65,12 @@ bool lost_a_peer(const RankEnded& ended) {
 
 bool shows_traceback(const RankEnded& ended) {
   return ended.last_errors.find("Traceback (most recent call last)") != std::string::npos;
+}
+
+// Not one that the script caught, printed and went on from.
+bool ends_with_traceback(const RankEnded& ended) {
+  const auto is_frame = [](std::string_view line) { return line.find("  File \"") != std::string_view::npos; };
+  return shows_traceback(ended) && std::ranges::any_of(last_lines(ended.last_errors, kLinesOfAnError), is_frame);
 }
 
 // Another attempt would end the same way: the program is missing, or has refused its arguments.
@@ -83,7 +98,7 @@ void Blame::rank_ended(RankEnded ended, const std::string& host) {
     first = &first_follower_;
   } else if (ended.after_stop) {
     ++stopped_;
-    if (shows_traceback(ended)) first = &first_stopped_in_error_;
+    first = ends_with_traceback(ended) ? &first_stopped_in_error_ : &first_stopped_;
   } else if (ended.wait_status != 0) {
     ++own_failures_;
     first = &first_own_failure_;
@@ -136,8 +151,23 @@ Verdict Blame::accuse(const Ending& culprit) const {
   if (lost_a_peer(ended) && first_early_success_) {
     verdict.report.push_back(
         fmt::format("it lost a connection after {} had exited with code 0, which may be the cause", *first_success()));
+  } else if (lost_a_peer(ended) && first_stopped_ && stopped_ < followers_) {
+    suspect_the_silent(verdict);
   }
   return verdict;
+}
+
+// Most ranks gave up on a peer, and none failed by itself: they were waiting for those that we had to stop.
+void Blame::suspect_the_silent(Verdict& verdict) const {
+  const auto& [ended, host] = *first_stopped_;
+  verdict.report.insert(
+      verdict.report.begin(),
+      fmt::format("rank {} on {}{} may be stuck: still running when {} had given up on a peer", ended.rank, host,
+                  stopped_ > 1 ? fmt::format(" and {} more", stopped_ - 1) : "", counted(followers_, "rank")));
+  verdict.cause = {.kind = Cause::Kind::kHang,
+                   .host = host,
+                   .rank = ended.rank,
+                   .gpu = printable(ended.gpu.substr(0, kQuotedWidth))};
 }
 
 Verdict Blame::verdict() const {

@@ -57,11 +57,13 @@ class Blame {
 
   const Ending* culprit() const;
   Verdict accuse(const Ending& culprit) const;
+  void suspect_the_silent(Verdict& verdict) const;
 
   std::optional<Verdict> fault_;
   std::optional<Ending> first_own_failure_;
   std::optional<Ending> first_follower_;
   std::optional<Ending> first_stopped_in_error_;  // It had printed a traceback, but not exited yet.
+  std::optional<Ending> first_stopped_;
   std::optional<Ending> first_early_success_;
   std::vector<std::string> also_lost_;
   int own_failures_ = 0;

@@ -17,6 +17,7 @@ constexpr Duration kFirstWaitingNotice = 5s;
 constexpr Duration kWaitForMoreNewcomers = 2s;
 
 constexpr std::size_t kMaxNotices = 100;
+constexpr int kMaxHostsPerNotice = 4;
 
 Verdict stopped_by(int signal) {
   return {128 + signal, {"stopped by " + signal_name(signal)}, {.kind = Cause::Kind::kRequested, .signal = signal}};
@@ -63,13 +64,13 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
     lost_output_ = printable(idle->lost_output);
   }
   if (const auto* notice = std::get_if<Notice>(&message.body)) {
-    say_once(printable(notice->text));
+    pass_on_notice(agent, printable(notice->text));
   } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
     // A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
     const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // Else all have got the signal.
     const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || can_spare_it);
     if (only_leaves) {
-      if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) attempt_->stop({SIGTERM, false});
+      if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) attempt_->stop_to_resize();
       leaving_.emplace(agent, stop->signal);
       go_on_if_attempt_ended();
       dismiss_leavers();
@@ -124,9 +125,11 @@ void Coordinator::request_stop(int signal) {
 }
 
 void Coordinator::relay(int signal) {
-  if (!attempt_) return;
-  if (signal == SIGCONT) attempt_->note_awake();
-  broadcast(Relay{signal});
+  if (attempt_) broadcast(Relay{signal});
+}
+
+void Coordinator::note_awake() {
+  if (attempt_) attempt_->note_awake();
 }
 
 std::optional<Clock::time_point> Coordinator::deadline() const {
@@ -213,7 +216,7 @@ void Coordinator::grow() {
   if (seats <= std::ssize(attempt_->plan().seats())) return;
   if (attempt_->is_training()) {
     effects_.say(fmt::format("growing to {}", counted(seats, "node")));
-    attempt_->stop({SIGTERM, false});
+    attempt_->stop_to_resize();
   } else if (!attempt_->started_at()) {
     start_at_ = effects_.now() + kWaitForMoreNewcomers;
   }
@@ -229,11 +232,7 @@ void Coordinator::go_on_if_attempt_ended() {
     ++starts_;
     record({.kind = JobEvent::Kind::kAttemptEnded, .verdict = verdict});
   }
-  for (const auto& [agent, problem] : ended.unfit()) {
-    if (!has_member(agent)) continue;
-    roster_.mark_unfit(agent);
-    record({.kind = JobEvent::Kind::kNodeUnfit, .hosts = roster_.members().at(agent).hello.host, .problem = problem});
-  }
+  for (const auto& [agent, problem] : ended.unfit()) retire(agent, problem);
   for (const AgentId agent : ended.unresponsive()) {
     effects_.disconnect(agent);
     remove(agent);
@@ -285,6 +284,17 @@ void Coordinator::regather() {
   start_if_gathered();
 }
 
+void Coordinator::retire(AgentId agent, const std::string& problem) {
+  if (!has_member(agent)) return;
+  const Member member = roster_.members().at(agent);
+  roster_.mark_unfit(agent);
+  record({.kind = JobEvent::Kind::kNodeUnfit, .hosts = member.hello.host, .problem = problem});
+  // Where others may come, it makes room for them. Our own node has no address, and must stay.
+  if (!roster_.is_elastic() || config_.started_the_agents || config_.started_together || member.address.empty()) return;
+  effects_.send(agent, {.body = Finish{kExitFailure, {fmt::format("{} is unfit: {}", member.name(), problem)}}});
+  roster_.remove(agent);
+}
+
 void Coordinator::dismiss_leavers() {
   if (attempt_ || phase_ == Phase::kFinished) return;
   for (const auto& [agent, signal] : std::exchange(leaving_, {})) {
@@ -311,12 +321,27 @@ void Coordinator::finish(Verdict verdict) {
   if (!lost_output_.empty()) verdict.report.push_back(lost_output_);
   if (!lost_output_.empty() && verdict.exit_code == 0) verdict.exit_code = kExitFailure;
   record({.kind = JobEvent::Kind::kJobEnded, .verdict = verdict});
+  // A node that is quick to start its next run must wait for that run's coordinator, not be refused by this one.
+  if (!config_.started_the_agents && next_attempt_ > 0) effects_.stop_listening();
   broadcast(Finish{verdict.exit_code, verdict.report});
   effects_.finish(verdict);
 }
 
 void Coordinator::say_once(const std::string& text) {
-  if (said_.size() < kMaxNotices && said_.insert(text).second) effects_.say(text);
+  if (said_.size() > kMaxNotices || !said_.insert(text).second) return;
+  effects_.say(said_.size() > kMaxNotices ? "further notices are left out" : text);
+}
+
+// A full shared disk makes every node say the same, each with its own name.
+void Coordinator::pass_on_notice(AgentId agent, const std::string& text) {
+  const std::string on_host = " on " + roster_.members().at(agent).hello.host;
+  const auto place = text.find(on_host);
+  if (place == std::string::npos || said_.size() > kMaxNotices || said_.contains(text)) {
+    say_once(text);
+    return;
+  }
+  const std::string on_others = std::string(text).replace(place, on_host.size(), " on further nodes");
+  say_once(++hosts_by_notice_[on_others] > kMaxHostsPerNotice ? on_others : text);
 }
 
 void Coordinator::tell_everyone(const std::string& text) {

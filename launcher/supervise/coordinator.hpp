@@ -42,6 +42,7 @@ class Coordinator {
   // From the user. SIGKILL cuts the grace short.
   void request_stop(int signal);
   void relay(int signal);
+  void note_awake();  // The job was suspended, so its silence is no hang.
 
   void say_once(const std::string& text);
   bool has_members() const { return !roster_.members().empty(); }
@@ -67,6 +68,8 @@ class Coordinator {
   void regather();
   void finish(Verdict verdict);
 
+  void pass_on_notice(AgentId agent, const std::string& text);
+  void retire(AgentId agent, const std::string& problem);
   void dismiss_leavers();
   void remove(AgentId agent);
   void tell_everyone(const std::string& text);
@@ -91,6 +94,7 @@ class Coordinator {
   std::map<AgentId, int> leaving_;             // Once their ranks have ended. With the signal that each got.
   std::optional<Verdict> requested_;           // Empty of a cause if a failure came before the request.
   std::set<std::string> said_;
+  std::map<std::string, int> hosts_by_notice_;
 };
 
 }  // namespace dlrun

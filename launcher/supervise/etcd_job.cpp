@@ -33,7 +33,7 @@ std::string encode(const JobState& state) {
 }
 
 std::optional<Office> decode_office(const Json& json) {
-  const Office office{{json.at("addresses"), json.at("port"), ""}, Duration(json.at("lease_ms").get<int>())};
+  Office office{{json.at("addresses"), json.at("port"), ""}, Duration(json.at("lease_ms").get<int>())};
   if (office.invitation.addresses.empty() || office.lease_time < kShortestLease) return std::nullopt;
   return office;
 }

@@ -120,6 +120,7 @@ class Front {
   }
 
   void relay(int signal) {
+    if (signal == SIGCONT && coordinator_) coordinator_->tell(&Coordinator::note_awake);
     if (relays_to_all_) {
       coordinator_->tell([&](Coordinator& coordinator) { coordinator.relay(signal); });
     } else {

@@ -16,9 +16,11 @@ std::string stack_file(int rank) { return fmt::format("stack-{}", rank); }
 
 HangProbe::HangProbe(const PythonHook& hook) : hook_(hook), heartbeat_(hook.make_file("heartbeat")) {}
 
-void HangProbe::equip(PlannedRank& planned) const {
+void HangProbe::equip(PlannedRank& planned, const Environment& environment) const {
   planned.plan.set["DL_HEARTBEAT_FILE"] = heartbeat_;
   planned.plan.set["DL_STACK_FILE"] = hook_.make_file(stack_file(planned.rank.global));
+  // Python would hold back 8 KiB of what it prints into a pipe, and a job that prints little would look silent.
+  if (!environment.contains("PYTHONUNBUFFERED")) planned.plan.set["PYTHONUNBUFFERED"] = "1";
 }
 
 std::optional<Duration> HangProbe::since_heartbeat() const {

@@ -15,7 +15,7 @@ class HangProbe {
   explicit HangProbe(const PythonHook& hook);
 
   // Adds what makes the rank answer SIGURG with its stack, and tells it where the heartbeat file is.
-  void equip(PlannedRank& planned) const;
+  void equip(PlannedRank& planned, const Environment& environment) const;
 
   // Nothing if no rank has touched the file.
   std::optional<Duration> since_heartbeat() const;

@@ -76,8 +76,9 @@ std::vector<std::string> resolve_command(const Program& program, const Environme
   const bool is_module = program.kind == Program::Kind::kModule;
   if (is_module || runs_as_script(program, environment)) {
     if (is_module) argv.insert(argv.begin(), "-m");
-    const auto python = lookup(environment, "PYTHON_EXEC");
-    argv.insert(argv.begin(), {python ? *python : (is_on_path("python", environment) ? "python" : "python3"), "-u"});
+    auto python = lookup(environment, "PYTHON_EXEC");
+    if (!python) python = is_on_path("python", environment) ? "python" : "python3";
+    argv.insert(argv.begin(), {*python, "-u"});
   } else if (argv[0].find('/') == std::string::npos && !is_on_path(argv[0], environment) &&
              is_executable_file(argv[0])) {
     argv[0].insert(0, "./");
@@ -129,7 +130,7 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
     plan = plan_rank(framework, job, rank, {.interface = interface, .placement = placement.ranks.at(rank.local)},
                      launch.environment());
     plan.unset.insert(plan.unset.end(), {kSecretVariable, kSecretFileVariable});
-    slurm::present_as_task(plan, job, rank, launch.environment());
+    slurm::present_as_task(plan, job, {order.hosts, order.rank_counts}, rank, launch.environment());
     pass_into_apptainer(plan, launch.environment());
   }
   return ranks;

@@ -71,7 +71,7 @@ std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
   for (auto& rank : ranks) {
     settle_starter_variables(rank.plan, job, setting_.place);
     if (hook_) hook_->equip(rank.plan, launch_.environment());
-    if (probe_) probe_->equip(rank);
+    if (probe_) probe_->equip(rank, launch_.environment());
   }
   return ranks;
 }

@@ -33,7 +33,7 @@ class NodeRunner {
   void collect_stacks(const Answer& answer, int round = 0);
 
   int running() const { return ranks_.running(); }
-  void signal(int signal, bool to_stop) const { ranks_.signal(signal, to_stop); }
+  void signal(int signal, bool to_stop) { ranks_.signal(signal, to_stop); }
   void reap(const std::function<void(RankEnded)>& ended);
 
   // Kills what the ranks have left, and calls back when their output is written.

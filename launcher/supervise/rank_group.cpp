@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
-#include <set>
 
 #include "dlrun/error.hpp"
 #include "dlrun/text.hpp"
@@ -53,6 +53,7 @@ RankProcess describe_process(const PlannedRank& planned, const RankHousing& hous
 }
 
 void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankHousing& housing) {
+  stopping_shells_.clear();
   const bool leads_group = housing.foreground_group == 0;
   std::vector<RankProcess> to_fork;
   std::vector<std::array<FileDescriptor, 3>> their_streams;
@@ -79,15 +80,23 @@ std::map<pid_t, int> RankGroup::ranks_by_pid() const {
   return ranks;
 }
 
-void RankGroup::signal(int signal, bool to_stop) const {
+int RankGroup::running() const {
+  const auto outlives_its_shell = [this](pid_t group) { return !ranks_.contains(group) && ::kill(-group, 0) == 0; };
+  return static_cast<int>(std::ssize(ranks_) + std::ranges::count_if(stopping_shells_, outlives_its_shell));
+}
+
+void RankGroup::signal(int signal, bool to_stop) {
   // A process in a session of its own ignores SIGTSTP.
   const int sent = signal == SIGTSTP ? SIGSTOP : signal;
   const bool is_for_all = sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT || sent == SIGURG;
   for (const auto& [pid, process] : ranks_) {
     const bool to_group = process.leads_group && (is_for_all || (to_stop && is_shell(pid)));
     ::kill(to_group ? -pid : pid, sent);
-    if (to_stop && sent != SIGKILL) ::kill(process.leads_group ? -pid : pid, SIGCONT);
+    if (!to_stop || sent == SIGKILL) continue;
+    ::kill(process.leads_group ? -pid : pid, SIGCONT);
+    if (to_group) stopping_shells_.insert(pid);
   }
+  if (sent == SIGKILL) stopping_shells_.clear();
 }
 
 std::optional<RankEnded> RankGroup::note_ended(pid_t child, int wait_status, RankOutput* output) {

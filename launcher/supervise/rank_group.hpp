@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "dlrun/rank_cgroups.hpp"
 #include "supervise/input_copier.hpp"
@@ -31,13 +32,14 @@ class RankGroup {
   // Throws if a rank's program cannot be executed.
   void start(const std::vector<PlannedRank>& ranks, const RankHousing& housing);
 
-  int running() const { return static_cast<int>(ranks_.size()); }
+  // A shell dies of a signal at once, so its rank runs on while the program in it uses the grace.
+  int running() const;
 
   std::map<pid_t, int> ranks_by_pid() const;
 
   // A signal goes to the rank alone, since its data loaders would die of it. But one that is `to_stop` also goes to
   // a shell's children, since a shell passes nothing on.
-  void signal(int signal, bool to_stop) const;
+  void signal(int signal, bool to_stop);
 
   // Nothing if the child was not a rank.
   std::optional<RankEnded> note_ended(pid_t child, int wait_status, RankOutput* output);
@@ -49,6 +51,7 @@ class RankGroup {
   };
 
   std::map<pid_t, Process> ranks_;
+  std::set<pid_t> stopping_shells_;  // Their process groups.
 };
 
 }  // namespace dlrun

@@ -27,7 +27,7 @@ class RankOutput {
   RankOutput(EventLoop& loop, Writer& writer, const Launch& launch, Sinks sinks);
 
   // Makes the rank's log files, and returns what its stdout and stderr are to be.
-  std::array<FileDescriptor, 2> open(const PlannedRank& rank);
+  std::array<FileDescriptor, 2> open(const PlannedRank& planned);
 
   // The end of what a rank that has exited wrote to stderr.
   std::string last_errors(int rank);

@@ -113,7 +113,11 @@ FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Alone& alo
   FrontSetup front{.agent = agent_setup(launch, alone.place, cluster.job_id, cluster.nodes),
                    .coordinator = coordinator_config(launch, cluster)};
   front.coordinator->started_the_agents = true;
-  front.agent->owns_terminal = front.agent->hello.rank_count == 1 && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp();
+  // To restart, check or watch a rank, we must know of Ctrl-C and Ctrl-Z ourselves.
+  const Options& options = launch.options();
+  const bool only_runs = options.max_restarts == 0 && !options.check && options.hang_timeout == Duration(0);
+  front.agent->owns_terminal =
+      front.agent->hello.rank_count == 1 && only_runs && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp();
   return front;
 }
 

@@ -14,7 +14,7 @@ std::string describe(NodeRange range) {
   return range.min == range.max ? std::to_string(range.max) : fmt::format("{}:{}", range.min, range.max);
 }
 
-std::string shortened(std::string list) {
+std::string shortened(const std::string& list) {
   constexpr std::size_t kLongest = 300;
   return list.size() > kLongest ? list.substr(0, kLongest) + "..." : list;
 }

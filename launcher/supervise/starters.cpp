@@ -65,7 +65,8 @@ void Starters::start(const StarterPlan& plan, const Environment& environment) {
     Running running{starter.node, starter.argv.at(0)};
     Pipe input;
     if (fan_out.channel == Channel::kVariable) {
-      if ((spec.environment[kBriefingVariable] = encode_briefing(briefing)).size() + 64 > kMaxVariableSize) {
+      spec.environment[kBriefingVariable] = encode_briefing(briefing);
+      if (spec.environment[kBriefingVariable].size() + 64 > kMaxVariableSize) {
         throw usage_error("the command line is too long to pass through {}; the limit is about 60 KB", running.program);
       }
     } else {

@@ -150,8 +150,7 @@ bool Term::save() {
   try {
     if (job_.save(mandate_.office_entry, copy)) return true;
     set_lease_end(Clock::now());
-  } catch (const std::exception&) {
-    // The next round tries again.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next round tries again.
   }
   lock.lock();
   has_unsaved_ = true;

@@ -195,9 +195,9 @@ def test_a_long_outage_of_etcd_costs_no_restart(job):
 def test_a_node_must_prove_the_secret(job):
     job.start("n1", "--nnodes=2", conf="etcd_prefix=/team/")
     wait_until(lambda: f"/team/{job.name}/coordinator" in job.etcd.contents(), "the election")
-    job.start("n2", "--nnodes=2", conf="etcd_prefix=/team,join_timeout=1", secret="wrong")
+    job.start("n2", "--nnodes=2", conf="etcd_prefix=/team", secret="wrong")
     status, _, stderr = finish(job.nodes.pop("n2"))
-    assert (status != 0, "have different secrets" in stderr) == (True, True), stderr
+    assert (status, "have different secrets" in stderr) == (2, True), stderr
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,9 @@ def test_a_hidden_ranks_failure_is_shown(hosts):
     assert (result.returncode, "| secret woe" in result.stderr) == (3, True), result.stderr
 
 
-def test_a_reader_that_leaves_ends_the_job_quietly(hosts):
-    result = hosts.run("dlrun --nproc-per-node=2 yes | head -1; exit ${PIPESTATUS[0]}")
+@pytest.mark.parametrize("program", ["yes", "python3 -c 'while True: print(\"y\")'"])
+def test_a_reader_that_leaves_ends_the_job_quietly(hosts, program):
+    result = hosts.run(f"dlrun --nproc-per-node=2 {program} | head -1; exit ${{PIPESTATUS[0]}}")
     assert (result.returncode, result.stdout, result.stderr) == (141, "y\n", "")
 
 

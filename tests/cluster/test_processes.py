@@ -133,6 +133,23 @@ def test_ranks_that_ignore_sigterm_are_killed_after_the_grace(hosts):
     assert (status, "did not exit within the grace of 0.1 s" in stderr) == (143, True), stderr
 
 
+def test_a_program_in_a_shell_script_has_the_grace_too(hosts):
+    counter = hosts.write("counter.py", COUNTER)
+    job = hosts.spawn([*TWO, "sh", "-c", f"python3 -u {counter}; echo the shell went on"])
+    await_lines(job, 2)
+    os.kill(dlrun_processes(hosts)[0], signal.SIGTERM)
+    assert finish(job)[:2] == (143, "SIGTERM loader died\n" * 2)
+
+
+def test_a_program_that_outlives_its_shell_is_killed_after_the_grace(hosts):
+    script = "(trap '' TERM; echo up; sleep 1000); true"
+    job = hosts.spawn([*TWO, "--grace=100ms", "sh", "-c", script])
+    await_lines(job, 2)
+    os.kill(dlrun_processes(hosts)[0], signal.SIGTERM)
+    status, _, stderr = finish(job)
+    assert (status, "did not exit within the grace" in stderr) == (143, True), stderr
+
+
 def test_a_second_interrupt_cuts_the_grace_short(hosts):
     job = hosts.spawn([*TWO, "--grace=1h", "sh", "-c", f"trap '' INT; {SPAWNER}"])
     await_lines(job, 2)
@@ -211,5 +228,13 @@ def test_ctrl_c_reaches_each_of_several_ranks_once(hosts):
     terminal.type("\x03")
     for _ in range(2):
         terminal.expect("SIGINT loader lives")
+    terminal.expect("dlrun: stopped by SIGINT")
+    assert terminal.process.wait(30) == 130
+
+
+def test_ctrl_c_does_not_restart_a_lone_rank(hosts):
+    terminal = Terminal(hosts, ["dlrun", "--max-restarts=3", "sh", "-c", "echo up; sleep 1000"])
+    terminal.expect("up")
+    terminal.type("\x03")
     terminal.expect("dlrun: stopped by SIGINT")
     assert terminal.process.wait(30) == 130

@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+import subprocess
+import time
 
 import pytest
 
 from etcd import cut_off
-from processes import assert_nothing_left, await_lines, finish, wait_until
+from processes import assert_nothing_left, await_lines, dlrun_processes, finish, wait_until
 
 pytestmark = pytest.mark.launcher
 
@@ -144,6 +146,29 @@ def test_a_slow_start_and_a_heartbeat_are_no_hang(hosts):
         "sleep 4; for i in $(seq 15); do [ $RANK = 0 ] || touch $DL_HEARTBEAT_FILE; sleep 0.2; done"
     )
     assert hosts.run([*TWO, "--hang-timeout=1", "sh", "-c", beat], check=True).stderr == ""
+
+
+def test_pythons_own_buffer_hides_no_output_from_the_watch(hosts):
+    program = ["python3", "-c", "import time; print('up'); time.sleep(1000)"]
+    job = hosts.spawn([*TWO, "--hang-timeout=1h", *program])
+    assert await_lines(job, 2) == ["up\n"] * 2
+    os.killpg(job.pid, signal.SIGTERM)
+    assert finish(job)[0] == 143
+
+
+def test_a_suspended_job_does_not_hang(hosts):
+    job = hosts.spawn(
+        [*TWO, "--hang-timeout=1", "sh", "-c", "echo up; read line; sleep 0.3"],
+        stdin=subprocess.PIPE,
+    )
+    await_lines(job, 2)
+    front = dlrun_processes(hosts)[0]
+    os.kill(front, signal.SIGTSTP)
+    time.sleep(4)
+    job.stdin.write("on\non\n")
+    job.stdin.flush()
+    os.kill(front, signal.SIGCONT)
+    assert finish(job)[::2] == (0, "")
 
 
 @pytest.mark.parametrize("spares", [0, 1])

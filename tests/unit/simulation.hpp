@@ -26,7 +26,10 @@ class Simulation final : private CoordinatorEffects {
     Clock::time_point now() const override { return world.now_; }
     void send(const Message& message) override { up.push_back(message); }
     void say(const std::string& /*text*/) override {}
-    Ready prepare(const Prepare& order) override { return {std::vector(order.ports_to_find, ++world.last_port_)}; }
+    Ready prepare(const Prepare& order) override {
+      if (disk_is_full) throw failure("the disk is full");
+      return {std::vector(order.ports_to_find, ++world.last_port_)};
+    }
     void check(const Check& /*order*/) override { send({agent.attempt(), Checked{problem}}); }
     void report_activity() override { send({agent.attempt(), Activity{world.is_printing}}); }
     void report_stacks() override { send({agent.attempt(), Stacks{}}); }
@@ -57,6 +60,8 @@ class Simulation final : private CoordinatorEffects {
     std::vector<int> signals;
     std::string problem;
     bool clearing = false;
+    bool reader_stalls = false;
+    bool disk_is_full = false;
     bool linked = true;
     std::optional<int> exit_code;
   };
@@ -96,6 +101,9 @@ class Simulation final : private CoordinatorEffects {
     node.end_rank(node.ranks.begin()->first, kExitCode << 8, "ValueError: the cause");
   }
 
+  // From now on in this attempt, any rank may fail on a lost connection.
+  void let_peers_fail() { peers_fail_ = nodes.at(0).agent.attempt(); }
+
   void cut_link(int node_index) {
     SimulatedNode& node = nodes.at(node_index);
     peers_fail_ = node.agent.attempt();
@@ -115,6 +123,7 @@ class Simulation final : private CoordinatorEffects {
   std::vector<std::pair<int, Start>> starts;
   std::vector<std::string> said;
   std::vector<Verdict> verdicts;
+  bool listens = true;
   bool is_printing = false;
   bool had_two_worlds = false;
 
@@ -140,7 +149,7 @@ class Simulation final : private CoordinatorEffects {
     SimulatedNode& node = nodes[id];
     if (node.linked && !node.up.empty()) events.emplace_back([this, id] { deliver_up(id); });
     if (node.linked && !node.down.empty()) events.emplace_back([&node] { node.agent.on_message(take(node.down)); });
-    if (node.clearing) {
+    if (node.clearing && !node.reader_stalls) {
       events.emplace_back([&node] {
         node.clearing = false;
         node.agent.on_cleared();
@@ -167,16 +176,21 @@ class Simulation final : private CoordinatorEffects {
   }
 
   bool pass_time(Clock::time_point end) {
-    if (!coordinator->deadline() || *coordinator->deadline() > end) return false;
-    now_ = *coordinator->deadline();
-    coordinator->on_deadline();
+    auto next = coordinator->deadline();
+    for (const auto& node : nodes) next = earliest({next, node.agent.deadline()});
+    if (!next || *next > end) return false;
+    now_ = *next;
+    if (coordinator->deadline() == next) coordinator->on_deadline();
+    for (auto& node : nodes) {
+      if (node.agent.deadline() == next) node.agent.on_deadline();
+    }
     return true;
   }
 
   Clock::time_point now() const override { return now_; }
   void send(AgentId agent, const Message& message) override { nodes.at(agent).down.push_back(message); }
   void disconnect(AgentId /*agent*/) override {}
-  void stop_listening() override {}
+  void stop_listening() override { listens = false; }
   void say(const std::string& text) override { said.push_back(text); }
   std::string name_or_address(const std::string& name, const std::string& /*address*/) override { return name; }
   std::string numeric_address(const std::string& host) override { return host; }

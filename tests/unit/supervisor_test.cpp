@@ -27,6 +27,7 @@ TEST(Supervisor, NodesKeepTheirOrderHoweverTheyArrive) {
     job.finish_training();
     job.run();
     expect_clean_end(job, 0);
+    ASSERT_FALSE(job.listens) << "the nodes' next run would reach this coordinator";
   }
 }
 
@@ -132,6 +133,49 @@ TEST(Restarts, AnElasticJobShrinksAndGrowsWithoutSpendingAny) {
   }
 }
 
+TEST(Restarts, RanksThatLoseANodeWhichLeavesHaveNotFailed) {
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Simulation job(seed, 3, with(0, 0, {2, 3}));
+    job.run();
+    job.nodes[job.pick(3)].agent.request_stop(SIGTERM);
+    job.let_peers_fail();
+    job.run();
+    ASSERT_EQ(training_nodes(job), 2) << seed;
+  }
+}
+
+TEST(Restarts, WaitForAStalledReader) {
+  Simulation job(1, 2, with(1));
+  job.run();
+  job.nodes[1].reader_stalls = true;
+  job.fail_rank(0);
+  job.run();
+  ASSERT_EQ(training_nodes(job), 0);
+  job.nodes[1].reader_stalls = false;
+  job.run();
+  EXPECT_EQ(training_nodes(job), 2);
+}
+
+TEST(Restarts, ASpareReplacesANodeThatCannotStartItsRanks) {
+  Simulation job(1, 3, with(0, 1));
+  job.nodes[1].disk_is_full = true;
+  job.run();
+  EXPECT_THAT(job.said, Contains("the disk is full"));
+  EXPECT_EQ(job.starts.back().second.hosts, "n[0,2]");
+}
+
+TEST(Restarts, AnUnfitNodeMakesRoomInAnElasticJob) {
+  CoordinatorConfig config = with(0, 0, {2, 3});
+  config.options.check = true;
+  Simulation job(1, 3, config);
+  job.nodes[1].problem = "no GPU answers";
+  job.run();
+  EXPECT_EQ(job.nodes[1].exit_code, kExitFailure);
+  job.add_node({2, 3});
+  job.run();
+  EXPECT_EQ(training_nodes(job), 3);
+}
+
 TEST(Restarts, NoneFollowsAStopRequestWheneverItComes) {
   for (unsigned seed = 0; seed < kSeeds; ++seed) {
     Simulation job(seed, 2, with(9));
@@ -175,6 +219,18 @@ TEST(Reports, NameEveryUnfitNodeInAFewLines) {
   const auto& report = job.verdicts.at(0).report;
   EXPECT_EQ(report.at(0), "n0 (node 0) failed its check: no GPU answers");
   EXPECT_EQ(report.at(5), "n[5-59] failed the check too");
+}
+
+TEST(Reports, FoldANoticeThatEveryNodeGives) {
+  Simulation job(1, 60);
+  job.run();
+  for (int node = 0; node < 60; ++node) job.nodes[node].send({0, Notice{fmt::format("no space on n{}", node)}});
+  job.run();
+  ASSERT_EQ(job.said.size(), 5U);
+  EXPECT_EQ(job.said.back(), "no space on further nodes");
+  for (int i = 0; i < 200; ++i) job.nodes[0].send({0, Notice{std::to_string(i)}});
+  job.run();
+  EXPECT_EQ(job.said.back(), "further notices are left out");
 }
 
 TEST(Restarts, ACrashLoopBacksOffAndAHealthyRunEndsThat) {
@@ -241,9 +297,36 @@ TEST(Blame, TheReportStaysShortAndHarmless) {
   EXPECT_EQ(report.back(), "other ranks: 999 failed too");
 }
 
+// Ranks 0 and 1 have lost a peer before rank 2 ends in this way.
+Verdict after_two_victims(RankEnded last) {
+  Blame blame;
+  for (const int rank : {0, 1})
+    blame.rank_ended({.rank = rank, .wait_status = 1 << 8, .last_errors = Simulation::kLostPeer}, "a");
+  last.rank = 2;
+  blame.rank_ended(std::move(last), "b");
+  return blame.verdict();
+}
+
+TEST(Blame, ARanksOwnLostConnectionOrCrashIsACause) {
+  const std::string own = "ConnectionResetError: [Errno 104] Connection reset by peer";
+  EXPECT_EQ(after_two_victims({.wait_status = 1 << 8, .last_errors = own}).cause.rank, 2);
+  EXPECT_EQ(after_two_victims({.wait_status = SIGKILL, .last_errors = "Connection reset by peer, retrying"}).cause.rank,
+            2);
+}
+
+TEST(Blame, ARankThatOutlastsTheVictimsIsSuspected) {
+  std::string errors = "Traceback (most recent call last):\n  File \"a.py\", line 1\nValueError\n";
+  EXPECT_EQ(after_two_victims({.wait_status = SIGTERM, .after_stop = true, .last_errors = errors}).report.at(0),
+            "rank 2 on b raised an error and then did not exit");
+  for (int i = 0; i < 20; ++i) errors += "the script went on\n";
+  const Verdict verdict = after_two_victims({.wait_status = SIGTERM, .after_stop = true, .last_errors = errors});
+  EXPECT_EQ(verdict.report.at(0), "rank 2 on b may be stuck: still running when 2 ranks had given up on a peer");
+  EXPECT_EQ(verdict.cause.rank, 2);
+}
+
 TEST(LineSplitter, GivesTheSameLinesHoweverTheBytesAreCut) {
   const std::string text = "one\n\ntwo\r\n\r10%\r20%\nlast";
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   for (unsigned round = 0; round < kSeeds; ++round) {
     LineSplitter splitter("> ");
     std::string shown;
