@@ -7,8 +7,11 @@
 namespace dlrun {
 namespace {
 
+// Apptainer also installs itself under its former name.
 bool names_apptainer(std::string_view argument) {
-  return std::ranges::any_of(split_words(argument), [](auto word) { return base_name(word) == "apptainer"; });
+  return std::ranges::any_of(split_words(argument), [](auto word) {
+    return base_name(word) == "apptainer" || base_name(word) == "singularity";
+  });
 }
 
 }  // namespace

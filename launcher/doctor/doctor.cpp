@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "dlrun/own_limits.hpp"
@@ -124,6 +125,11 @@ class Examination {
   }
 
   void examine_supervisor(const std::string& dlrun) {
+    if (dlrun.empty()) {
+      here("plugin", {warning("the plugin's line has no dlrun=, so supervised runs must guess where dlrun is",
+                              fmt::format("add dlrun={} in {}", own_path(), entry_->listed_in))});
+      return;
+    }
     const Outcome version = dlrun.starts_with('/') ? run_command({dlrun, "--version"}, environment_) : Outcome();
     const std::string_view answer = trim(version.output);
     if (answer == "dlrun " DLRUN_VERSION) return;
@@ -137,7 +143,7 @@ class Examination {
     here("settings", launcher.faults);
     SiteSettings plugin;
     if (entry_) {
-      if (!entry_->dlrun.empty()) examine_supervisor(entry_->dlrun);
+      examine_supervisor(entry_->dlrun);
       plugin = check_site_settings(entry_->settings, entry_->listed_in);
       srun_has_plugin_ &= plugin.faults.empty();  // It would refuse the steps.
       here("settings", plugin.faults);
@@ -164,6 +170,17 @@ class Examination {
     if (!is_readable) return;
     here("gpus", examine_cuda(read_gpu_inventory(""), environment_, "libcuda.so.1", kCudaPatience));
     if (node_ == nullptr) return;
+    if (const std::string& file = options_.topology; !file.empty()) {
+      const std::string write_anew = "write it anew on this node: lstopo --disallowed --of xml " + file;
+      here(
+          "settings", in_child("reading the topology file " + quote(file), kPatience, write_anew, [&]() -> Findings {
+            const Machine real = load_machine({.with_devices = false});
+            const Machine cached = load_machine({.xml_file = file});
+            if (std::ranges::equal(real.cores, cached.cores, {}, &Core::cpus, &Core::cpus))
+              return {ok(fmt::format("the topology file {} has this node's cores", quote(file)))};
+            return {fault(fmt::format("the topology file {} has other cores than this node", quote(file)), write_anew)};
+          }));
+    }
     here("gres", in_child("reading gres.conf", kPatience, "correct gres.conf", [&] {
            return check_gres(*node_, read_config_lines(config_directory_ + "/gres.conf"), read_gpu_inventory(""),
                              load_machine({}));

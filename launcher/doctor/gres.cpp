@@ -77,8 +77,8 @@ Findings check_files(const SlurmNode& node, const ListedGpus& listed, const GpuI
     const auto sockets = whole_sockets(near, node, machine);
     const auto given = parse_ranges(cores, kMaxCpu).value_or(std::vector<int>());
     const auto is_near = [&](int core) { return holds(near, core); };
-    const auto exists = [&](int core) { return core < std::ssize(machine.cores); };
-    const bool is_right = std::ranges::any_of(given, is_near) && std::ranges::all_of(given, exists);
+    const auto is_on_its_socket = [&](int core) { return holds(sockets, core); };
+    const bool is_right = std::ranges::any_of(given, is_near) && std::ranges::all_of(given, is_on_its_socket);
     const bool needs_none = listed.is_detected || sockets.size() == machine.cores.size();
     if (near.empty() || is_right || (cores.empty() && needs_none)) continue;
     if (!cores.empty()) misplaced.push_back(fmt::format("{} ({}) Cores={}", file, gpu->pci, cores));

@@ -47,8 +47,10 @@ struct Survey {
     const bool is_here = node.host_name == view.host_name.substr(0, view.host_name.find('.')) ||
                          node.host_name == view.host_name || names_loopback(node.address);
     if (is_here) return;
-    if (addresses.empty()) return unknown.push_back(node.name);
-    if (means_loopback(addresses)) return loopback.push_back(node.name);
+    if (addresses.empty() || means_loopback(addresses)) {
+      (addresses.empty() ? unknown : loopback).push_back(node.name);
+      return;
+    }
     if (node.address != node.name && view.resolve(node.name).empty()) only_by_address.push_back(node.name);
     for (const IpAddress& address : addresses) {
       if (const auto interface = view.interface_towards(address)) {

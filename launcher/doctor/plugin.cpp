@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 
 #include "dlrun/error.hpp"
 #include "dlrun/text.hpp"
@@ -23,15 +24,27 @@ std::string locate(std::string_view name, const std::string& plugin_dirs) {
   return std::string(name);
 }
 
+// Of the file and the directories above it. In a sticky directory, others cannot replace root's files.
+std::string first_open_to_others(const std::string& file) {
+  std::error_code ignored;
+  for (auto path = std::filesystem::canonical(file, ignored); path.has_relative_path(); path = path.parent_path()) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0) continue;
+    const bool is_sticky = S_ISDIR(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
+    if (status.st_uid != 0 || (!is_sticky && (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)) return path;
+  }
+  return "";
+}
+
 void read_plugin(PluginEntry& entry) {
-  struct stat status {};
-  const auto bytes = ::stat(entry.path.c_str(), &status) == 0 ? read_file(entry.path, 1 << 30) : std::nullopt;
+  const auto bytes = read_file(entry.path, 1 << 30);
   if (!bytes) {
     entry.read_error = std::strerror(errno);
     return;
   }
   entry.identity = identify_plugin(*bytes);
-  entry.only_root_may_write = status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  entry.open_to_others = first_open_to_others(entry.path);
+  if (entry.open_to_others.empty()) entry.open_to_others = first_open_to_others(entry.listed_in);
 }
 
 Finding check_file(const PluginEntry& entry, const std::string& release) {
@@ -78,15 +91,17 @@ std::vector<PluginEntry> find_plugin_entries(const std::vector<ConfigLine>& plug
 Findings check_plugin_entries(const std::vector<PluginEntry>& entries, const std::string& plugstack_path,
                               const std::string& release) {
   if (entries.empty()) {
-    return {warning(fmt::format("{} does not name the plugin, so only dlrun itself works", plugstack_path),
-                    "install it on login and compute nodes, and add the line: optional /PATH/TO/spank_dl.so")};
+    return {warning(
+        fmt::format("{} does not name the plugin, so only dlrun itself works", plugstack_path),
+        "install it on login and compute nodes, and add the line: optional /PATH/TO/spank_dl.so dlrun=/PATH/TO/dlrun")};
   }
   Findings findings;
   for (const PluginEntry& entry : entries) {
     findings.push_back(check_file(entry, release));
-    if (entry.only_root_may_write) continue;
-    findings.push_back(warning(fmt::format("root runs {}, but others can change it", entry.path),
-                               fmt::format("chown root {0} && chmod go-w {0}", entry.path)));
+    if (entry.open_to_others.empty()) continue;
+    findings.push_back(
+        warning(fmt::format("root runs {}, but others can change it through {}", entry.path, entry.open_to_others),
+                fmt::format("install it elsewhere, or: chown root {0} && chmod go-w {0}", entry.open_to_others)));
   }
   if (entries.size() > 1) {
     findings.push_back(

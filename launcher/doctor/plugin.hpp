@@ -20,7 +20,7 @@ struct PluginEntry {
   std::string dlrun;       // The setting of that name, which `settings` lacks.
   std::string read_error;  // Empty if the file could be read.
   std::optional<PluginIdentity> identity;
-  bool only_root_may_write = true;
+  std::string open_to_others;  // A file or directory through which someone but root could change what root runs.
 };
 
 // Opens each plugin that `plugstack` names, since ours may have any file name.

@@ -1,12 +1,22 @@
 #include "doctor/site_settings.hpp"
 
+#include "dlrun/site_policy.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun::doctor {
 
 SiteSettings check_site_settings(const std::vector<std::string>& words, const std::string& file) {
   SiteSettings site{.file = file};
-  for (const auto& word : words) {
+  const std::string fix = fmt::format("correct it in {}; until then every run is refused", file);
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (word.find('=') == std::string::npos) {
+      site.faults.push_back(
+          fault(fmt::format("word {} of the site's settings in {} is not NAME=VALUE, and a value cannot hold a space",
+                            i + 1, file),
+                fix));
+      continue;
+    }
     try {
       const Settings settings = settings_from_site({word}, file);
       parse_settings(settings, "--");
@@ -16,8 +26,13 @@ SiteSettings check_site_settings(const std::vector<std::string>& words, const st
       if (const auto at = message.find(quote(word)); at != std::string::npos) {
         message.replace(at, quote(word).size(), quote(word.substr(0, word.find('='))));
       }
-      site.faults.push_back(fault(message, fmt::format("correct it in {}; until then every run is refused", file)));
+      site.faults.push_back(fault(message, fix));
     }
+  }
+  try {
+    if (site.faults.empty()) policy_from_site(words, file).check_restarts(site.valid);
+  } catch (const Error& error) {
+    site.faults.push_back(fault(error.what(), fix));
   }
   return site;
 }

@@ -64,6 +64,7 @@ if(TARGET spank_dl)
 
   set(CPACK_RPM_PLUGIN_PACKAGE_NAME dlrun-slurm${release})
   set(CPACK_RPM_PLUGIN_PACKAGE_PROVIDES "dlrun-slurm = ${PROJECT_VERSION}")
+  set(CPACK_RPM_PLUGIN_PACKAGE_CONFLICTS dlrun-slurm)
   set(CPACK_RPM_PLUGIN_USER_FILELIST "%config(noreplace) ${settings}")
 
   if(DLRUN_DEPEND_ON_SLURM)

@@ -8,5 +8,4 @@ image=${1:?usage: sbatch container.sbatch IMAGE COMMAND...}
 shift
 
 # Each rank is wired and bound before its container starts, so the image needs nothing of dlrun.
-# Do not add --cleanenv or --containall: they drop the rank's variables.
 srun apptainer exec --nv "$image" "$@"

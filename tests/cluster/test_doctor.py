@@ -157,6 +157,7 @@ def test_plugin_that_lacks_a_library(site, plugin):
     [
         ("optional /nowhere/spank_dl.so", "fault", "cannot be read (No such file"),
         (f"optional {PLUGIN}\noptional {PLUGIN}", "fault", "named twice"),
+        (f"optional {PLUGIN}", "warning", "has no dlrun="),
         ("include plugstack.conf", "fault", "includes itself"),
         (f"optional {PLUGIN} dlrun=/bin/dlrun-gone", "fault", "dlrun=/bin/dlrun-gone does not run"),
         (f"optional {PLUGIN} dlrun=/bin/true", "fault", "dlrun=/bin/true is 'true"),
@@ -169,9 +170,30 @@ def test_plugstack(site, lines, severity, words):
     assert examine(site, "--standalone").hosts(severity, "plugin", words) == ["head"]
 
 
-def test_plugin_that_others_can_change(site):
-    site.outside(PLUGIN).chmod(0o777)
-    examine(site, "--standalone").hosts("warning", "plugin", "others can change it", "chmod go-w")
+@pytest.mark.parametrize("path", [PLUGIN, slurm.PLUGINS, slurm.PLUGSTACK])
+def test_plugin_that_others_can_change(site, meanwhile, path):
+    meanwhile("head", f"chmod o+w {path}", f"chmod o-w {path}")
+    found = examine(site, "--standalone")
+    found.hosts("warning", "plugin", f"others can change it through {path}", "chmod go-w")
+
+
+def test_settings_that_are_valid_only_one_by_one(site):
+    site.write(SITE_FILE, "restart-limit=1 max-restarts=2\n", root=True)
+    examine(site, "--standalone").hosts("fault", "settings", "this site allows 1 restart")
+
+
+@pytest.mark.parametrize(
+    ("command", "severity", "words"),
+    [
+        ("lstopo-no-graphics --disallowed --of xml", "ok", "has this node's cores"),
+        ("lstopo-no-graphics --input 'core:999 pu:1' --of xml", "fault", "has other cores"),
+        ("echo junk", "fault", "node.xml"),
+    ],
+)
+def test_a_sites_topology_file(site, plugin, command, severity, words):
+    file = site.write("node.xml", site.run(command, check=True).stdout)
+    site.set_plugin(replace(plugin, args=f"topology={file}"))
+    assert examine(site, "--standalone", "n1").hosts(severity, "settings", words) == ["n1"]
 
 
 def test_nodes_are_checked_without_the_plugin_too(site):
@@ -287,7 +309,7 @@ def test_no_secret_is_printed(site, plugin):
     other = f"optional /nowhere/other.so password={secret}\n"
     own = slurm.plugstack_line(replace(plugin, args=f"check-command={secret} token={secret}"))
     site.write(slurm.PLUGSTACK, other + own, root=True)
-    site.write(SITE_FILE, f"api-key={secret} bind=never\n", root=True)
+    site.write(SITE_FILE, f"api-key={secret} bind=never check-command=login {secret}\n", root=True)
     env = dict.fromkeys(["DLRUN_SECRET", "DLRUN_CHECK_COMMAND", "HF_TOKEN"], secret)
     for flags in ("", "--json"):
         result = site.run(f"dlrun --doctor {flags}", env=env, timeout=240)
@@ -295,6 +317,7 @@ def test_no_secret_is_printed(site, plugin):
     found = Checkup(result)
     assert found.hosts("fault", "settings", "setting 'token' in") == ["head", *NODES]
     found.hosts("fault", "settings", f"setting 'api-key' in {SITE_FILE}")
+    found.hosts("fault", "settings", f"word 4 of the site's settings in {SITE_FILE}")
     found.hosts("fault", "settings", "'never' is not valid for the site's bind")
 
 

@@ -61,7 +61,7 @@ def test_none_is_seen_where_there_is_none(tmp_path):
     assert protections(tmp_path / "bare") == set()
 
 
-def test_root_loads_only_the_libraries_that_the_docs_name(plugin):
+def test_the_plugin_needs_only_the_libraries_that_the_docs_name(plugin):
     needed = set(re.findall(r"NEEDED.*\[(lib[^.]+)", headers(plugin.path)))
     assert "libc" in needed
     assert needed <= {"libc", "libm", "libgcc_s", "libstdc++", "libfmt", "libhwloc"}

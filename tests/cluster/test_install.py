@@ -193,6 +193,7 @@ def test_the_rpms_match_the_debs(made, release, tmp_path):
     [launcher] = made.glob("packages/dlrun-[0-9]*.rpm")
     needs = query(plugin, "--requires").splitlines()
     assert {f"slurm >= {release[0]}", f"slurm < {release[1]}"} <= set(needs)
+    assert query(plugin, "--conflicts").split() == ["dlrun-slurm"]
     assert "slurm" not in query(launcher, "--requires")
     flags = query(plugin, "--queryformat=[%{FILEFLAGS:fflags} %{FILENAMES}\n]").splitlines()
     assert [line for line in flags if line.startswith("c")] == [f"cn {SETTINGS}"]

@@ -93,6 +93,8 @@ TEST(DoctorGres, AsksForWholeSocketsInCoreNumbers) {
               ElementsAre(line("warning", "File=/dev/nvidia0 Cores=4-7; File=/dev/nvidia1 Cores=0-3")));
   EXPECT_THAT(gres("Name=gpu File=/dev/nvidia0 Cores=6-7,14-15\nName=gpu File=/dev/nvidia1 Cores=0-3"),
               ElementsAre(line("fault", "line: File=/dev/nvidia0 Cores=4-7")));
+  EXPECT_THAT(gres("Name=gpu File=/dev/nvidia0 Cores=0,2,4,6\nName=gpu File=/dev/nvidia1 Cores=0-3"),
+              ElementsAre(line("fault", "line: File=/dev/nvidia0 Cores=4-7")));
   EXPECT_THAT(gres("nodename=n[1-2] name=gpu \\\n file=/dev/nvidia0 cores=4-7 # near\nNodeName=n3 Name=gpu File=/x\n"
                    "Name=gpu File=\"/dev/nvidia1\" Cores=0-3\nName=nic File=/dev/ib0"),
               ElementsAre(line("ok: gres.conf matches")));
@@ -106,7 +108,7 @@ TEST(DoctorGres, CountsGpusUnlessThereMayBeInstances) {
 }
 
 TEST(DoctorNames, TellAnAddressWithoutANameFromNeither) {
-  const Interface own{"eth0", *IpAddress::parse("192.0.2.9")};
+  Interface own{"eth0", *IpAddress::parse("192.0.2.9")};
   const NetworkView view{"192.0.2.9",
                          {own},
                          [](const std::string& name) {
