@@ -3,6 +3,8 @@
 Under Slurm: srun --dl-framework=accelerate -N4 --gpus-per-node=8 python accelerate_loop.py
 """
 
+import os
+
 import torch
 from accelerate import Accelerator
 
@@ -22,6 +24,7 @@ def main() -> None:
         optimizer.step()
 
     weights = accelerator.gather(layer.weight.detach())
+    assert len(weights) == int(os.environ["WORLD_SIZE"]), "ranks trained alone"
     assert (weights == layer.weight).all(), "weights differ"
     if accelerator.is_main_process:
         print(f"{len(weights)} ranks trained: equal weights")

@@ -3,6 +3,8 @@
 Under Slurm: srun --dl-framework=lightning -N4 --gpus-per-node=8 python fabric_loop.py
 """
 
+import os
+
 import lightning
 import torch
 
@@ -21,6 +23,7 @@ def main() -> None:
         fabric.backward(torch.nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True)))
         optimizer.step()
 
+    assert fabric.world_size == int(os.environ["WORLD_SIZE"]), "ranks trained alone"
     assert (fabric.all_gather(layer.weight) == layer.weight).all(), "weights differ"
     if fabric.is_global_zero:
         print(f"{fabric.world_size} ranks trained: equal weights")

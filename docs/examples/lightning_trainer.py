@@ -3,6 +3,8 @@
 Under Slurm: srun --dl-framework=lightning -N4 --gpus-per-node=8 python lightning_trainer.py
 """
 
+import os
+
 import lightning
 import torch
 from torch.utils.data import DataLoader
@@ -27,6 +29,7 @@ class Line(lightning.LightningModule):  # type: ignore[misc]
         # Each rank had its own samples, so weights are equal only if gradients were exchanged.
         assert (self.all_gather(self.layer.weight) == self.layer.weight).all(), "weights differ"
         ranks = self.trainer.world_size
+        assert ranks == int(os.environ["WORLD_SIZE"]), "ranks trained alone"
         self.print(f"{ranks} ranks took {self.seen} of {SAMPLES} samples each: equal weights")
 
 

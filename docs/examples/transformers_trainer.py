@@ -3,6 +3,8 @@
 Under Slurm: srun --dl-framework=accelerate -N4 --gpus-per-node=8 python transformers_trainer.py
 """
 
+import os
+
 import torch
 from transformers import Trainer, TrainingArguments
 
@@ -31,6 +33,7 @@ def main() -> None:
     # Each rank had its own samples, so weights are equal only if gradients were exchanged.
     accelerator = trainer.accelerator
     weights = accelerator.gather(model.layer.weight.detach())
+    assert len(weights) == int(os.environ["WORLD_SIZE"]), "ranks trained alone"
     assert (weights == model.layer.weight).all(), "weights differ"
     if accelerator.is_main_process:
         print(f"{len(weights)} ranks took {model.seen} of {SAMPLES} samples each: equal weights")

@@ -13,6 +13,7 @@ Each rank then reads its order from its last descriptor, and answers with its id
 Fields end with a NUL.
 """
 
+import atexit
 import ctypes
 import fcntl
 import gc
@@ -39,6 +40,7 @@ def serve(modules: list[str]) -> None:
     os.dup2(nothing, 0)
     os.close(nothing)
     inherited = _open_descriptors()
+    shared_before = _shared_memory()
     seeds = _Seeds()
     with _noting_readers() as readers, seeds.watching():
         outcome = _import_all(modules)
@@ -48,7 +50,7 @@ def serve(modules: list[str]) -> None:
     # Slurm may signal every process of a step. What is pending here reaches no rank.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if not outcome:
-        obstacle = _obstacle_to_forking(opened)
+        obstacle = _obstacle_in_files(opened, shared_before) or _obstacle_in_threads()
         outcome = ("unforkable", obstacle) if obstacle else ("ready", "")
     fields = [*outcome, *(word for pair in readers.items() for word in pair)]
     agent.send(b"".join(os.fsencode(field) + b"\0" for field in fields))
@@ -57,6 +59,7 @@ def serve(modules: list[str]) -> None:
     gc.freeze()  # A collection would copy every page that holds an object.
     descriptors = _fork_ranks(agent)
     _become_rank(descriptors, opened)
+    atexit.register(gc.unfreeze)  # Or __main__ is never collected, nor its files flushed.
     seeds.renew()
     for fd, text in enumerate(printed, start=1):
         with open(fd, "wb", closefd=False) as file:
@@ -158,13 +161,30 @@ def _open_descriptors() -> dict[int, str]:
     return paths
 
 
-def _obstacle_to_forking(opened: dict[int, str]) -> "str | None":
+def _shared_memory() -> set[str]:
+    with open("/proc/self/maps", errors="replace") as maps:
+        return {line for line in maps if line.split()[1] == "rw-s"}
+
+
+def _obstacle_in_files(opened: dict[int, str], shared_before: set[str]) -> "str | None":
     for path in opened.values():
         if path in _DEVICES:
             return f"the import initialised {_DEVICES[path]}"
     for path in opened.values():
-        if not path.startswith("/") or path.startswith(("/dev/infiniband/", "/memfd:")):
+        is_scratch = path.endswith(" (deleted)")
+        if is_scratch or not path.startswith("/") or path.startswith("/dev/infiniband/"):
             return f"the import left {path} open"
+    if _shared_memory() - shared_before:
+        return "the import mapped shared memory, as a multiprocessing lock does"
+    # The first rank to exit would delete it.
+    finalizers: Any = getattr(sys.modules.get("weakref"), "finalize", None)
+    for finalizer in getattr(finalizers, "_registry", {}).values():
+        if type(finalizer.weakref()).__name__ == "TemporaryDirectory":
+            return "the import made a TemporaryDirectory"
+    return None
+
+
+def _obstacle_in_threads() -> "str | None":
     # A pool that can be forked, such as OpenBLAS's, ends its threads now.
     if (trial := os.fork()) == 0:
         os._exit(0)

@@ -119,6 +119,7 @@ def _check_ending(job, blames, is_fatal):
     codes = {host: command.returncode for host, command in job.commands.items() if host not in lost}
     assert set(codes.values()) == {exit_code}, f"exit codes {codes}, not {exit_code}"
     screens = job.screens()
+    assert "preload is off" not in screens
     for blame in blames:
         assert blame.words in screens, f"no word of '{blame.words}'"
     report = "".join(f"dlrun: {line}\n" for line in summary["report"])

@@ -6,6 +6,7 @@ A longer campaign: ./dev test tests/cluster/test_campaign.py -s --faults=200 --s
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 
 import pytest
 
@@ -20,8 +21,10 @@ JOBS_AT_ONCE = 17
 def test_campaign(plugin, pytestconfig):
     plans = campaign.deal(pytestconfig.option.faults, pytestconfig.option.seed)
     options = pytestconfig.option.job_option
+    # Every third job's ranks are forked, which varies against every second job's being fatal.
+    options_of = cycle([options, options, ["preload=json", *options]])
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
-        runs = [pool.submit(campaign.run, plan, plugin, options) for plan in plans]
+        runs = [pool.submit(campaign.run, plan, plugin, next(options_of)) for plan in plans]
     errors = [
         "".join(traceback.format_exception(run.exception())) for run in runs if run.exception()
     ]

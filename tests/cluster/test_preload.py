@@ -86,6 +86,13 @@ def test_a_failure_looks_the_same(node, ending, code):
 
 
 @pytest.mark.launcher
+def test_a_file_that_the_script_leaves_open_is_flushed(node):
+    node.write("job/train.py", "log = open('loss', 'w')\ndef main(): log.write('0.25')\nmain()")
+    assert node.run("dlrun --preload=json job/train.py", check=True).stderr == ""
+    assert node.read("loss") == "0.25"
+
+
+@pytest.mark.launcher
 def test_a_restart_imports_nothing_unless_the_parent_has_died(node):
     node.write(
         "job/train.py",
@@ -126,6 +133,9 @@ def test_what_a_module_has_read_is_never_stale(node):
         ("rank = os.getenv('LOCAL_RANK', 0)", "odd reads LOCAL_RANK at import"),
         ("threading.Thread(target=time.sleep, args=[60], daemon=True).start()", "1 thread(s)"),
         ("pair = socket.socketpair()", "the import left socket:["),
+        ("import tempfile; file = tempfile.TemporaryFile()", "(deleted) open"),
+        ("import tempfile; place = tempfile.TemporaryDirectory()", "made a TemporaryDirectory"),
+        ("import multiprocessing; lock = multiprocessing.Lock()", "mapped shared memory"),
         ("child = os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '60')", "left a child process"),
         (
             "'RANK' in list(os.environ) or os._exit(9)",

@@ -71,6 +71,16 @@ print("value:", *{distributor(local)}.run(train, "hi", mark="!"))
     assert printed.endswith(f"value: hi! 0 2 {2 if local else 1}\n")
 
 
+def test_ranks_that_do_not_fill_the_last_task_all_run(spark):
+    """Spark has no GPUs here, so the count of tasks is set as it would be for two GPUs a task."""
+    code = f"""
+uneven = {distributor(False)}
+uneven.num_processes = uneven.input_params["num_processes"] = 3
+print(*uneven.run(lambda: [os.environ[name] for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE")]))
+"""
+    assert spark.run(code) == ("3 2\n", None)
+
+
 @both_modes
 def test_a_file_gets_its_arguments_and_any_bytes_reach_the_driver(spark, local):
     source = "import os, sys; os.write(1, f'file {sys.argv[1:]} '.encode() + b'\\xff\\n')"

@@ -107,7 +107,8 @@ def _node_rank(params: Params) -> int:
 
 def _node_flags(params: Params) -> list[str]:
     nodes = 1 if params["local_mode"] else params["num_tasks"]
-    ranks = f"--nproc-per-node={params['num_processes'] // nodes}"
+    each, left_over = divmod(params["num_processes"], nodes)
+    ranks = f"--nproc-per-node={each + (_node_rank(params) < left_over)}"
     if nodes == 1:
         return ["--standalone", ranks]
     endpoint = "--rdzv-endpoint={MASTER_ADDR}:{MASTER_PORT}".format_map(os.environ)
