@@ -181,6 +181,14 @@ void let_job_outlive_nodes(const SlurmParser& parser, const Options& options) {
   if (parser.value("no-kill") == "set") ::setenv(slurm::kJobHasNoKill, "1", 1);
 }
 
+void hand_over_if_supervised(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,
+                             const std::optional<SlurmParser>& parser) {
+  const auto reason = reason_to_supervise(settings);
+  if (!reason) return;
+  if (!parser) throw usage_error("this Slurm does not let the plugin hand {} over; run dlrun in the job", *reason);
+  if (!parser->is_set("test-only")) hand_over(dlrun, settings, policy, *parser);
+}
+
 Component review_without_parser(const Environment& environment) {
   if (!lookup(environment, "SLURM_NTASKS_PER_NODE")) {
     throw usage_error(
@@ -231,10 +239,7 @@ void review_request(std::vector<std::string> site_arguments) {
   if (in_srun()) {
     master_wishes(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
     if (is_first) refuse_nested_launcher(first_program());
-    if (const auto reason = reason_to_supervise(next.settings)) {
-      if (!parser) throw usage_error("this Slurm does not let the plugin hand {} over; run dlrun in the job", *reason);
-      if (!parser->is_set("test-only")) hand_over(dlrun, next.settings, policy, *parser);
-    }
+    hand_over_if_supervised(dlrun, next.settings, policy, parser);
   } else {
     pass_on(users);
     if (parser) let_job_outlive_nodes(*parser, next.options);

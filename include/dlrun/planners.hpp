@@ -21,7 +21,7 @@ struct NodeFindings {
 };
 
 // Loads hwloc and perhaps NVML, so this belongs in a confined child. `cpus` and `numa` are what the ranks may use.
-NodeFindings read_node(const NodeRequest& request, std::vector<int> cpus, std::vector<int> numa);
+NodeFindings read_node(const NodeRequest& request, const std::vector<int>& cpus, std::vector<int> numa);
 
 // Small records, to cross from one process to another.
 std::string encode(const NodeFindings& findings);

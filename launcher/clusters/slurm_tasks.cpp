@@ -70,9 +70,9 @@ GpuRequest gpus_from_tres(std::string_view per_node, std::string_view per_job) {
 
 // Nothing if the options are silent on GPUs, which differs from asking for none.
 std::optional<GpuRequest> gpus_from_options(const GivenOptions& given) {
-  const std::string gres = value_of(given, "gres");
-  const std::string per_node =
-      given.contains("gpus-per-node") ? as_tres(value_of(given, "gpus-per-node")) : (gres == "none" ? "gpu:0" : gres);
+  std::string per_node = value_of(given, "gres");
+  if (per_node == "none") per_node = "gpu:0";
+  if (given.contains("gpus-per-node")) per_node = as_tres(value_of(given, "gpus-per-node"));
   if (gpu_entries(per_node).empty() && !given.contains("gpus") && !given.contains("gpus-per-socket")) {
     return std::nullopt;
   }

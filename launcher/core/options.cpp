@@ -16,7 +16,7 @@ namespace {
 
 template <typename Field, typename Value>
 bool store_if_valid(Field& field, const std::optional<Value>& value) {
-  if (value) field = *value;
+  if (value) field = Value(*value);
   return value.has_value();
 }
 

@@ -43,7 +43,8 @@ Roles deal_roles(const Job& job, const Rank& rank, RoleCounts counts) {
     for (int local = 0; local < job.nodes[node].rank_count; ++local) {
       Role role = local < chiefs + counts.servers ? Role::kServer : Role::kTrainer;
       if (local < chiefs) role = Role::kChief;
-      auto& peers = role == Role::kServer ? roles.servers : (role == Role::kChief ? roles.chiefs : roles.trainers);
+      auto& others = role == Role::kServer ? roles.servers : roles.trainers;
+      auto& peers = role == Role::kChief ? roles.chiefs : others;
       if (node == rank.node && local == rank.local) {
         roles.own = role;
         roles.own_index = static_cast<int>(peers.size());

@@ -41,7 +41,7 @@ std::string confine(const NodeRequest& request, const std::function<std::string(
 
 }  // namespace
 
-NodeFindings read_node(const NodeRequest& request, std::vector<int> cpus, std::vector<int> numa) {
+NodeFindings read_node(const NodeRequest& request, const std::vector<int>& cpus, std::vector<int> numa) {
   NodeFindings findings{.inventory = read_gpu_inventory(request.root)};
   findings.visible = visible_gpus(findings.inventory, request.environment);
   if (request.options.bind == Bind::kNone) return findings;

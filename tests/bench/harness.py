@@ -14,18 +14,18 @@ class UnavailableError(Exception):
 
 @dataclass(frozen=True)
 class Target:
-    """Our median may be `ratio` times the peer's, plus the allowance."""
+    """Our median may be `ratio` times the peer's, plus the allowance and another side's."""
 
     peer: str
     ratio: float
     allowance: float = 0
+    plus: str = ""
 
     def __str__(self) -> str:
         if self.ratio == 0:
             return f"at most {self.allowance:.3g}"
-        return f"at most {self.ratio:.3g} x" + (
-            f" + {self.allowance:.3g}" if self.allowance else ""
-        )
+        extra = self.plus or self.allowance
+        return f"at most {self.ratio:.3g} x" + (f" + {extra}" if extra else "")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Result:
         return statistics.median(self.samples[side or next(iter(self.samples))])
 
     def meets(self, target: Target) -> bool:
-        return self.median() <= target.ratio * self.median(target.peer) + target.allowance
+        allowance = target.allowance + (self.median(target.plus) if target.plus else 0)
+        return self.median() <= target.ratio * self.median(target.peer) + allowance
 
     @property
     def met(self) -> bool:

@@ -1,6 +1,5 @@
 """The launcher on one machine: its start, its size and its output."""
 
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,11 +29,14 @@ def start(build: Path) -> Iterator[Comparison]:
             [Target("hydra", 1), Target("torchrun", 1 / 100)],
             slow_sides=dict(slow),
         )
-        load = statistics.median(plan_bench(build, "hwloc_load")() for _ in range(9))
+        # Without GPUs we look for no devices, so only the cheaper load is allowed.
+        cpus_only, with_devices = (
+            plan_bench(build, load) for load in ("cpus_only", "with_devices")
+        )
         yield Comparison(
             "8 ranks of /bin/true, bound; one hwloc load is allowed",
-            dict([bound, hydra]),
-            [Target("hydra", 1, allowance=load)],
+            dict([bound, hydra]) | {"hwloc's load": cpus_only, "with devices": with_devices},
+            [Target("hydra", 1, plus="hwloc's load")],
         )
 
 

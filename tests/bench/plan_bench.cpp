@@ -18,12 +18,12 @@ namespace {
 const char* file = nullptr;
 
 // Without hwloc's plugins, which we do not load either.
-std::string seconds_to_load() {
+std::string seconds_to_load(bool with_devices) {
   ::setenv("HWLOC_PLUGINS_PATH", "", 1);
   const auto start = dlrun::Clock::now();
   hwloc_topology_t topology = nullptr;
   hwloc_topology_init(&topology);
-  hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+  if (with_devices) hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
   if ((file != nullptr && hwloc_topology_set_xml(topology, file) != 0) || hwloc_topology_load(topology) != 0) {
     throw dlrun::failure("hwloc cannot load the topology");
   }
@@ -33,9 +33,10 @@ std::string seconds_to_load() {
 
 // A program loads a topology once, and a first load is slower than the next. So each has a new process, whose
 // making is not counted.
-void hwloc_load(benchmark::State& state) {
+void hwloc_load(benchmark::State& state, bool with_devices) {
   const dlrun::Confinement confinement{std::nullopt, std::chrono::seconds(20), 1000};
-  while (state.KeepRunning()) state.SetIterationTime(std::stod(run_confined("hwloc", confinement, seconds_to_load)));
+  const auto load = [&] { return seconds_to_load(with_devices); };
+  while (state.KeepRunning()) state.SetIterationTime(std::stod(run_confined("hwloc", confinement, load)));
 }
 
 // All of it: the confined child, hwloc's load, the record that comes back, and the plan.
@@ -54,9 +55,10 @@ std::vector<dlrun::Node> scattered_nodes(const benchmark::State& state) {
   return nodes;
 }
 
-// From the coordinator's order to the plans of the last node's ranks.
+// From the coordinator's order to the plans of the last node's ranks, with Slurm's variables too.
 void plan_as_agent(benchmark::State& state) {
-  const auto launch = std::get<dlrun::Launch>(dlrun::parse_command_line({"/bin/true"}, {}, "/dev/null"));
+  const auto launch =
+      std::get<dlrun::Launch>(dlrun::parse_command_line({"/bin/true"}, {{"SLURM_JOB_ID", "1"}}, "/dev/null"));
   const auto [hosts, counts] = dlrun::fold_nodes(scattered_nodes(state));
   const int last = static_cast<int>(state.range(0)) - 1;
   const dlrun::Start order{.hosts = hosts,
@@ -87,7 +89,8 @@ void plan_as_tasks(benchmark::State& state) {
 
 BENCHMARK(plan_as_agent)->Arg(1024)->Arg(16384);
 BENCHMARK(plan_as_tasks)->Arg(1024)->Arg(16384);
-BENCHMARK(hwloc_load)->UseManualTime();
+BENCHMARK_CAPTURE(hwloc_load, with_devices, true)->UseManualTime();
+BENCHMARK_CAPTURE(hwloc_load, cpus_only, false)->UseManualTime();
 BENCHMARK(place_node)->UseRealTime();
 
 }  // namespace

@@ -32,7 +32,7 @@ def large_node(build: Path) -> Iterator[Comparison]:
         "reading and planning a node of 256 threads and 4 H200s",
         {
             "dlrun": plan_bench(build, "place_node", H200),
-            "hwloc's load": plan_bench(build, "hwloc_load", H200),
+            "hwloc's load": plan_bench(build, "with_devices", H200),
         },
         [Target("hwloc's load", 1, allowance=2)],
     )

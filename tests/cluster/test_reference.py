@@ -168,3 +168,18 @@ def test_each_exit_code(hosts):
     for code, line in ways.values():
         result = hosts.run(f"dlrun --no-python --nproc-per-node=2 {line}")
         assert result.returncode == code, result.stderr
+
+
+def test_the_manuals_links_lead_somewhere_and_reach_every_page():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    pages, reached = [REPO / "README.md", *REPO.glob("docs/*.md")], {REPO / "README.md"}
+    for page in pages:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / path).resolve() if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+            reached.add(target)
+    assert set(pages) <= reached

@@ -165,6 +165,7 @@ TEST(RankPlan, TellsARankWhereItIs) {
                        {"DL_GPU_PCI", "0000:03:00.0"},
                        {"DL_NICS", "mlx5_0,mlx5_1"},
                        {"DL_LOCAL_INDEX", "3"},
+                       {"DL_ROLE", "default"},
                        {"LOCAL_RANK", "3"},
                        {"GPUS", "3"}};
   EXPECT_EQ(variables(GpuVisibility::kAll, {}), expected);

@@ -25,6 +25,7 @@ class RealMachine : public testing::TestWithParam<std::string> {
     const std::string command =
         fmt::format("sed '/<!--/,/-->/d' '{0}' >{1}/t.xml && hwloc-calc -i {1}/t.xml --taskset {2}", file_,
                     scratch.path(), location);
+    // NOLINTNEXTLINE(bugprone-command-processor): the shell gets only the test's own words.
     const std::unique_ptr<FILE, int (*)(FILE*)> tool(::popen(command.c_str(), "r"), ::pclose);
     const std::string mask(trim(read_to_end(::fileno(tool.get()), 1 << 16).value_or("")));
     EXPECT_THAT(mask, StartsWith("0x"));
