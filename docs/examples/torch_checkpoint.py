@@ -69,6 +69,7 @@ def main(checkpoint: Path) -> None:
     if is_first:
         weights = torch.nn.utils.parameters_to_vector(model.parameters()).tolist()
         print(f"weights {hashlib.sha256(repr(weights).encode()).hexdigest()[:16]}")
+    dist.barrier()  # Gloo aborts if Python exits while it is still letting go of a tensor.
     dist.destroy_process_group()
 
 

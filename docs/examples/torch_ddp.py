@@ -52,6 +52,7 @@ def main() -> None:
             f"{world_size} ranks on {len(hosts)} hosts trained with {dist.get_backend()}: "
             f"loss {losses[0]:.3f} -> {losses[-1]:.3f}, equal weights on every rank"
         )
+    dist.barrier()  # Gloo aborts if Python exits while it is still letting go of a tensor.
     dist.destroy_process_group()
 
 

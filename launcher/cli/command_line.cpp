@@ -92,7 +92,7 @@ Typed read_words(const std::vector<std::string>& arguments) {
     if (!words[position].starts_with("--") && value.starts_with('=')) value.remove_prefix(1);  // -r=3
     typed.flags[name] = {std::string(value), "--" + name};
   }
-  typed.program.assign(arguments.begin() + optind - 1, arguments.end());
+  typed.program.assign(arguments.begin() + (optind - 1), arguments.end());
   return typed;
 }
 

@@ -32,7 +32,7 @@ std::optional<std::string> name_first_pod(std::string_view host, int index, std:
   if (!pod.ends_with(suffix)) return std::nullopt;
   for (const auto line : split(hosts_file, '\n')) {
     for (const auto name : split_words(line.substr(0, line.find('#')))) {
-      if (!name.starts_with(std::string(pod) + ".")) continue;
+      if (!name.starts_with(std::string(pod) + ".") || !is_host_name(name)) continue;
       return fmt::format("{}-0{}", pod.substr(0, pod.size() - suffix.size()), name.substr(pod.size()));
     }
   }

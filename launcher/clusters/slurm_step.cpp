@@ -40,11 +40,14 @@ Step step_from_variables(const Environment& environment) {
             .master_address = require(environment, kMasterAddress),
             .ports = parse_ranges(require(environment, kPorts), kMaxPort).value_or(std::vector<int>()),
             .run_id = require(environment, kRunIdVariable)};
-  if (step.ports.empty())
-    throw failure("the {}* variables are damaged; only the plugin may set them", kStepVariablePrefix);
+  const auto damaged = [] {
+    return failure("the {}* variables are damaged; only the plugin may set them", kStepVariablePrefix);
+  };
+  if (step.ports.empty()) throw damaged();
   step.in_blocks = !lookup(environment, kScattered);
   if (const auto list = lookup(environment, kAddresses)) {
     const auto addresses = expand_hosts(*list);
+    if (addresses.size() != step.nodes.size()) throw damaged();
     for (std::size_t i = 0; i < step.nodes.size(); ++i) {
       step.nodes[i].address = addresses.at(i);
       step.nodes[i].ports.assign(step.ports.begin() + 1, step.ports.end());

@@ -86,6 +86,7 @@ void set_option(const FileDescriptor& socket, int level, int name, int value) {
 
 std::optional<IpAddress> IpAddress::parse(std::string_view literal) {
   const std::string text(literal);
+  if (printable(text) != text) return std::nullopt;  // The C library would stop at a NUL.
   IpAddress v4;
   if (::inet_pton(AF_INET, text.c_str(), v4.bytes.data()) == 1) return v4;
   if (text.find(':') == std::string::npos) return std::nullopt;

@@ -1,6 +1,9 @@
 #include "rendezvous/briefing.hpp"
 
+#include <algorithm>
+
 #include "dlrun/error.hpp"
+#include "dlrun/network.hpp"
 #include "dlrun/text.hpp"
 #include "rendezvous/secret.hpp"
 
@@ -24,7 +27,8 @@ Invitation decode_invitation(std::string_view text) {
   const std::string line = from_hex(trim(text));
   const auto words = split_words(line);
   const auto port = words.size() > 2 ? parse_number(words[0], 1, kMaxPort) : std::nullopt;
-  if (!port) throw failure("the coordinator's address arrived damaged; give --rdzv-endpoint");
+  if (!port || !std::all_of(words.begin() + 2, words.end(), is_host_name))
+    throw failure("the coordinator's address arrived damaged; give --rdzv-endpoint");
   return {{words.begin() + 2, words.end()}, *port, std::string(words[1])};
 }
 

@@ -84,7 +84,9 @@ Json post(const Endpoint& endpoint, std::string_view method, const Json& request
                     address, quote(status_line));
 }
 
-Duration lifetime_in(const Json& answer) { return seconds(std::max<std::int64_t>(number_at(answer, "/TTL"), 0)); }
+Duration lifetime_in(const Json& answer) {
+  return seconds(std::clamp<std::int64_t>(number_at(answer, "/TTL"), 0, INT32_MAX));
+}
 
 }  // namespace
 

@@ -56,7 +56,12 @@ std::optional<Value> decode(const Etcd::Entry& entry, std::optional<Value> (*fro
   if (entry.revision == 0) return std::nullopt;
   std::optional<Value> value;
   try {
-    if (const Json json = Json::parse(entry.value); json.at("version") == kFormatVersion) value = from_json(json);
+    // We write no fraction, and reading a huge one as an integer would be undefined.
+    const auto is_no_fraction = [](int /*depth*/, Json::parse_event_t /*event*/, Json& part) {
+      return !part.is_number_float();
+    };
+    const Json json = Json::parse(entry.value, is_no_fraction);
+    if (json.at("version") == kFormatVersion) value = from_json(json);
   } catch (const Json::exception&) {
     value.reset();
   }

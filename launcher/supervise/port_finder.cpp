@@ -15,7 +15,7 @@ namespace {
 FileDescriptor claim(int port) {
   FileDescriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format_to(&address.sun_path[1], "dlrun-port-{}", port);
+  fmt::format("dlrun-port-{}", port).copy(&address.sun_path[1], sizeof address.sun_path - 1);
   if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return {};
   return socket;
 }

@@ -134,7 +134,7 @@ bool RankOutput::read(Stream& stream) {
     take(stream, {chunk.data(), static_cast<std::size_t>(count)});
   } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {  // A terminal ends with EIO.
     stream.source.reset();
-    pass_on(stream, stream.lines.finish());
+    pass_on_last_line(stream);
   }
   return count > 0;
 }
@@ -152,8 +152,9 @@ void RankOutput::take(Stream& stream, std::string_view bytes) {
     stream.tail += bytes.substr(bytes.size() - std::min(bytes.size(), kTailSize));
     if (stream.tail.size() > 2 * kTailSize) stream.tail.erase(0, stream.tail.size() - kTailSize);
   }
-  if (stream.log.file) write_log(stream.log, std::string(bytes), stream.shown ? nullptr : &stream);
-  pass_on(stream, stream.lines.feed(bytes));
+  std::string lines = stream.lines.feed(bytes);
+  if (stream.log.file) write_log(stream.log, std::string(bytes), fallback_for(stream, lines));
+  pass_on(stream, std::move(lines));
   show_unfinished_soon(stream);
 }
 
@@ -179,30 +180,44 @@ void RankOutput::pass_on(Stream& stream, std::string lines) {
   if (LogFile& copy = copies_.at(stream.fd - 1); copy.file) {
     write_log(copy, matching_lines(lines, launch_.output.copied_lines.at(stream.fd - 1)), nullptr);
   }
-  if (!stream.shown) return;
+  if (stream.shown) show(stream, std::move(lines));
+}
+
+void RankOutput::pass_on_last_line(Stream& stream) {
+  std::string line = stream.lines.finish();
+  if (stream.log.file && !line.empty()) write_log(stream.log, "", fallback_for(stream, line));
+  pass_on(stream, std::move(line));
+}
+
+void RankOutput::show(const Stream& stream, std::string lines) {
+  if (lines.empty()) return;
   const std::size_t size = lines.size();
   unwritten_ += size;
   sinks_.console({stream.fd, stream.rank, std::move(lines)}, [this, size] { count_written(size); });
 }
 
 // What cannot go into a log goes to the console, if it is not there already.
-void RankOutput::write_log(LogFile& log, std::string bytes, Stream* fallback) {
-  if (bytes.empty() || log.failed) return;
-  unwritten_ += bytes.size();
-  writer_.write(log.file.get(), std::move(bytes), [this, &log, fallback](int error, std::string written) {
-    const std::size_t size = written.size();
-    if (error != 0 && !std::exchange(log.failed, true)) {
-      sinks_.notice(fmt::format("cannot write logs on {}: {}; the output goes on to the console", local_host_name(),
-                                std::strerror(error)));
-    }
-    if (error != 0 && fallback != nullptr) {
-      // The splitter still holds any unfinished line.
-      written.resize(written.rfind('\n') + 1);
-      fallback->shown = true;
-      pass_on(*fallback, std::move(written));
-    }
-    count_written(size);
-  });
+Callback RankOutput::fallback_for(Stream& stream, const std::string& lines) {
+  if (stream.shown) return nullptr;
+  return [this, &stream, lines] {
+    stream.shown = true;
+    show(stream, lines);
+  };
+}
+
+void RankOutput::write_log(LogFile& log, std::string bytes, Callback fallback) {
+  if ((bytes.empty() && !fallback) || log.failed) return;
+  const std::size_t size = bytes.size() + 1;  // Even an empty write must be waited for.
+  unwritten_ += size;
+  writer_.write(log.file.get(), std::move(bytes),
+                [this, &log, size, fallback = std::move(fallback)](int error, const std::string& /*written*/) {
+                  if (error != 0 && !std::exchange(log.failed, true)) {
+                    sinks_.notice(fmt::format("cannot write logs on {}: {}; the output goes on to the console",
+                                              local_host_name(), std::strerror(error)));
+                  }
+                  if (log.failed && fallback) fallback();
+                  count_written(size);
+                });
 }
 
 void RankOutput::count_written(std::size_t size) {
@@ -236,7 +251,7 @@ void RankOutput::finish(Callback written) {
   for (Stream& stream : streams_) {
     drain(stream);
     stream.source.reset();
-    pass_on(stream, stream.lines.finish());
+    pass_on_last_line(stream);
   }
   finished_ = std::move(written);
   count_written(0);

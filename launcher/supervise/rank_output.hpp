@@ -64,7 +64,10 @@ class RankOutput {
   void take(Stream& stream, std::string_view bytes);
   void show_unfinished_soon(Stream& stream);
   void pass_on(Stream& stream, std::string lines);
-  void write_log(LogFile& log, std::string bytes, Stream* fallback);
+  void pass_on_last_line(Stream& stream);
+  void show(const Stream& stream, std::string lines);
+  Callback fallback_for(Stream& stream, const std::string& lines);
+  void write_log(LogFile& log, std::string bytes, Callback fallback);
   void count_written(std::size_t size);
   static LogFile open_log(const std::string& path);
 

@@ -21,10 +21,21 @@ def cut_link(cluster, host):
 def kill_node(cluster, host):
     """Kills all that runs there, daemons too. All stop first, so that none sees another go."""
     pids = _processes_on(cluster, host)
-    for each in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in pids:
-            with suppress(ProcessLookupError):
-                os.kill(pid, each)
+    _signal(pids, signal.SIGSTOP)
+    # Children first: the kernel wakes a stopped group with SIGHUP when its parent dies.
+    _signal(sorted(pids, key=_depth, reverse=True), signal.SIGKILL)
+
+
+def _signal(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _depth(pid):
+    with suppress(OSError):
+        return 1 + _depth(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    return 0
 
 
 def _processes_on(cluster, host):

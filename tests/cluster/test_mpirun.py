@@ -102,7 +102,9 @@ mpi = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
 world = 0x44000000 if "mpich" in sys.argv[1] else mpi.ompi_mpi_comm_world
 rank = ctypes.c_int()
 assert mpi.MPI_Init(None, None) == mpi.MPI_Comm_rank(world, ctypes.byref(rank)) == 0
-assert mpi.MPI_Barrier(world) == mpi.MPI_Finalize() == 0
+# After any traffic over TCP, MPICH 4.0 can hang in MPI_Finalize, with or without us.
+assert "mpich" in sys.argv[1] or mpi.MPI_Barrier(world) == 0
+assert mpi.MPI_Finalize() == 0
 os.write(1, f"{rank.value} {os.environ['RANK']}\\n".encode())
 """
 

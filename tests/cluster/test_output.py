@@ -128,7 +128,9 @@ def test_what_a_full_log_cannot_take_goes_to_the_console(hosts):
     hosts.run(
         "mkdir /tmp/small && mount -t tmpfs -o size=8k none /tmp/small", root=True, check=True
     )
-    result = hosts.run("dlrun --log-dir=/tmp/small -r3 seq 100000", check=True)
+    result = hosts.run(
+        "dlrun --log-dir=/tmp/small -r3 sh -c 'seq 99999; printf 100000'", check=True
+    )
     assert "cannot write logs on head: No space left" in result.stderr
     logged = hosts.run("cat /tmp/small/*/*/0/stdout.log", check=True).stdout
     assert {*logged.split(), *result.stdout.split()} >= {str(n + 1) for n in range(100000)}

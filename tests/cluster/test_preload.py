@@ -23,13 +23,13 @@ data.read(8)
 """
 
 SELF_PORTRAIT = """
-import gc, json, logging, os, resource, signal, sys, traceback
+import gc, json, logging, os, resource, signal, subprocess, sys, traceback
 import heavy
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))
 varying = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "DL_DEFAULTS")
 print(json.dumps({
     "environment": sorted(each for each in os.environ.items() if each[0] not in varying),
-    "inherited": os.popen("echo $RANK $LOCAL_RANK $PYTHONPATH $DL_PRELOAD").read(),
+    "inherited": subprocess.getoutput("echo $RANK $LOCAL_RANK $PYTHONPATH $DL_PRELOAD"),
     "argv": sys.argv, "path": sys.path, "command": open("/proc/self/cmdline").read(),
     "main": [__name__, __file__, sorted(globals()), sys.modules["__main__"].__dict__ is globals()],
     "stack": [frame.filename for frame in traceback.extract_stack()],
@@ -71,7 +71,8 @@ def test_a_forked_rank_is_like_an_executed_one(node, program):
         result = node.run(line, env=env, input="typed", check=True)
         seen.append([sorted(each.splitlines()) for each in (result.stdout, result.stderr)])
         assert imports(node) == importers
-    assert seen[0] == seen[1]
+    for executed, forked in zip(*seen, strict=True):
+        assert ", ".join(executed).split(", ") == ", ".join(forked).split(", ")
     assert {"[0] imported", "[1] imported", "[0] at exit", "[1] at exit"} < set(seen[1][0])
     assert "[1] log: from rank 1" in seen[1][1]
 

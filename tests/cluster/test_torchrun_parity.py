@@ -16,6 +16,7 @@ DOCS = Path(__file__).resolve().parents[2] / "docs/from-torchrun.md"
 ALLOWED = {
     "DL_DEFAULTS",
     "DL_LOCAL_INDEX",
+    "DL_ROLE",
     "GLOO_SOCKET_IFNAME",
     "MASTER_ADDR",
     "MASTER_PORT",
