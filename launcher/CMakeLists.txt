@@ -43,6 +43,13 @@ set(DLRUN_SITE_FILE /etc/dlrun.conf CACHE STRING "The site's defaults for dlrun"
 target_compile_definitions(dlrun_cli PUBLIC DLRUN_VERSION="${PROJECT_VERSION}" DLRUN_SITE_FILE="${DLRUN_SITE_FILE}")
 add_executable(dlrun cli/main.cpp)
 add_subdirectory(glibc_only)
+# Loading the shared C++ library takes a fifth of a start.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;-static-libgcc" HAVE_STATIC_RUNTIME)
+option(DLRUN_STATIC_RUNTIME "Link the C++ library and fmt into dlrun" ${HAVE_STATIC_RUNTIME})
+if(DLRUN_GLIBC_ONLY OR (DLRUN_STATIC_RUNTIME AND NOT DLRUN_SANITIZE))
+  target_link_libraries(dlrun PRIVATE dlrun_own_runtime)
+endif()
 if(DLRUN_GLIBC_ONLY)
   target_link_libraries(dlrun PRIVATE dlrun_glibc_only)
   add_custom_command(TARGET dlrun POST_BUILD COMMAND ${CMAKE_COMMAND} -DREADELF=${CMAKE_READELF}

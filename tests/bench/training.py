@@ -53,6 +53,11 @@ def restart(build: Path) -> Iterator[Comparison]:
     once = ["--max-restarts=1", "--no-python"]
     places = {
         "dlrun, 1 x 8": ([*DLRUN, *once], "--preload=torch", [*torchrun(), *once]),
+        "dlrun, 2 x 4": (
+            ["salloc", *two_nodes[1:], "dlrun", *once],
+            "--preload=torch",
+            [*two_nodes, *torchrun(*meeting), *once],
+        ),
         "srun, 2 x 4": (
             [*two_nodes, "--dl-framework=torch", "--dl-max-restarts=1"],
             "--dl-preload=torch",

@@ -13,6 +13,8 @@ def note(event: str) -> None:
         print(event, time.time(), file=file)
 
 
+# torchrun counts restarts for each node, so its count does not tell.
+is_restart = len(sys.argv) > 1 and os.path.exists(sys.argv[1])
 dist.init_process_group("gloo")
 total = torch.ones(1)
 dist.all_reduce(total)
@@ -20,7 +22,7 @@ if total.item() != 8:
     sys.exit(f"{total.item()} ranks, not 8")
 if len(sys.argv) == 1:
     print("reduced", flush=True)
-elif os.environ["TORCHELASTIC_RESTART_COUNT"] != "0":
+elif is_restart:
     note("again")
 elif dist.get_rank() == 1:
     time.sleep(1)
