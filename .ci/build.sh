@@ -29,13 +29,14 @@ configure() {
         need "${product_packages[@]}" "${unit_test_packages[@]}" ccache
         options+=(-DBUILD_TESTING=ON)
     fi
-    cmake -S "$repo" -B "$directory" -G Ninja --log-level=WARNING "${options[@]}" >/dev/null
+    mkdir -p "$directory"
+    flock "$directory" cmake -S "$repo" -B "$directory" -G Ninja --log-level=WARNING "${options[@]}" >/dev/null
 }
 
 # Usage: compile DIRECTORY TARGET...
 # Progress goes to stderr, which leaves stdout to the command that a sandbox runs.
 compile() {
-    cmake --build "$1" --parallel "$(nproc)" --target "${@:2}" >&2
+    flock "$1" cmake --build "$1" --parallel "$(nproc)" --target "${@:2}" >&2
 }
 
 unit_tests() {

@@ -1,18 +1,17 @@
 #include "flags.hpp"
 
-#include <algorithm>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <deque>
 
 #include "dlrun/error.hpp"
 #include "dlrun/framework.hpp"
+#include "dlrun/slurm_supervised.hpp"
 #include "step_channel.hpp"
 
 namespace dlrun::spank {
 namespace {
-
-// Slurm's own prefix, the plugin's name, and the flag's "dl-".
-constexpr std::string_view kInheritedPrefix = "SLURM_SPANK__SLURM_SPANK_OPTION_dl_dl_";
 
 struct Flags {
   Settings typed;
@@ -23,11 +22,6 @@ struct Flags {
 Flags& flags() {
   static Flags instance;
   return instance;
-}
-
-std::string inherited_variable(std::string option) {
-  std::replace(option.begin(), option.end(), '-', '_');
-  return std::string(kInheritedPrefix) + option;
 }
 
 // Values are checked later, all in one place. Nodes get theirs from srun, with the rest of the step.
@@ -61,18 +55,13 @@ void register_flags(spank_t spank) {
 }
 
 void set_aside_inherited_flags() {
-  for (const OptionSpec& spec : option_table()) {
-    const std::string variable = inherited_variable(spec.name);
-    const char* value = std::getenv(variable.c_str());
-    if (value == nullptr) continue;
-    const bool is_switch = spec.value_name == nullptr && value != std::string_view("0");
-    flags().inherited[spec.name] = {is_switch ? "1" : value, fmt::format("the job's {}{}", kFlagPrefix, spec.name)};
-    ::unsetenv(variable.c_str());
-  }
+  flags().inherited = slurm::settings_from_job(to_environment(environ));
+  for (const auto& [name, setting] : flags().inherited) ::unsetenv(slurm::job_flag_variable(name).c_str());
 }
 
 void pass_on(const Settings& settings) {
-  for (const auto& [name, setting] : settings) ::setenv(inherited_variable(name).c_str(), setting.value.c_str(), 1);
+  for (const auto& [name, setting] : settings)
+    ::setenv(slurm::job_flag_variable(name).c_str(), setting.value.c_str(), 1);
 }
 
 const Settings& typed_flags() { return flags().typed; }

@@ -39,7 +39,7 @@ bool names_task(std::string_view file) {
 std::optional<std::string> objection_to(std::string_view name, const slurm::GivenOption& option) {
   const std::string_view value = option.value;
   if (name == "output" || name == "error") {
-    if (names_task(value)) return "give --dl-log-dir for a file per rank, or %N for one per node";
+    if (names_task(value)) return "--dl-log-dir has a file per rank, and %N gives one per node";
   } else if (name == "input") {
     if (names_task(value)) return "give one file, which every rank reads";
   } else if (name == "multi-prog") {

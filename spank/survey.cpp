@@ -21,15 +21,15 @@ Survey survey_node(const Environment& job_environment, const std::string& host, 
 
   std::optional<Interface> interface;
   if (!options.iface.empty()) {
-    interface = chosen_interface(options, host);
+    interface = chosen_interface(options, host, several_hosts);
   } else if (several_hosts) {
     const std::string master =
         master_wishes(options, without_leftovers(job_environment), step.nodes[0].host, several_hosts)
             .address.value_or(step.master_address);
     if (resolve(master).empty()) {
-      survey.notices.push_back(
-          fmt::format("the master's name, {}, does not resolve on {}; if the ranks cannot meet, give {} or {}", master,
-                      host, options.flag("iface"), options.flag("master-addr")));
+      survey.notices.push_back(fmt::format(
+          "the master's name, {}, does not resolve on {}; if the ranks cannot meet, give {}, or an IP address as {}",
+          master, host, options.flag("iface"), options.flag("master-addr")));
     }
     // The master's own name may mean loopback to it, so it looks towards another node.
     interface = interface_towards_first(

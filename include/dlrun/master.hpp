@@ -27,7 +27,7 @@ MasterWishes master_wishes(const Options& options, const Environment& user_envir
 std::string fill_in_host(std::string_view pattern, std::string_view host);
 
 // This machine's interface for the iface option. Throws, listing the interfaces, if there is none.
-Interface chosen_interface(const Options& options, std::string_view host);
+Interface chosen_interface(const Options& options, std::string_view host, bool several_hosts);
 
 // The interface that leads to the first of `peers` with an address other than loopback.
 std::optional<Interface> interface_towards_first(const std::vector<std::string>& peers);

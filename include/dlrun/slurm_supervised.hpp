@@ -31,6 +31,10 @@ inline constexpr const char* kCountIsOurs = "SLURM_DL_TASK_PER_GPU";
 // In a job's environment, says that the job has --no-kill.
 inline constexpr const char* kJobHasNoKill = "SLURM_DL_NO_KILL";
 
+// The --dl-* flags that sbatch or salloc was given, and the variable in which Slurm leaves each.
+Settings settings_from_job(const Environment& environment);
+std::string job_flag_variable(std::string option);
+
 // Whether this variable is one in which Slurm, or we, carry something to the nodes. No rank may inherit it.
 bool is_carrier(std::string_view variable);
 

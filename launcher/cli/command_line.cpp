@@ -219,10 +219,16 @@ Parsed parse_command_line(const std::vector<std::string>& arguments, Environment
 
   const std::vector<std::string> site = read_site_file(site_file);
   Settings variables = settings_from_variables(environment);
-  if (lookup(environment, "DLRUN_FRAMEWORK") == kFrameworkOff) variables.erase("framework");  // Meant for srun.
+  Settings jobs = slurm::settings_from_job(environment);
+  for (Settings* inherited : {&variables, &jobs}) {
+    const bool is_meant_for_srun =
+        inherited->contains("framework") && inherited->at("framework").value == kFrameworkOff;
+    if (is_meant_for_srun) inherited->erase("framework");
+  }
   Launch launch{.settings = merge_settings({without_aliases(std::move(typed.flags)),
                                             std::move(variables),
                                             without_aliases(from_torchrun_variables(environment)),
+                                            std::move(jobs),
                                             settings_from_site(site, site_file),
                                             {{"framework", {"torch", "--framework"}}}}),
                 .arguments = arguments,

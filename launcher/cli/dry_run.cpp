@@ -10,6 +10,7 @@
 #include "dlrun/peer_lists.hpp"
 #include "dlrun/text.hpp"
 #include "supervise/node_plan.hpp"
+#include "supervise/roster.hpp"
 
 namespace dlrun {
 namespace {
@@ -83,7 +84,10 @@ Json to_json(const Job& job, const PlannedRank& planned, bool is_placed) {
 }  // namespace
 
 std::string describe_plan(const Launch& launch, const Cluster& cluster) {
-  const auto foreseen = foresee_nodes(cluster);
+  auto foreseen = foresee_nodes(cluster);
+  const int spares = launch.options().spares;
+  if (spares >= std::ssize(foreseen)) throw too_many_spares(launch.options(), static_cast<int>(foreseen.size()));
+  foreseen.resize(foreseen.size() - spares);
   std::vector<Node> nodes;
   std::map<std::pair<int, int>, int> counts;  // Reading the machine once for each node would take minutes.
   for (const auto& [place, is_here] : foreseen) {
@@ -125,6 +129,11 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
     ++order.node;
   }
   if (!launch.json) {
+    const auto is_guessed = [](const ForeseenNode& node) { return !node.is_here && node.place.host.ranks == 0; };
+    if (launch.query.nproc_per_node.empty() && launch.options().topology.empty() &&
+        std::ranges::any_of(foreseen, is_guessed)) {
+      say("taking the other nodes to have as many GPUs as this one; --nproc-per-node or --topology says otherwise");
+    }
     return fmt::format("dlrun: would start {} on {}: {}\n{}", counted(job.world_size, "rank"),
                        printable(cluster.description), printable(join(job.command, " ")), table);
   }

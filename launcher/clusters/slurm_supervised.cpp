@@ -2,12 +2,17 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "dlrun/text.hpp"
 
 namespace dlrun::slurm {
 namespace {
 
 constexpr std::string_view kToFiles = "files";
+
+// Slurm's own prefix, the plugin's name, and the flag's "dl-".
+constexpr std::string_view kJobFlagPrefix = "SLURM_SPANK__SLURM_SPANK_OPTION_dl_dl_";
 
 // A variable for each word spares us a quoting rule.
 std::string word_variable(std::size_t index) { return fmt::format("SLURM_DL_SRUN_WORD_{}", index); }
@@ -35,9 +40,25 @@ std::optional<HandOver> hand_over_from_variables(const Environment& environment)
   return hand_over.srun.empty() ? std::nullopt : std::optional(hand_over);
 }
 
+std::string job_flag_variable(std::string option) {
+  std::ranges::replace(option, '-', '_');
+  return std::string(kJobFlagPrefix) + option;
+}
+
+Settings settings_from_job(const Environment& environment) {
+  Settings settings;
+  for (const OptionSpec& spec : option_table()) {
+    const auto given = environment.find(job_flag_variable(spec.name));
+    if (given == environment.end()) continue;
+    const bool is_switch = spec.value_name == nullptr && given->second != "0";
+    settings[spec.name] = {is_switch ? "1" : given->second, fmt::format("the job's --dl-{}", spec.name)};
+  }
+  return settings;
+}
+
 bool is_carrier(std::string_view variable) {
   return variable.starts_with("SLURM_DL") || variable.starts_with("_SLURM_SPANK_OPTION_dl_dl_") ||
-         variable.starts_with("SLURM_SPANK__SLURM_SPANK_OPTION_dl_dl_");
+         variable.starts_with(kJobFlagPrefix);
 }
 
 std::string step_name(const Environment& environment) {

@@ -50,9 +50,13 @@ std::string fill_in_host(std::string_view pattern, std::string_view host) {
   return text;
 }
 
-Interface chosen_interface(const Options& options, std::string_view host) {
+Interface chosen_interface(const Options& options, std::string_view host, bool several_hosts) {
   const auto interfaces = local_interfaces();
-  if (auto match = match_interface(interfaces, options.iface)) return *std::move(match);
+  if (auto match = match_interface(interfaces, options.iface)) {
+    if (!several_hosts || !match->address.is_loopback()) return *std::move(match);
+    throw usage_error("{}={} is loopback, which cannot work on several nodes; leave it out, or name a real network",
+                      options.flag("iface"), options.iface);
+  }
   std::vector<std::string> known;
   for (const auto& [name, address] : interfaces) {
     if (!address.is_link_local()) known.push_back(fmt::format("{} ({})", name, address.text()));

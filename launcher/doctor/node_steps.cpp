@@ -114,7 +114,8 @@ Finding explain_no_start(const Outcome& outcome, const StepRequest& request) {
     const std::string_view last = split(trim(outcome.errors), '\n').back();
     return warning(
         fmt::format("not checked, as Slurm started no step within {}: {}", format_duration(request.wait), quote(last)),
-        "give a longer --doctor-wait, set SLURM_PARTITION or SLURM_ACCOUNT, or run it inside a job");
+        "correct what Slurm names, give a longer --doctor-wait, set SLURM_PARTITION or SLURM_ACCOUNT, or run it inside "
+        "a job");
   }
   return fault("a step does not run: " + outcome.complaint(), "see slurmd's log on the node");
 }
@@ -182,6 +183,10 @@ Findings read_step(const std::string& node, const Outcome& outcome, const StepRe
 Findings examine_nodes(const SlurmSite& site, const StepRequest& request) {
   OwnJob job{.id = lookup(request.environment, "SLURM_JOB_ID").value_or("")};
   if (!job.id.empty()) job.nodes = expand_hosts(require(request.environment, "SLURM_JOB_NODELIST"));
+  const auto partition = lookup(request.environment, "SLURM_PARTITION");
+  if (partition && job.id.empty() && std::ranges::count(site.partitions, *partition, &Partition::name) == 0) {
+    throw usage_error("SLURM_PARTITION={} is not one partition of this cluster; sinfo lists them", quote(*partition));
+  }
   Findings findings;
   const Nodes nodes = choose_nodes(site, request, job, findings);
   if (nodes.empty()) return findings;

@@ -21,6 +21,7 @@ SiteSettings check_site_settings(const std::vector<std::string>& words, const st
       const Settings settings = settings_from_site({word}, file);
       parse_settings(settings, "--");
       site.valid = merge_settings({settings, site.valid});
+      if (const PolicySpec* rule = find_policy(word)) site.policy[rule->name] = word.substr(word.find('=') + 1);
     } catch (const Error& error) {
       std::string message = error.what();
       if (const auto at = message.find(quote(word)); at != std::string::npos) {
@@ -39,8 +40,9 @@ SiteSettings check_site_settings(const std::vector<std::string>& words, const st
 
 Findings compare_site_settings(const SiteSettings& plugin, const SiteSettings& launcher) {
   Findings findings;
-  for (const char* name : {"port-range", "iface", "master-addr"}) {
-    const auto value = [&](const SiteSettings& site) {
+  for (const char* name : {"port-range", "iface", "master-addr", "supervision", "restart-limit"}) {
+    const auto value = [&](const SiteSettings& site) -> std::string {
+      if (site.policy.contains(name)) return quote(site.policy.at(name));
       return site.valid.contains(name) ? quote(site.valid.at(name).value) : "not set";
     };
     if (value(plugin) == value(launcher)) continue;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 
 #include "dlrun/error.hpp"
 #include "dlrun/hostlist.hpp"
@@ -18,7 +19,7 @@ constexpr std::size_t kLinesOfAnError = 8;
 constexpr std::size_t kQuotedWidth = 300;
 
 // What Gloo, NCCL, the stores and gRPC say when the rank at the other end has gone.
-constexpr std::array<std::string_view, 14> kSignsOfLostPeer{"Connection closed by peer",
+constexpr std::array<std::string_view, 12> kSignsOfLostPeer{"Connection closed by peer",
                                                             "Connection reset by peer",
                                                             "Connection was likely closed",
                                                             "DistNetworkError",
@@ -29,9 +30,11 @@ constexpr std::array<std::string_view, 14> kSignsOfLostPeer{"Connection closed b
                                                             "ncclRemoteError",
                                                             "remote process exited",
                                                             "Socket closed",
-                                                            "collective operation timeout",
-                                                            "Timed out waiting",
                                                             "another task died"};
+constexpr std::array<std::string_view, 2> kSignsOfTimeOut{"collective operation timeout", "Timed out waiting"};
+
+// A connection of the script's own, as to a storage server.
+constexpr std::array<std::string_view, 3> kSignsOfPythonsSocket{"[Errno ", "ConnectionResetError", "BrokenPipeError"};
 
 // C++ libraries put dozens of lines of their own stack below the message.
 bool is_noise(std::string_view line) { return trim(line).empty() || line.find("frame #") != std::string_view::npos; }
@@ -53,14 +56,16 @@ bool crashed(const RankEnded& ended) {
   return !ended.after_stop && (signal == SIGKILL || signal == SIGSEGV || signal == SIGBUS);
 }
 
-bool lost_a_peer(const RankEnded& ended) {
-  if (crashed(ended)) return false;
+bool last_words_hold(const RankEnded& ended, std::span<const std::string_view> signs) {
   for (const auto line : last_lines(ended.last_errors, kLinesOfAnError)) {
-    if (line.find("[Errno ") != std::string_view::npos) continue;  // Python's own socket, as to a storage server.
     const auto is_in_line = [&](std::string_view sign) { return line.find(sign) != std::string_view::npos; };
-    if (std::any_of(kSignsOfLostPeer.begin(), kSignsOfLostPeer.end(), is_in_line)) return true;
+    if (std::ranges::any_of(signs, is_in_line) && std::ranges::none_of(kSignsOfPythonsSocket, is_in_line)) return true;
   }
   return false;
+}
+
+bool lost_a_peer(const RankEnded& ended) {
+  return !crashed(ended) && (last_words_hold(ended, kSignsOfLostPeer) || last_words_hold(ended, kSignsOfTimeOut));
 }
 
 bool shows_traceback(const RankEnded& ended) {
@@ -151,13 +156,15 @@ Verdict Blame::accuse(const Ending& culprit) const {
   if (lost_a_peer(ended) && first_early_success_) {
     verdict.report.push_back(
         fmt::format("it lost a connection after {} had exited with code 0, which may be the cause", *first_success()));
-  } else if (lost_a_peer(ended) && first_stopped_ && stopped_ < followers_) {
+  } else if (lost_a_peer(ended) && first_stopped_ &&
+             stopped_ < followers_ + (last_words_hold(ended, kSignsOfTimeOut) ? 1 : 0)) {
     suspect_the_silent(verdict);
   }
   return verdict;
 }
 
-// Most ranks gave up on a peer, and none failed by itself: they were waiting for those that we had to stop.
+// Most ranks gave up on a peer, or half of them timed out, and none failed by itself: they were waiting for those that
+// we had to stop.
 void Blame::suspect_the_silent(Verdict& verdict) const {
   const auto& [ended, host] = *first_stopped_;
   verdict.report.insert(

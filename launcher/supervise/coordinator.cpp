@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "dlrun/error.hpp"
+#include "dlrun/master.hpp"
 #include "dlrun/text.hpp"
 
 namespace dlrun {
@@ -46,10 +47,7 @@ void Coordinator::on_hello(AgentId agent, Member member) {
   }
   record({.kind = JobEvent::Kind::kNodeJoined, .hosts = host});
   if (roster_.most_seats() < 1) {
-    finish({kExitUsage,
-            {fmt::format("{}={} leaves none of {} to train; ask for more nodes", config_.options.flag("spares"),
-                         config_.options.spares, counted(roster_.capacity(), "node"))},
-            {Cause::Kind::kCannotRun}});
+    finish({kExitUsage, {too_many_spares(config_.options, roster_.capacity()).what()}, {Cause::Kind::kCannotRun}});
   } else if (phase_ == Phase::kGathering) {
     if (!wake_at_) gather();
     start_if_gathered();
@@ -202,12 +200,27 @@ void Coordinator::start_attempt() {
   start_at_.reset();
   if (config_.ranks_take_port) effects_.stop_listening();
   try {
+    if (next_attempt_ > 0 || starts_ > 0) let_master_follow_rank_0();
     AttemptPlan plan(config_, roster_, effects_);
+    master_host_ = plan.seats()[0].member.hello.host;
     if (plan.notice()) say_once(*plan.notice());
     const Duration patience = std::max<Duration>(config_.join_timeout, 10min);
     attempt_.emplace(next_attempt_++, Progress{starts_, restarts_.used()}, std::move(plan), patience, effects_);
   } catch (const Error& error) {
     finish({error.exit_code(), {error.what()}, {Cause::Kind::kCannotRun}});
+  }
+}
+
+// An address that the user fixed was that of the host which had rank 0 then.
+void Coordinator::let_master_follow_rank_0() {
+  const std::string host = roster_.seat().nodes.at(0).host;
+  if (host == master_host_) return;
+  const auto wished_for = [&](const std::string& name) {
+    return master_wishes(config_.options, config_.user_environment, name, false).address;
+  };
+  for (auto address = wished_for(host); address && address == wished_for("another"); address = wished_for(host)) {
+    say_once(fmt::format("rank 0 is on {} now, so the master is no longer {}", host, *address));
+    if (config_.user_environment.erase("MASTER_ADDR") == 0) config_.options.master_addr.clear();
   }
 }
 

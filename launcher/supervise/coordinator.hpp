@@ -62,6 +62,7 @@ class Coordinator {
   void report_waiting();
 
   void start_attempt();
+  void let_master_follow_rank_0();
   void grow();
   void go_on_if_attempt_ended();
   void restart_after(Verdict verdict, Clock::duration ran_for);
@@ -84,6 +85,7 @@ class Coordinator {
   Phase phase_ = Phase::kGathering;
   std::optional<Attempt> attempt_;
   int next_attempt_ = 0;
+  std::string master_host_;  // In the last attempt.
   Verdict last_failure_;
   std::string lost_output_;
 

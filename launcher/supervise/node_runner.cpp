@@ -50,7 +50,8 @@ void NodeRunner::check(const Check& order, const Answer& answer) {
 }
 
 std::string NodeRunner::interface_for(const Start& order) const {
-  if (!launch_.options().iface.empty()) return chosen_interface(launch_.options(), setting_.host).name;
+  if (!launch_.options().iface.empty())
+    return chosen_interface(launch_.options(), setting_.host, !order.neighbour.empty()).name;
   if (order.neighbour.empty()) return "";
   return interface_towards_first({order.master_address, order.neighbour}).value_or(Interface()).name;
 }

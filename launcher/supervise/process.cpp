@@ -53,7 +53,14 @@ void become(const ChildSpec& spec, pid_t parent) {
   auto variable_pointers = to_pointers(variables);
   environ = variable_pointers.data();  // So that the child's PATH is the one searched.
   ::execvp(arguments.at(0).c_str(), to_pointers(arguments).data());
-  throw Error(errno == ENOENT ? 127 : 126, fmt::format("cannot run {}: {}", quote(arguments[0]), std::strerror(errno)));
+  const int error = errno;
+  const bool lacks_interpreter =
+      error == ENOENT && arguments[0].find('/') != std::string::npos && ::access(arguments[0].c_str(), F_OK) == 0;
+  throw Error(
+      error == ENOENT ? 127 : 126,
+      fmt::format("cannot run {}: {}", quote(arguments[0]),
+                  lacks_interpreter ? "its interpreter is missing; check its #! line, also for a Windows line end"
+                                    : std::strerror(error)));
 }
 
 bool has_children() {

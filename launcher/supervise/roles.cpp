@@ -70,7 +70,7 @@ AgentSetup agent_setup(const Launch& launch, const Place& place, const std::stri
                    .config = {.grace = options.grace}};
   if (!is_host_name(setup.hello.host)) setup.hello.host = "localhost";
   if (!options.iface.empty() && launch.local_addr.empty()) {
-    setup.hello.address = chosen_interface(options, setup.hello.host).address.text();
+    setup.hello.address = chosen_interface(options, setup.hello.host, /*several_hosts=*/false).address.text();
   }
   if (count.from_gpus && count.ranks > 1) {
     setup.notices.push_back(fmt::format("starting one rank per GPU (--nproc-per-node={})", count.ranks));

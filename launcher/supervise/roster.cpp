@@ -33,6 +33,11 @@ bool comes_before(const Member& a, const Member& b) {
 
 }  // namespace
 
+Error too_many_spares(const Options& options, int nodes) {
+  return usage_error("{}={} leaves none of {} to train; ask for more nodes", options.flag("spares"), options.spares,
+                     counted(nodes, "node"));
+}
+
 std::string Member::name() const {
   if (hello.index < 0) return hello.host;
   return fmt::format("{} ({} {})", hello.host, hello.one_rank ? "rank" : "node", hello.index);

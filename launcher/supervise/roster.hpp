@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "dlrun/cluster.hpp"
+#include "dlrun/error.hpp"
 #include "dlrun/job.hpp"
+#include "dlrun/options.hpp"
 #include "rendezvous/messages.hpp"
 
 namespace dlrun {
@@ -50,6 +52,8 @@ struct RosterRules {
   std::vector<std::string> hosts;  // By index, where known.
   int spares = 0;
 };
+
+Error too_many_spares(const Options& options, int nodes);
 
 class Roster {
  public:

@@ -156,3 +156,11 @@ def test_sallocs_interactive_step_is_no_rank(make_cluster):
     assert [(task["PROBE_HOST"], task.get("RANK")) for task in shell.tasks] == [("n1", None)]
     outcome.only("step").assert_rank_per_gpu([3, 3])
     outcome.assert_said(ASKING)
+
+
+@in_both
+def test_dlrun_inherits_the_jobs_flags_unless_it_has_its_own(cluster, allocate):
+    job = "--dl-framework=jax --dl-master-port=23004 -N2 --gpus-per-node=2"
+    outcome = allocate(cluster, job, f"dlrun --master-port=23005 {PROBE}")
+    assert len(outcome.tasks) == 4, outcome.stderr
+    assert outcome.value("JAX_COORDINATOR_ADDRESS") == "n1:23005"

@@ -179,7 +179,14 @@ def test_plugin_that_others_can_change(site, meanwhile, path):
 
 def test_settings_that_are_valid_only_one_by_one(site):
     site.write(SITE_FILE, "restart-limit=1 max-restarts=2\n", root=True)
-    examine(site, "--standalone").hosts("fault", "settings", "this site allows 1 restart")
+    found = examine(site, "--standalone")
+    found.hosts("fault", "settings", "this site allows 1 restart")
+    found.hosts("warning", "settings", "restart-limit is not set in", "the same word into both")
+
+
+def test_a_mistyped_partition(site):
+    result = site.run("SLURM_PARTITION=nope dlrun --doctor")
+    assert (result.returncode, "'nope' is not one partition" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def protections(binary):
         "no executable stack": re.search(r"GNU_STACK .* RW  ", text),
         "stack protector": "__stack_chk_fail" in text,
         "fortified calls": re.search(r"__\w+_chk@", text),
-        "library assertions": "__glibcxx_assert_fail" in text,
+        "library assertions": b"__glibcxx_assert_fail" in code,
         "stack probes": bytes.fromhex("4881ec00100000") in code,  # sub $0x1000,%rsp
         "branch targets": code.count(bytes.fromhex("f30f1efa")) > 20,  # endbr64; libc adds a few.
     }

@@ -201,7 +201,11 @@ def test_the_rpms_match_the_debs(made, release, tmp_path):
     for name, rpm in {"dlrun": launcher, f"dlrun-slurm{release[0]}": plugin}.items():
         [deb] = made.glob(f"packages/{name}_*.deb")
         listed = [line.split()[5][1:] for line in output("dpkg-deb", "-c", deb).splitlines()]
-        owned = {path for path in query(rpm, "--list").split() if ".build-id" not in path}
+        owned = {
+            path.removesuffix(".gz")
+            for path in query(rpm, "--list").split()
+            if ".build-id" not in path
+        }
         directories = {str(Path(path)) for path in listed if path.endswith("/")}
         assert owned - directories == {path for path in listed if not path.endswith("/")}
         assert not owned & {"/etc/slurm", "/usr/bin", "/usr/share/man", "/usr/share/doc"}

@@ -59,7 +59,7 @@ def test_a_task_prolog_sees_the_rank_and_has_the_last_word(cluster):
     assert len(outcome.only("epilog").tasks) == 4
 
 
-def test_under_supervision_a_task_prolog_runs_once_for_a_nodes_ranks(cluster):
+def test_under_supervision_a_nodes_ranks_get_what_one_task_prolog_exports(cluster):
     prolog = cluster.write("prolog", "#!/bin/sh\necho export SAW=$$/$RANK\n", mode=0o755)
     ranks = srun(cluster, f"{SUPERVISED} {FOUR_RANKS} --task-prolog={prolog}").world()
     first, second, third, fourth = (task["SAW"] for task in ranks)

@@ -101,3 +101,12 @@ def test_interface_names_that_differ_by_node(make_cluster):
     outcome = srun(cluster, "-N2 --ntasks-per-node=3 --dl-iface=fast0")
     assert outcome.status != 0
     outcome.assert_said(["--dl-iface=fast0 matches no interface on n2", "bond0 (198.51.100.2)"])
+
+
+@pytest.mark.parametrize("mode", ["", "--dl-grace=1"], ids=["plain", "supervised"])
+def test_loopback_is_refused_as_the_network_of_several_nodes(cluster, mode):
+    outcome = srun(cluster, f"-N2 --dl-iface=lo {mode}")
+    assert (outcome.status != 0, outcome.tasks) == (True, [])
+    assert (
+        "--dl-iface=lo is loopback" in outcome.stderr or "--iface=lo is loopback" in outcome.stderr
+    )

@@ -238,3 +238,8 @@ def test_ctrl_c_does_not_restart_a_lone_rank(hosts):
     terminal.type("\x03")
     terminal.expect("dlrun: stopped by SIGINT")
     assert terminal.process.wait(30) == 130
+
+
+def test_a_script_with_windows_line_ends_is_explained(hosts):
+    result = hosts.run(["dlrun", hosts.write("crlf.sh", "#!/bin/sh\r\n", mode=0o755)])
+    assert (result.returncode, "its interpreter is missing" in result.stderr) == (127, True)

@@ -210,3 +210,9 @@ def test_a_master_that_nobody_can_reach_is_the_one_replaced(make_cluster):
     assert "n1 failed its check: no other node can reach it at n1:7000" in results[0][2]
     events = record(cluster, "logs")[2]
     assert [event["host"] for event in events if event["event"] == "node_unfit"] == ["n1"]
+
+
+def test_a_dry_run_holds_the_spares_back(hosts):
+    line = "dlrun --hosts=n1:2,n2:2,n3:2 --dry-run --json --spares={} true"
+    assert json.loads(hosts.run(line.format(1), check=True).stdout)["world_size"] == 4
+    assert "leaves none of 3 nodes" in hosts.run(line.format(3)).stderr

@@ -45,10 +45,10 @@ def session(cluster, flags):
 
 
 def test_nodes_join_in_order_and_end_with_the_script(cluster):
-    seen = session(cluster, "-N4 --gpus-per-node=3 --dl-groups=6 --dl-master-port=23456")
+    seen = session(cluster, "-N4 --gpus-per-node=3 --dl-groups=6 --dl-master-port=23457")
     assert seen == {
         "HOST": cluster.config.address("n1"),
-        "PORT": "23456",
+        "PORT": "23457",
         "NUM_NODES": "4",
         "NUM_WORKERS_PER_NODE": "3",
         "NUM_GROUPS": "6",

@@ -164,6 +164,20 @@ TEST(Restarts, ASpareReplacesANodeThatCannotStartItsRanks) {
   EXPECT_EQ(job.starts.back().second.hosts, "n[0,2]");
 }
 
+TEST(Restarts, AFixedMasterHoldsUntilRank0Moves) {
+  CoordinatorConfig config = with(1, 1);
+  config.user_environment = {{"MASTER_ADDR", "n0-ib"}};
+  Simulation job(1, 3, config);
+  job.run();
+  job.fail_rank(1);
+  job.run();
+  EXPECT_EQ(job.starts.back().second.master_address, "n0-ib");
+  job.cut_link(0);
+  job.run();
+  EXPECT_EQ(job.starts.back().second.master_address, "n1");
+  EXPECT_THAT(job.said, Contains("rank 0 is on n1 now, so the master is no longer n0-ib"));
+}
+
 TEST(Restarts, AnUnfitNodeMakesRoomInAnElasticJob) {
   CoordinatorConfig config = with(0, 0, {2, 3});
   config.options.check = true;
@@ -308,8 +322,10 @@ Verdict after_two_victims(RankEnded last) {
 }
 
 TEST(Blame, ARanksOwnLostConnectionOrCrashIsACause) {
-  const std::string own = "ConnectionResetError: [Errno 104] Connection reset by peer";
-  EXPECT_EQ(after_two_victims({.wait_status = 1 << 8, .last_errors = own}).cause.rank, 2);
+  for (const char* own :
+       {"OSError: [Errno 32] Broken pipe", "ProtocolError: ConnectionResetError(104, 'Connection reset by peer')"}) {
+    EXPECT_EQ(after_two_victims({.wait_status = 1 << 8, .last_errors = own}).cause.rank, 2);
+  }
   EXPECT_EQ(after_two_victims({.wait_status = SIGKILL, .last_errors = "Connection reset by peer, retrying"}).cause.rank,
             2);
 }
@@ -322,6 +338,13 @@ TEST(Blame, ARankThatOutlastsTheVictimsIsSuspected) {
   const Verdict verdict = after_two_victims({.wait_status = SIGTERM, .after_stop = true, .last_errors = errors});
   EXPECT_EQ(verdict.report.at(0), "rank 2 on b may be stuck: still running when 2 ranks had given up on a peer");
   EXPECT_EQ(verdict.cause.rank, 2);
+}
+
+TEST(Blame, OfTwoRanksTheOneThatTimedOutIsTheVictim) {
+  Blame blame;
+  blame.rank_ended({.rank = 0, .wait_status = 1 << 8, .last_errors = "Timed out waiting 4000ms for recv"}, "a");
+  blame.rank_ended({.rank = 1, .wait_status = SIGTERM, .after_stop = true}, "a");
+  EXPECT_EQ(blame.verdict().cause.rank, 1);
 }
 
 TEST(LineSplitter, GivesTheSameLinesHoweverTheBytesAreCut) {
