@@ -49,6 +49,7 @@ Step step_from_variables(const Environment& environment) {
     const auto addresses = expand_hosts(*list);
     if (addresses.size() != step.nodes.size()) throw damaged();
     for (std::size_t i = 0; i < step.nodes.size(); ++i) {
+      if (step.nodes[i].rank_count > kMaxPort) throw damaged();
       step.nodes[i].address = addresses.at(i);
       step.nodes[i].ports.assign(step.ports.begin() + 1, step.ports.end());
       step.nodes[i].ports.resize(step.nodes[i].rank_count);

@@ -130,7 +130,7 @@ std::optional<std::int64_t> Etcd::write_if(const std::vector<Entry>& unchanged,
     request["success"].push_back({{"request_put", put}});
   }
   const Json answer = post(endpoint_, "kv/txn", request);
-  if (!answer.value("succeeded", false)) return std::nullopt;
+  if (answer.value("succeeded", Json()) != true) return std::nullopt;
   return number_at(answer, "/header/revision");
 }
 

@@ -42,6 +42,9 @@ print(rank.value, os.environ["RANK"], total)
     ("kind", "program"), [("pmix", MPI_PROGRAM), ("pmi2", PMI2_PROGRAM)], ids=["pmix", "pmi2"]
 )
 def test_mpis_ranks_are_ours(cluster, kind, program):
+    listed = cluster.run("srun --mpi=list")
+    if kind not in listed.stdout + listed.stderr:
+        pytest.skip(f"Debian's build of this Slurm has no {kind} plugin")
     script = cluster.write("mpi_program.py", program)
     env = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_pml": "ob1"}
     line = f"srun {TORCH} --mpi={kind} {FOUR_RANKS} -m cyclic python3 {script}"

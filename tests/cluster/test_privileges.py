@@ -35,7 +35,9 @@ LOADER_VARIABLES += ["HOSTALIASES", "RESOLV_HOST_CONF", "TZDIR", "TMPDIR", "PATH
 
 
 def baited(calls):
-    return [call for call in calls if "bait" in call or BAIT_ADDRESS in call]
+    # From 26.05, slurmstepd passes a task's stderr on to srun with a call that is traced.
+    relays_stderr = re.compile(r'sendto\(\d+, "\\0\\2\\0.*, NULL, 0\)').match
+    return [c for c in calls if ("bait" in c or BAIT_ADDRESS in c) and not relays_stderr(c)]
 
 
 def export(variables):

@@ -6,4 +6,5 @@ target_link_libraries(vm_probe PRIVATE nlohmann_json::nlohmann_json)
 add_library(cuda_stand_in MODULE EXCLUDE_FROM_ALL ../unit/stand_ins/cuda.cpp)
 set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_ins)
+target_compile_options(cuda_stand_in PRIVATE -fno-sanitize=undefined)  # It has int where the header has an enum.
 add_dependencies(vm_probe cuda_stand_in)
