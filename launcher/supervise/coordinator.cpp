@@ -17,9 +17,6 @@ constexpr Duration kFirstWaitingNotice = 5s;
 // Nodes that are added together should cost one restart.
 constexpr Duration kWaitForMoreNewcomers = 2s;
 
-constexpr std::size_t kMaxNotices = 100;
-constexpr int kMaxHostsPerNotice = 4;
-
 Verdict stopped_by(int signal) {
   return {128 + signal, {"stopped by " + signal_name(signal)}, {.kind = Cause::Kind::kRequested, .signal = signal}};
 }
@@ -62,7 +59,7 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
     lost_output_ = printable(idle->lost_output);
   }
   if (const auto* notice = std::get_if<Notice>(&message.body)) {
-    pass_on_notice(agent, printable(notice->text));
+    say_once(printable(notice->text), roster_.members().at(agent).hello.host);
   } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
     // A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
     const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // Else all have got the signal.
@@ -340,21 +337,8 @@ void Coordinator::finish(Verdict verdict) {
   effects_.finish(verdict);
 }
 
-void Coordinator::say_once(const std::string& text) {
-  if (said_.size() > kMaxNotices || !said_.insert(text).second) return;
-  effects_.say(said_.size() > kMaxNotices ? "further notices are left out" : text);
-}
-
-// A full shared disk makes every node say the same, each with its own name.
-void Coordinator::pass_on_notice(AgentId agent, const std::string& text) {
-  const std::string on_host = " on " + roster_.members().at(agent).hello.host;
-  const auto place = text.find(on_host);
-  if (place == std::string::npos || said_.size() > kMaxNotices || said_.contains(text)) {
-    say_once(text);
-    return;
-  }
-  const std::string on_others = std::string(text).replace(place, on_host.size(), " on further nodes");
-  say_once(++hosts_by_notice_[on_others] > kMaxHostsPerNotice ? on_others : text);
+void Coordinator::say_once(const std::string& text, const std::string& host) {
+  if (const auto notice = notices_.pass(text, host)) effects_.say(*notice);
 }
 
 void Coordinator::tell_everyone(const std::string& text) {

@@ -13,6 +13,7 @@
 #include <string>
 
 #include "supervise/attempt.hpp"
+#include "supervise/notice_filter.hpp"
 #include "supervise/restart_policy.hpp"
 
 namespace dlrun {
@@ -44,7 +45,7 @@ class Coordinator {
   void relay(int signal);
   void note_awake();  // The job was suspended, so its silence is no hang.
 
-  void say_once(const std::string& text);
+  void say_once(const std::string& text, const std::string& host = "");
   bool has_members() const { return !roster_.members().empty(); }
   bool has_member(AgentId agent) const { return roster_.members().contains(agent); }
 
@@ -69,7 +70,6 @@ class Coordinator {
   void regather();
   void finish(Verdict verdict);
 
-  void pass_on_notice(AgentId agent, const std::string& text);
   void retire(AgentId agent, const std::string& problem);
   void dismiss_leavers();
   void remove(AgentId agent);
@@ -95,8 +95,7 @@ class Coordinator {
   std::set<int> given_up_;                     // The indexes of nodes that we started, and that will not come.
   std::map<AgentId, int> leaving_;             // Once their ranks have ended. With the signal that each got.
   std::optional<Verdict> requested_;           // Empty of a cause if a failure came before the request.
-  std::set<std::string> said_;
-  std::map<std::string, int> hosts_by_notice_;
+  NoticeFilter notices_;
 };
 
 }  // namespace dlrun
