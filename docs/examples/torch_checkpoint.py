@@ -69,9 +69,12 @@ def main(checkpoint: Path) -> None:
     if is_first:
         weights = torch.nn.utils.parameters_to_vector(model.parameters()).tolist()
         print(f"weights {hashlib.sha256(repr(weights).encode()).hexdigest()[:16]}")
-    dist.barrier()  # Gloo aborts if Python exits while it is still letting go of a tensor.
+    dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
+    # On a busy machine, Gloo's threads in PyTorch 2.13 can abort a Python that is shutting down.
+    sys.stdout.flush()
+    os._exit(0)

@@ -5,6 +5,7 @@ Under Slurm: srun --dl-framework=torch -N4 --gpus-per-node=8 python torch_ddp.py
 
 import os
 import socket
+import sys
 
 import torch
 import torch.distributed as dist
@@ -52,9 +53,12 @@ def main() -> None:
             f"{world_size} ranks on {len(hosts)} hosts trained with {dist.get_backend()}: "
             f"loss {losses[0]:.3f} -> {losses[-1]:.3f}, equal weights on every rank"
         )
-    dist.barrier()  # Gloo aborts if Python exits while it is still letting go of a tensor.
+    dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    # On a busy machine, Gloo's threads in PyTorch 2.13 can abort a Python that is shutting down.
+    sys.stdout.flush()
+    os._exit(0)

@@ -60,6 +60,13 @@ Master foresee_master(const Launch& launch, const Cluster& cluster, const std::s
           has_endpoint && meeting->ranks_take_port ? meeting->endpoint->port : wishes.port.value_or(0)};
 }
 
+void say_if_counts_are_guessed(const Launch& launch, const std::vector<ForeseenNode>& nodes) {
+  const auto is_guessed = [](const ForeseenNode& node) { return !node.is_here && node.place.host.ranks == 0; };
+  if (!launch.query.nproc_per_node.empty() || !launch.options().topology.empty()) return;
+  if (std::ranges::none_of(nodes, is_guessed)) return;
+  say("taking the other nodes to have as many GPUs as this one; --nproc-per-node or --topology says otherwise");
+}
+
 Json to_json(const Job& job, const PlannedRank& planned, bool is_placed) {
   const Placement& placement = planned.plan.placement;
   Json gpus = Json::array();
@@ -129,11 +136,7 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
     ++order.node;
   }
   if (!launch.json) {
-    const auto is_guessed = [](const ForeseenNode& node) { return !node.is_here && node.place.host.ranks == 0; };
-    if (launch.query.nproc_per_node.empty() && launch.options().topology.empty() &&
-        std::ranges::any_of(foreseen, is_guessed)) {
-      say("taking the other nodes to have as many GPUs as this one; --nproc-per-node or --topology says otherwise");
-    }
+    say_if_counts_are_guessed(launch, foreseen);
     return fmt::format("dlrun: would start {} on {}: {}\n{}", counted(job.world_size, "rank"),
                        printable(cluster.description), printable(join(job.command, " ")), table);
   }

@@ -121,7 +121,7 @@ std::optional<int> count_hosts_in_mapping(std::string_view mapping, int process_
     if (!number) return std::nullopt;
     numbers.push_back(*number);
   }
-  if (numbers.empty() || numbers.size() % 3 != 0) return std::nullopt;
+  if (process_count < 1 || numbers.empty() || numbers.size() % 3 != 0) return std::nullopt;
   std::set<int> hosts;
   for (std::size_t block = 0; block < numbers.size(); block += 3) {
     for (int i = 0; i < numbers[block + 1] && process_count > 0; ++i, process_count -= numbers[block + 2]) {
