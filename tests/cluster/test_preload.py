@@ -223,7 +223,9 @@ dist.init_process_group("gloo")
 total = sum(torch.utils.data.DataLoader(range(10), num_workers=2)) * (dist.get_rank() + 1)
 dist.all_reduce(total)
 print(json.dumps({"draws": draws, "total": total.item(), "threads": torch.get_num_threads()}))
-dist.destroy_process_group()
+dist.barrier()
+sys.stdout.flush()
+os._exit(0)  # Gloo's threads can abort a Python that is shutting down.
 """
 
 
