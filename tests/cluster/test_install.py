@@ -106,9 +106,9 @@ def assert_runs_plain_and_supervised(cluster):
 
 
 def assert_slurm_works_without_us(cluster):
-    result = cluster.run("srun -N4 hostname", check=True)
+    result = cluster.run("srun --quiet -N4 hostname", check=True)
     assert (sorted(result.stdout.split()), result.stderr) == (cluster.config.nodes, "")
-    job = sbatch(cluster, "-N4", "srun true")
+    job = sbatch(cluster, "-N4", "srun --quiet true")
     assert (job.status, job.stderr) == (0, "")
     assert "unrecognized option" in cluster.run(f"srun {TORCH} true").stderr
     assert set(cluster.node_states().values()) == {"idle"}

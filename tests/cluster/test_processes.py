@@ -213,6 +213,8 @@ def test_a_debugger_works_in_one_rank(hosts, ranks):
     terminal.expect("(42, True)")
     if ranks == 1:  # Ctrl-C is then the debugger's.
         terminal.expect("(Pdb) ")
+        # Python misses a signal that comes between its prompt and its wait for a key.
+        wait_until(lambda: {state_of(pid) for pid in user_processes(hosts)} == {"S"}, "the wait")
         terminal.type("\x03")
         terminal.expect("--KeyboardInterrupt--")
     terminal.expect("(Pdb) ")

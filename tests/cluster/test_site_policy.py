@@ -115,4 +115,4 @@ def test_a_mistyped_policy_allows_nothing(cluster, plugstack, site_file, words, 
     site_file(words)
     srun(cluster, "-n1").assert_refused("plugstack.conf", *parts)
     run(cluster, f"dlrun {PROBE}").assert_refused(SITE_FILE, *parts)
-    assert cluster.run("srun hostname", check=True).stderr == ""
+    assert cluster.run("srun --quiet hostname", check=True).stderr == ""
