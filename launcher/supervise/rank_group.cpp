@@ -19,6 +19,16 @@ bool is_shell(pid_t pid) {
   return shells.contains(base_name(path.data()));
 }
 
+// Where the kernel lists no children, we take it that it does.
+bool runs_a_program(pid_t shell) {
+  const auto children = read_file(fmt::format("/proc/{0}/task/{0}/children", shell));
+  if (!children) return true;
+  const auto is_in_its_group = [&](std::string_view child) {
+    return ::getpgid(parse_number(child).value_or(0)) == shell;
+  };
+  return std::ranges::any_of(split_words(*children), is_in_its_group);
+}
+
 std::string describe_gpus(const Placement& placement) {
   if (placement.gpus.size() != 1) return "";
   const Gpu& gpu = placement.gpus[0];
@@ -91,10 +101,10 @@ void RankGroup::signal(int signal, bool to_stop) {
   const bool is_for_all = sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT || sent == SIGURG;
   for (const auto& [pid, process] : ranks_) {
     const bool to_group = process.leads_group && (is_for_all || (to_stop && is_shell(pid)));
+    // A program that it starts later misses the signal, and is not waited for. On SIGINT a shell itself waits.
+    if (to_stop && to_group && sent == SIGTERM && runs_a_program(pid)) stopping_shells_.insert(pid);
     ::kill(to_group ? -pid : pid, sent);
-    if (!to_stop || sent == SIGKILL) continue;
-    ::kill(process.leads_group ? -pid : pid, SIGCONT);
-    if (to_group) stopping_shells_.insert(pid);
+    if (to_stop && sent != SIGKILL) ::kill(process.leads_group ? -pid : pid, SIGCONT);
   }
   if (sent == SIGKILL) stopping_shells_.clear();
 }
