@@ -131,6 +131,7 @@ time.sleep(1000)
 )
 def test_a_hang_names_the_odd_rank_out(hosts, statement, finding):
     hosts.write("site/sitecustomize.py", "import sys; sys.customized = 'mine'")
+    left_by_killed_jobs = hosts.run("ls -d /tmp/dlrun-*").stdout
     script = hosts.write("hang.py", HANGER.format(statement))
     result = hosts.run(
         ["dlrun", "--nproc-per-node=3", "--hang-timeout=1", script], env={"PYTHONPATH": "site"}
@@ -138,7 +139,7 @@ def test_a_hang_names_the_odd_rank_out(hosts, statement, finding):
     assert (result.returncode, result.stdout) == (124, "mine site\n" * 3)
     assert f"dlrun: {finding}" in result.stderr
     assert "dlrun: 2 ranks are at hang.py:5" in result.stderr
-    assert hosts.run("ls -d /tmp/dlrun-*").stdout == ""
+    assert hosts.run("ls -d /tmp/dlrun-*").stdout == left_by_killed_jobs
 
 
 def test_a_slow_start_and_a_heartbeat_are_no_hang(hosts):
