@@ -15,7 +15,7 @@ readonly guest_packages=(qemu-system-x86 cpio)
 
 # The targets that a sandbox runs.
 readonly products=(spank_dl dlrun)
-readonly cluster_test_programs=(manual hostlist_tool neighbour)
+readonly cluster_test_programs=(manual hostlist_tool second_plugin)
 
 need() { "$repo/.ci/install-packages" "$@"; }
 

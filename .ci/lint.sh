@@ -19,7 +19,7 @@ lint_ruff_format() { "$tools/ruff" format --no-cache --check --quiet; }
 lint_clang_format() { on_files '*.cpp' '*.hpp' '*.h' -- clang-format --dry-run --Werror; }
 
 lint_mypy() {
-    on_files '*.py' ':!*/test_*.py' ':!*/conftest.py' ':!tests/cluster' ':!tests/frameworks' -- \
+    on_files '*.py' ':!*/test_*.py' ':!*/conftest.py' ':!tests/support' ':!tests/frameworks' -- \
         "$tools/mypy" --cache-dir="$build/mypy" --no-error-summary
 }
 

@@ -1,9 +1,10 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(spank_dl MODULE ${sources})
 set_target_properties(spank_dl PROPERTIES PREFIX "" LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(spank_dl SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
+target_include_directories(spank_dl PRIVATE ${PROJECT_SOURCE_DIR})
 # Not linked to libslurm: the program that loads the plugin has those symbols, already initialised.
-target_link_libraries(spank_dl PRIVATE dlrun_clusters dlrun_frameworks dlrun_placement nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(spank_dl PRIVATE dlrun_core nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_link_options(spank_dl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_definitions(spank_dl PRIVATE DLRUN_VERSION="${PROJECT_VERSION}"
                                             DLRUN_INSTALLED_PATH="${CMAKE_INSTALL_FULL_BINDIR}/dlrun")

@@ -7,12 +7,12 @@
 
 #include "cli/flags.hpp"
 #include "cli/paddle_flags.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/framework.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/site_policy.hpp"
-#include "dlrun/slurm_supervised.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/framework.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/site_policy.hpp"
+#include "dlrun/slurm/hand_over.hpp"
 
 namespace dlrun {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "doctor/doctor.hpp"
-#include "supervise/launch.hpp"
+#include "supervise/launch/launch.hpp"
 
 namespace dlrun {
 

@@ -3,14 +3,14 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "dlrun/error.hpp"
-#include "dlrun/framework.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/master.hpp"
-#include "dlrun/peer_lists.hpp"
-#include "dlrun/text.hpp"
-#include "supervise/node_plan.hpp"
-#include "supervise/roster.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/framework.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/master.hpp"
+#include "dlrun/job/peer_lists.hpp"
+#include "supervise/coordinator/roster.hpp"
+#include "supervise/launch/local_ranks.hpp"
 
 namespace dlrun {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "supervise/launch.hpp"
+#include "supervise/launch/launch.hpp"
 
 namespace dlrun {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "supervise/launch.hpp"
+#include "supervise/launch/launch.hpp"
 
 namespace dlrun {
 

@@ -3,8 +3,8 @@
 
 #include "cli/flags.hpp"
 #include "cli/paddle_flags.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/framework.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/job/framework.hpp"
 
 namespace dlrun {
 namespace {

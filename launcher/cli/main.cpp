@@ -4,10 +4,10 @@
 
 #include "cli/command_line.hpp"
 #include "cli/dry_run.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
-#include "supervise/process.hpp"
-#include "supervise/roles.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "io/child_process.hpp"
+#include "supervise/session/startup.hpp"
 
 namespace dlrun {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <set>
 
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun {
 namespace {

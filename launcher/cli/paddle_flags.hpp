@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
-#include "dlrun/environment.hpp"
-#include "dlrun/options.hpp"
+#include "dlrun/base/environment.hpp"
+#include "dlrun/job/options.hpp"
 
 namespace dlrun {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "dlrun/cluster.hpp"
+#include "clusters/cluster.hpp"
 
 namespace dlrun::clusters {
 

@@ -1,6 +1,6 @@
 // The same command on each node, and an etcd through which they elect their coordinator.
-#include "clusters.hpp"
-#include "dlrun/error.hpp"
+#include "clusters/detectors.hpp"
+#include "dlrun/base/error.hpp"
 
 namespace dlrun::clusters {
 

@@ -1,9 +1,9 @@
-#include "host_by_host.hpp"
+#include "clusters/host_by_host.hpp"
 
 #include <algorithm>
 
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun::clusters {
 namespace {

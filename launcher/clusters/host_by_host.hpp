@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "dlrun/cluster.hpp"
-#include "dlrun/error.hpp"
-#include "host_file.hpp"
+#include "clusters/cluster.hpp"
+#include "clusters/host_file.hpp"
+#include "dlrun/base/error.hpp"
 
 namespace dlrun::clusters {
 

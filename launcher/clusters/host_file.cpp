@@ -1,4 +1,4 @@
-#include "host_file.hpp"
+#include "clusters/host_file.hpp"
 
 #include <algorithm>
 #include <cerrno>
@@ -6,10 +6,10 @@
 #include <map>
 #include <optional>
 
-#include "dlrun/cluster.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/text.hpp"
+#include "clusters/cluster.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
 
 namespace dlrun::clusters {
 namespace {

@@ -1,9 +1,9 @@
 // A pod of an Indexed Job. It knows its index but not the number of pods, and never asks the Kubernetes API.
 // Kubeflow's PET_* variables are flags like any other, and need nothing from here.
-#include "clusters.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/master.hpp"
-#include "dlrun/text.hpp"
+#include "clusters/detectors.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/master.hpp"
 
 namespace dlrun::clusters {
 namespace {

@@ -1,6 +1,6 @@
 // This machine alone.
-#include "clusters.hpp"
-#include "dlrun/error.hpp"
+#include "clusters/detectors.hpp"
+#include "dlrun/base/error.hpp"
 
 namespace dlrun::clusters {
 

@@ -1,8 +1,8 @@
 // A job of OpenPBS, PBS Professional or Torque.
-#include "clusters.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
-#include "host_by_host.hpp"
+#include "clusters/detectors.hpp"
+#include "clusters/host_by_host.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun::clusters {
 

@@ -1,10 +1,10 @@
 // --hosts and --hostfile: typed once, and started on each host over ssh.
 #include <wordexp.h>
 
-#include "clusters.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
-#include "host_by_host.hpp"
+#include "clusters/detectors.hpp"
+#include "clusters/host_by_host.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun::clusters {
 namespace {

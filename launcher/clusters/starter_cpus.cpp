@@ -1,9 +1,9 @@
 // Whether the program that started this process has bound it.
 #include <unistd.h>
 
-#include "clusters.hpp"
-#include "dlrun/machine.hpp"
-#include "dlrun/text.hpp"
+#include "clusters/detectors.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/placement/machine.hpp"
 
 namespace dlrun::clusters {
 namespace {

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "clusters.hpp"
+#include "clusters/detectors.hpp"
 
 namespace dlrun {
 

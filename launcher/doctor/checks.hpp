@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "dlrun/gpus.hpp"
-#include "dlrun/network.hpp"
-#include "dlrun/options.hpp"
+#include "dlrun/base/network.hpp"
+#include "dlrun/job/options.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
 #include "doctor/finding.hpp"
 #include "doctor/slurm_site.hpp"
 

@@ -8,9 +8,9 @@
 #include <csignal>
 #include <map>
 
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
-#include "supervise/process.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "io/child_process.hpp"
 
 namespace dlrun::doctor {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "dlrun/environment.hpp"
-#include "dlrun/file_descriptor.hpp"
+#include "dlrun/base/environment.hpp"
+#include "dlrun/base/file_descriptor.hpp"
 
 namespace dlrun::doctor {
 

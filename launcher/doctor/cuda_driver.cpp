@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "dlrun/error.hpp"
+#include "dlrun/base/error.hpp"
 
 namespace dlrun::doctor {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "dlrun/own_limits.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/placement/granted_resources.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/gpus.hpp"
 #include "doctor/node_steps.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "dlrun/options.hpp"
+#include "dlrun/job/options.hpp"
 
 namespace dlrun::doctor {
 

@@ -4,10 +4,10 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "dlrun/confined.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/job/hostlist.hpp"
 
 namespace dlrun::doctor {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "dlrun/file_descriptor.hpp"
+#include "dlrun/base/file_descriptor.hpp"
 
 namespace dlrun::doctor {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun::doctor {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "dlrun/gpus.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
 #include "doctor/finding.hpp"
 
 namespace dlrun::doctor {

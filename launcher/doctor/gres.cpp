@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <map>
 
-#include "dlrun/hostlist.hpp"
-#include "dlrun/number_set.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/number_set.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
 #include "doctor/checks.hpp"
 
 namespace dlrun::doctor {

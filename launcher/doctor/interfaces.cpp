@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
 #include "doctor/checks.hpp"
 
 namespace dlrun::doctor {

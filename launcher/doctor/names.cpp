@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "dlrun/hostlist.hpp"
-#include "dlrun/master.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/master.hpp"
 #include "doctor/checks.hpp"
 
 namespace dlrun::doctor {

@@ -4,11 +4,11 @@
 #include <array>
 #include <span>
 
-#include "clusters/slurm.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/slurm_supervised.hpp"
-#include "dlrun/text.hpp"
+#include "clusters/slurm/slurm.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/slurm/hand_over.hpp"
 
 namespace dlrun::doctor {
 namespace {

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "dlrun/error.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun::doctor {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "dlrun/number_set.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/kernel_files.hpp"
+#include "dlrun/base/number_set.hpp"
+#include "dlrun/base/text.hpp"
 #include "doctor/checks.hpp"
-#include "placement/kernel_files.hpp"
 
 namespace dlrun::doctor {
 namespace {

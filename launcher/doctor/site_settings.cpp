@@ -1,7 +1,7 @@
 #include "doctor/site_settings.hpp"
 
-#include "dlrun/site_policy.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/site_policy.hpp"
 
 namespace dlrun::doctor {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "dlrun/options.hpp"
+#include "dlrun/job/options.hpp"
 #include "doctor/finding.hpp"
 
 namespace dlrun::doctor {

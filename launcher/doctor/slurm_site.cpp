@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "dlrun/error.hpp"
-#include "dlrun/file_descriptor.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/slurm_tasks.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/file_descriptor.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/slurm/task_count.hpp"
 
 namespace dlrun::doctor {
 namespace {

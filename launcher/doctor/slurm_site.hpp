@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "dlrun/environment.hpp"
+#include "dlrun/base/environment.hpp"
 
 namespace dlrun::doctor {
 

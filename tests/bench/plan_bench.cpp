@@ -7,11 +7,11 @@
 #include <cstdlib>
 
 #include "cli/command_line.hpp"
-#include "dlrun/confined.hpp"
-#include "dlrun/error.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/slurm_step.hpp"
-#include "supervise/node_plan.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/slurm/step_variables.hpp"
+#include "supervise/launch/local_ranks.hpp"
 
 namespace {
 

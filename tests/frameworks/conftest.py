@@ -1,7 +1,7 @@
 """Runs the examples in docs/examples on the real frameworks, on two sandbox nodes."""
 
 import pytest
-from examples import EXAMPLES, PATIENCE
+from examples import EXAMPLES, TIMEOUT
 
 from front_ends import on_two_nodes
 from sshd import start_sshd
@@ -20,6 +20,6 @@ def run_example(request, ssh_cluster):
     def run(framework, python, example, env=None, **options):
         launch = on_two_nodes(request.param, framework=framework, **options)
         words = [*launch, *python.split(), f"{EXAMPLES}/{example}"]
-        return ssh_cluster.run(words, env=env, timeout=PATIENCE, check=True).stdout
+        return ssh_cluster.run(words, env=env, timeout=TIMEOUT, check=True).stdout
 
     return run

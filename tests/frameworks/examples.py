@@ -5,7 +5,7 @@ from pathlib import Path
 from sandbox import CHECKOUT
 
 EXAMPLES = f"{CHECKOUT}/docs/examples"
-PATIENCE = 600
+TIMEOUT = 600
 
 
 def packages_of(python):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from examples import PATIENCE, packages_of
+from examples import TIMEOUT, packages_of
 
 from processes import wait_until
 from sandbox import CHECKOUT, HOME
@@ -35,7 +35,7 @@ spark.ui.enabled false
 spark.master.rest.enabled false
 spark.executor.memory 512m
 spark.scheduler.barrier.maxConcurrentTasksCheck.interval 1s
-spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures {PATIENCE}
+spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures {TIMEOUT}
 """
 
 
@@ -58,8 +58,8 @@ class SparkCluster:
         daemon = f"{spark_home}/bin/spark-class org.apache.spark.deploy"
         self._start("master", "head", f"{daemon}.master.Master --host head")
         install = f"{python} -m pip install --no-index --no-build-isolation --target=site"
-        hosts.run(f"{install} {CHECKOUT}/launcher/python/spark", timeout=PATIENCE, check=True)
-        wait_until(lambda: "ALIVE" in self.log("master"), "Spark's master", PATIENCE)
+        hosts.run(f"{install} {CHECKOUT}/launcher/python/spark", timeout=TIMEOUT, check=True)
+        wait_until(lambda: "ALIVE" in self.log("master"), "Spark's master", TIMEOUT)
         for host in ("n1", "n2"):
             worker = f"{daemon}.worker.Worker --cores 1 --memory 1g --work-dir /tmp/work {_MASTER}"
             self._start(host, host, worker)
@@ -87,7 +87,7 @@ class SparkCluster:
             assert self._driver.poll() is None, self.log()
             return self.hosts.outside("answers").read_text().split("\n")[self._asked - 1 : -1]
 
-        return tuple(json.loads(wait_until(last_answer, "the driver's answer", PATIENCE)[0]))
+        return tuple(json.loads(wait_until(last_answer, "the driver's answer", TIMEOUT)[0]))
 
     def run(self, code):
         self.submit(code)

@@ -1,8 +1,8 @@
 """jax.distributed.initialize() needs no arguments."""
 
-from examples import EXAMPLES, PATIENCE
+from examples import EXAMPLES, TIMEOUT
 
-from probe import salloc
+from task_report import salloc
 
 # A job's processes all wait here, so each step's coordinator listens while the other's does.
 MEET_THEN_SUM = f"""
@@ -35,7 +35,7 @@ def test_two_steps_of_one_job_at_once(cluster, python_of):
     program = f"{python_of('jax')} {cluster.write('meet.py', MEET_THEN_SUM)}"
     step = f"srun --overlap --dl-framework=jax {program}"
     script = f"{step} a > a.out & {step} b > b.out && wait $!"
-    outcome = salloc(cluster, "-N2", script, timeout=PATIENCE)
+    outcome = salloc(cluster, "-N2", script, timeout=TIMEOUT)
     assert outcome.status == 0, outcome.stderr
     for name in ("a.out", "b.out"):
         assert "2 processes with 2 devices: sum 3\n" in cluster.read(name)

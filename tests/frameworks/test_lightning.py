@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from examples import EXAMPLES, PATIENCE
+from examples import EXAMPLES, TIMEOUT
 
 TRAINER = f"{EXAMPLES}/lightning_trainer.py"
 TRAINED = "2 ranks took 128 of 256 samples each: equal weights\n"
@@ -46,13 +46,13 @@ def test_fabric_with_its_defaults(run_example, python):
 @pytest.mark.parametrize("flags", ["", "--job-name=interactive"])
 def test_ranks_of_one_node_train_together(cluster, python, flags):
     line = f"{SRUN} -N1 -n2 {flags} {python} {TRAINER}"
-    assert cluster.run(line, timeout=PATIENCE, check=True).stdout == TRAINED
+    assert cluster.run(line, timeout=TIMEOUT, check=True).stdout == TRAINED
 
 
 def test_a_script_that_asks_for_one_device_does_not_train_alone(cluster, python):
     script = INTERRUPTED.replace("max_steps=24", "max_steps=1, devices=1")
     line = f"{SRUN} -N1 -n2 {python} {cluster.write('one_device.py', script)}"
-    result = cluster.run(line, timeout=PATIENCE)
+    result = cluster.run(line, timeout=TIMEOUT)
     assert result.returncode != 0
     assert "HINT: Set `devices=2`" in result.stderr
 
@@ -67,7 +67,7 @@ def test_sigusr1_saves_and_requeues_and_the_job_resumes(cluster, python, shape, 
         return cluster.run(command, cwd=directory, check=True).stdout.strip()
 
     def wait_for(command, wanted):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while (found := output(command)) != wanted:
             in_time = time.monotonic() < deadline
             assert in_time, f"{command}: {found}\n{output('cat log')}"

@@ -1,7 +1,7 @@
 """Paddle's two modes. Each has its own release, since the newest has no parameter server."""
 
 import pytest
-from examples import EXAMPLES, PATIENCE
+from examples import EXAMPLES, TIMEOUT
 
 from etcd import Etcd
 from grid_engine import qsub, start_grid_engine
@@ -53,7 +53,7 @@ def test_parameter_servers(run_example, python_of):
 def test_parameter_servers_from_mpirun(ssh_cluster, ps_command, processes):
     slots = processes // 2
     line = f"mpirun.openmpi --host n1:{slots},n2:{slots} -n {processes} {ps_command}"
-    assert TRAINED_ON_SERVERS in ssh_cluster.run(line, timeout=PATIENCE, check=True).stdout
+    assert TRAINED_ON_SERVERS in ssh_cluster.run(line, timeout=TIMEOUT, check=True).stdout
 
 
 def test_parameter_servers_from_a_grid_engine_job(make_cluster, ps_command):

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from examples import EXAMPLES, PATIENCE
+from examples import EXAMPLES, TIMEOUT
 from spark_cluster import SparkCluster
 
 from processes import dlrun_processes, user_processes, wait_until
@@ -39,7 +39,7 @@ def start_lingering(spark, name):
     script = spark.hosts.write("linger.py", LINGER)
     spark.submit(f"{distributor(False)}.run({script!r}, {name!r})")
     lines = [f"{name}: rank {rank} is up" for rank in (0, 1)]
-    wait_until(lambda: all(line in spark.log() for line in lines), "the ranks' lines", PATIENCE)
+    wait_until(lambda: all(line in spark.log() for line in lines), "the ranks' lines", TIMEOUT)
 
 
 def assert_training_is_gone(spark):
@@ -48,7 +48,7 @@ def assert_training_is_gone(spark):
         return [command for command in commands if "linger.py" in command or command == "sleep 987"]
 
     # Less than dlrun's grace, which a dead executor's ranks must not get.
-    wait_until(lambda: not left(), "the ranks and their children to end", patience=20)
+    wait_until(lambda: not left(), "the ranks and their children to end", timeout=20)
 
 
 def test_the_example_sums_over_both_executors(spark):

@@ -1,7 +1,7 @@
 """TVM Disco's SocketSession, on the real package."""
 
 import pytest
-from examples import PATIENCE, packages_of
+from examples import TIMEOUT, packages_of
 
 # The workers import this from the working directory.
 WHERE = """
@@ -31,7 +31,7 @@ def python(python_of):
 def srun(cluster, python):
     def run(flags, script):
         words = ["srun", "--dl-framework=tvm", *flags.split(), *python.split()]
-        return cluster.run([*words, "-c", SESSION + script], timeout=PATIENCE)
+        return cluster.run([*words, "-c", SESSION + script], timeout=TIMEOUT)
 
     return run
 

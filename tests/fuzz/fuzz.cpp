@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <span>
 
-#include "dlrun/error.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
 
 namespace dlrun::fuzz {
 

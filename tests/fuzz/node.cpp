@@ -4,16 +4,16 @@
 #include <filesystem>
 #include <fstream>
 
-#include "clusters/clusters.hpp"
-#include "dlrun/gpus.hpp"
-#include "dlrun/own_limits.hpp"
-#include "dlrun/text.hpp"
+#include "clusters/detectors.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/hang_report.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
+#include "dlrun/placement/granted_resources.hpp"
 #include "doctor/node_steps.hpp"
 #include "doctor/plugin_file.hpp"
 #include "fuzz.hpp"
-#include "supervise/hang_report.hpp"
-#include "supervise/line_splitter.hpp"
-#include "supervise/proc_files.hpp"
+#include "io/proc_files.hpp"
+#include "supervise/output/line_splitter.hpp"
 
 namespace dlrun::fuzz {
 namespace {

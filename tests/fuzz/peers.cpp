@@ -6,12 +6,12 @@
 #include <thread>
 
 #include "clusters/broadcasts.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
 #include "fuzz.hpp"
-#include "rendezvous/briefing.hpp"
-#include "rendezvous/messages.hpp"
-#include "rendezvous/secret.hpp"
-#include "supervise/etcd_job.hpp"
+#include "supervise/etcd/job_keys.hpp"
+#include "supervise/protocol/agent_bootstrap.hpp"
+#include "supervise/protocol/messages.hpp"
+#include "supervise/protocol/secret.hpp"
 
 namespace dlrun::fuzz {
 namespace {

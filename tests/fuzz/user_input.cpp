@@ -2,14 +2,14 @@
 #include <algorithm>
 
 #include "cli/command_line.hpp"
-#include "clusters/clusters.hpp"
+#include "clusters/detectors.hpp"
 #include "clusters/host_file.hpp"
-#include "dlrun/hostlist.hpp"
-#include "dlrun/nested_launcher.hpp"
-#include "dlrun/slurm_step.hpp"
-#include "dlrun/slurm_supervised.hpp"
-#include "dlrun/slurm_tasks.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/nested_launcher.hpp"
+#include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/slurm/step_variables.hpp"
+#include "dlrun/slurm/task_count.hpp"
 #include "fuzz.hpp"
 
 namespace dlrun::fuzz {

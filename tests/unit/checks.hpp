@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "dlrun/error.hpp"
+#include "dlrun/base/error.hpp"
 
 namespace dlrun {
 

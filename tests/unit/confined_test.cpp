@@ -1,4 +1,4 @@
-#include "dlrun/confined.hpp"
+#include "dlrun/base/unprivileged_child.hpp"
 
 #include <unistd.h>
 

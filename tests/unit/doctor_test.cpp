@@ -2,7 +2,7 @@
 #include <rapidcheck.h>
 
 #include "checks.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/gpus.hpp"
 #include "doctor/node_steps.hpp"

@@ -4,12 +4,12 @@
 #include <array>
 
 #include "checks.hpp"
-#include "dlrun/confined.hpp"
-#include "dlrun/own_limits.hpp"
-#include "dlrun/planners.hpp"
-#include "dlrun/rank_cgroups.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/placement/plan_node.hpp"
 #include "fake_root.hpp"
+#include "supervise/agent/rank_cgroups.hpp"
 
 namespace dlrun {
 namespace {

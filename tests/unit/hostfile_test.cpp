@@ -1,7 +1,7 @@
 // Host files, --hosts, and the three batch systems from their documented variables and files.
 #include "checks.hpp"
-#include "dlrun/cluster.hpp"
-#include "dlrun/text.hpp"
+#include "clusters/cluster.hpp"
+#include "dlrun/base/text.hpp"
 #include "fake_root.hpp"
 
 namespace dlrun {

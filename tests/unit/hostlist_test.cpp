@@ -1,7 +1,7 @@
-#include "dlrun/hostlist.hpp"
+#include "dlrun/job/hostlist.hpp"
 
 #include "checks.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
 
 #include <rapidcheck/gtest.h>
 

@@ -1,10 +1,10 @@
 // What reaches dlrun from outside: its command line, and bytes from the network.
 #include "checks.hpp"
 #include "cli/command_line.hpp"
-#include "dlrun/text.hpp"
-#include "rendezvous/briefing.hpp"
-#include "rendezvous/messages.hpp"
-#include "rendezvous/secret.hpp"
+#include "dlrun/base/text.hpp"
+#include "supervise/protocol/agent_bootstrap.hpp"
+#include "supervise/protocol/messages.hpp"
+#include "supervise/protocol/secret.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,10 +1,10 @@
-#include "dlrun/network.hpp"
+#include "dlrun/base/network.hpp"
 
 #include <set>
 
 #include "checks.hpp"
-#include "dlrun/master.hpp"
-#include "dlrun/ports.hpp"
+#include "dlrun/job/master.hpp"
+#include "dlrun/job/ports.hpp"
 
 #include <rapidcheck/gtest.h>
 

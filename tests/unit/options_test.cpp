@@ -1,8 +1,8 @@
-#include "dlrun/options.hpp"
+#include "dlrun/job/options.hpp"
 
 #include "checks.hpp"
-#include "dlrun/framework.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/framework.hpp"
 
 namespace dlrun {
 namespace {

@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "checks.hpp"
-#include "dlrun/number_set.hpp"
-#include "dlrun/planners.hpp"
-#include "dlrun/rank_plan.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/number_set.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/rank_plan.hpp"
+#include "dlrun/placement/plan_node.hpp"
 #include "fake_root.hpp"
 
 namespace dlrun {

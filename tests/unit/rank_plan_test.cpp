@@ -1,8 +1,8 @@
-#include "dlrun/rank_plan.hpp"
+#include "dlrun/job/rank_plan.hpp"
 
 #include "checks.hpp"
-#include "dlrun/nested_launcher.hpp"
-#include "dlrun/slurm_step.hpp"
+#include "dlrun/job/nested_launcher.hpp"
+#include "dlrun/slurm/step_variables.hpp"
 
 namespace dlrun {
 namespace {

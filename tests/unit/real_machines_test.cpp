@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "checks.hpp"
-#include "dlrun/explain.hpp"
-#include "dlrun/number_set.hpp"
-#include "dlrun/text.hpp"
+#include "dlrun/base/number_set.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/placement/explain.hpp"
 #include "fake_root.hpp"
 
 namespace dlrun {

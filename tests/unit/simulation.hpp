@@ -7,9 +7,9 @@
 #include <memory>
 #include <random>
 
-#include "dlrun/error.hpp"
-#include "supervise/agent.hpp"
-#include "supervise/coordinator.hpp"
+#include "dlrun/base/error.hpp"
+#include "supervise/agent/agent.hpp"
+#include "supervise/coordinator/coordinator.hpp"
 
 namespace dlrun {
 

@@ -1,4 +1,4 @@
-#include "dlrun/slurm_tasks.hpp"
+#include "dlrun/slurm/task_count.hpp"
 
 #include "checks.hpp"
 

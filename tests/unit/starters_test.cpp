@@ -1,7 +1,7 @@
 // Starters that number their processes: mpirun, torchrun and its imitators, and Kubernetes.
 #include "checks.hpp"
 #include "clusters/broadcasts.hpp"
-#include "clusters/clusters.hpp"
+#include "clusters/detectors.hpp"
 
 namespace dlrun::clusters {
 namespace {

@@ -1,7 +1,7 @@
 #include "checks.hpp"
+#include "dlrun/diagnosis/hang_report.hpp"
 #include "simulation.hpp"
-#include "supervise/hang_report.hpp"
-#include "supervise/line_splitter.hpp"
+#include "supervise/output/line_splitter.hpp"
 
 namespace dlrun {
 namespace {

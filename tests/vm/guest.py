@@ -16,7 +16,7 @@ from . import machine
 
 CGROUPS = "/sys/fs/cgroup"
 
-_PATIENCE_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 
 
 class GuestError(Exception):
@@ -27,7 +27,7 @@ class Guest:
     def __init__(self, qemu: subprocess.Popen[str], console: Path) -> None:
         self._qemu = qemu
         self._console = console
-        self._receive(_PATIENCE_SECONDS)
+        self._receive(_TIMEOUT_SECONDS)
 
     def run(
         self,
@@ -36,7 +36,7 @@ class Guest:
         env: Mapping[str, str] | None = None,
         root: bool = False,
         cgroup: str = CGROUPS,
-        timeout: float = _PATIENCE_SECONDS,
+        timeout: float = _TIMEOUT_SECONDS,
         check: bool = False,
     ) -> subprocess.CompletedProcess[str]:
         """Run a line of bash to its end, as the ordinary user, in `cgroup`.
@@ -55,7 +55,7 @@ class Guest:
             print(json.dumps(request), file=self._qemu.stdin, flush=True)
         except BrokenPipeError:
             raise self._lost("has ended") from None
-        reply = self._receive(timeout + _PATIENCE_SECONDS)
+        reply = self._receive(timeout + _TIMEOUT_SECONDS)
         status, stdout, stderr = reply["status"], reply["stdout"], reply["stderr"]
         if status is None:
             raise GuestError(f"{line!r} ran for over {timeout} s:\n{stdout}{stderr}")

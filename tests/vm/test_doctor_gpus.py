@@ -3,8 +3,8 @@
 import shlex
 
 import pytest
+from checkup import DOCTOR, DoctorReport
 
-from checkup import DOCTOR, Checkup
 from sandbox import BUILD
 
 from . import wiring
@@ -18,7 +18,7 @@ def examine(guest, flags="--standalone", gpus=wiring.GPUS, before=""):
         "LD_LIBRARY_PATH": f"{BUILD}/stand_ins",
         "STAND_IN_BUSES": " ".join(f"{gpu.bus:02x}" for gpu in gpus),
     }
-    return Checkup(guest.run(f"{before} {DOCTOR} {flags}", env=env, timeout=600))
+    return DoctorReport(guest.run(f"{before} {DOCTOR} {flags}", env=env, timeout=600))
 
 
 @pytest.fixture

@@ -1,0 +1,31 @@
+// Runs work that may crash, hang or read a user's input, in a child that holds no privileges.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "dlrun/base/file_descriptor.hpp"
+
+namespace dlrun {
+
+struct Credentials {
+  uid_t uid;
+  gid_t gid;
+};
+
+struct Confinement {
+  std::optional<Credentials> become;  // Taken on for good before the work starts.
+  Duration patience;
+  std::size_t max_record_size;
+};
+
+// Returns the bytes that `work` returned, unread. Rethrows its Error, and throws a failure that starts with `what`
+// if it crashes, returns too much or outlasts the patience. Never waits for a child that cannot be killed.
+std::string run_confined(std::string_view what, const Confinement& confinement,
+                         const std::function<std::string()>& work);
+
+}  // namespace dlrun

@@ -1,0 +1,24 @@
+// The frameworks, and the parts that one builds on from another.
+#pragma once
+
+#include "dlrun/job/framework.hpp"
+
+namespace dlrun::frameworks {
+
+extern const Framework kGeneric;
+extern const Framework kPaddle;
+extern const Framework kPaddlePs;
+extern const Framework kTensorFlow;
+extern const Framework kTorch;
+extern const Framework kLightning;
+extern const Framework kAccelerate;
+extern const Framework kDeepSpeed;
+extern const Framework kJax;
+extern const Framework kTvm;
+
+// Every process is a rank of one world.
+Job generic_layout(Request request);
+Wiring generic_environment(const Job& job, const Rank& rank);
+Wiring torch_environment(const Job& job, const Rank& rank);
+
+}  // namespace dlrun::frameworks

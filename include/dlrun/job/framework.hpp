@@ -1,0 +1,54 @@
+// A framework is a few pure functions, one file in launcher/frameworks/ and one line in its table.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dlrun/base/environment.hpp"
+#include "dlrun/job/job.hpp"
+
+namespace dlrun {
+
+struct Wiring {
+  Environment identity;  // Says who the rank is, and always overwrites.
+  Environment tuning;    // Yields to a value that the user set.
+  std::vector<std::string> unset;
+  std::vector<std::string> argv;  // Empty for the user's command.
+  std::string role;               // Empty where all ranks have the same.
+  std::string refusal;            // Why the rank cannot start with its GPUs, which are unknown until a node plans it.
+  std::map<std::string, int> least_threads;  // Tuning for a rank that is bound to fewer CPUs than this.
+};
+
+// What must be known before there are nodes.
+struct Needs {
+  int ranks_per_node = 0;           // Unless the user gives a count. 0 for one per GPU.
+  int extra_on_first_node = 0;      // Takes a supervisor.
+  bool takes_several_gpus = false;  // So fewer ranks than GPUs leave none idle.
+  bool lists_peers = false;         // Each node's address, and a port for each rank.
+  bool supervised = false;
+  int endless_per_node = 0;  // A node's first ranks, which are killed once all others have succeeded.
+};
+
+struct Framework {
+  std::string_view name;
+  Job (*layout)(Request request);  // Throws, with the fix, for a layout that the framework cannot use.
+  Wiring (*environment)(const Job& job, const Rank& rank);
+  Needs (*needs)(const Options& options) = nullptr;  // Null for none.
+  std::string_view own_options;                      // Which of "servers trainers groups" it takes.
+};
+
+// Throws a usage error for an option that the chosen framework does not take.
+Needs framework_needs(const Options& options);
+
+// The value of the framework option that leaves a launch alone.
+inline constexpr std::string_view kFrameworkOff = "off";
+
+// Throws a usage error that names `origin` and the frameworks there are.
+const Framework& find_framework(std::string_view name, std::string_view origin = "the framework");
+
+// "torch, generic"
+std::string framework_names();
+
+}  // namespace dlrun

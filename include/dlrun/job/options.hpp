@@ -1,0 +1,89 @@
+// The one table of options. Each row makes srun's --dl-NAME, the variable DLRUN_NAME, the site's NAME=VALUE and a
+// line of --help.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dlrun/base/environment.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/file_descriptor.hpp"
+#include "dlrun/job/ports.hpp"
+
+namespace dlrun {
+
+enum class Bind { kAuto, kStrict, kNone };
+enum class GpuVisibility { kAll, kOwn };
+
+struct Options {
+  std::string flag_prefix = "--";  // How the front end in use spells a flag, for messages.
+  std::string framework;
+  std::optional<int> servers;
+  std::optional<int> trainers;
+  std::optional<int> groups;
+  std::string master_addr;  // May hold "{host}", for the name of rank 0's host.
+  std::optional<int> master_port;
+  PortRange port_range;
+  std::string iface;
+  Bind bind = Bind::kAuto;
+  GpuVisibility gpu_visibility = GpuVisibility::kAll;
+  std::string topology;  // An hwloc XML file. Empty for the live machine.
+  bool explain = false;
+  std::string log_dir;
+  Duration grace = std::chrono::seconds(30);
+  int max_restarts = 0;
+  int spares = 0;
+  Duration hang_timeout{};  // 0 for none.
+  bool check = false;
+  std::string check_command;
+  std::vector<std::string> preload;  // Python modules.
+
+  std::string flag(std::string_view name) const { return flag_prefix + std::string(name); }
+};
+
+struct OptionSpec {
+  const char* name;
+  const char* value_name;  // Null for a switch, whose value is "1" or "0".
+  const char* help;
+  const char* valid_values;
+  bool site_may_set;
+  bool (*store)(Options& options, std::string_view value);  // False if the value is not valid.
+  bool supervises = false;                                  // Only dlrun can do it, so srun hands over.
+};
+
+std::span<const OptionSpec> option_table();
+
+// "master-port" is DLRUN_MASTER_PORT, given the prefix "DLRUN_".
+std::string variable_name(std::string_view prefix, std::string_view option);
+
+// An option's value, not checked yet, and how to name its source in a message.
+struct Setting {
+  std::string value;
+  std::string origin;
+  bool from_site = false;
+};
+using Settings = std::map<std::string, Setting, std::less<>>;
+
+inline constexpr std::string_view kOptionVariablePrefix = "DLRUN_";
+
+// The options that non-empty variables give.
+Settings settings_from_variables(const Environment& environment, std::string_view prefix = kOptionVariablePrefix);
+
+// The site's NAME=VALUE words, found in `file`. Throws for a name that a site cannot set.
+Settings settings_from_site(const std::vector<std::string>& words, std::string_view file);
+
+// Each option from the first layer that has it.
+Settings merge_settings(std::vector<Settings> layers);
+
+// A usage error that names the bad value, its origin and the valid values.
+Error invalid_value(const Setting& setting, std::string_view valid_values);
+
+// Throws that for the first bad value.
+Options parse_settings(const Settings& settings, std::string flag_prefix);
+
+}  // namespace dlrun

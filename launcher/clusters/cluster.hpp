@@ -1,0 +1,139 @@
+// Where dlrun finds itself: which hosts there are, which of them this is, and how to start a peer. Each kind of place
+// is one file in launcher/clusters/ and one line in its table.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "dlrun/base/environment.hpp"
+#include "dlrun/base/network.hpp"
+#include "dlrun/job/options.hpp"
+
+namespace dlrun {
+
+inline constexpr int kMaxNodes = 1 << 16;
+inline constexpr int kMaxRanksPerNode = 4096;
+
+// Both are 0 where only the started agents will know.
+struct NodeRange {
+  int min = 1;
+  int max = 1;
+};
+
+// What the user said about nodes.
+struct ClusterQuery {
+  Options options;
+  Environment environment;
+  std::optional<NodeRange> nnodes;
+  std::optional<int> node_rank;
+  std::string nproc_per_node;  // Empty, a number, "gpu", "cpu" or "auto".
+  bool standalone = false;
+  std::string rdzv_backend;
+  std::string rdzv_endpoint;
+  std::string rdzv_id;
+  std::optional<bool> is_host;  // From --rdzv-conf.
+  std::string hosts;
+  std::string hostfile;
+};
+
+// A node's ranks are the first of these that is not 0: --nproc-per-node, `ranks`, its GPUs, `cpu_slots`, 1.
+struct Host {
+  std::string name;  // Empty for this machine under its own name.
+  std::string user;
+  int ranks = 0;
+  int cpu_slots = 0;
+};
+
+// This process, among the job's agents.
+struct Place {
+  Host host;
+  std::optional<int> index;  // Its node rank or, with `one_rank`, its rank. Else the coordinator deals one.
+  bool one_rank = false;     // There is an agent for each rank, rather than for each node.
+  bool leave_cpus = false;   // Whoever started it has bound it.
+  std::vector<int> cpus;     // Granted to the node's ranks, if that is more than this process's own mask.
+  bool copy_stdin = false;   // Each rank gets all of the standard input, as srun's tasks do.
+
+  // What an mpirun set to say who this process is. A rank keeps them only if it takes this process's place in the job.
+  Environment starter_variables;
+};
+
+// This process is the only one.
+struct Alone {
+  Place place;
+};
+
+// Someone else has started one dlrun on each node, or for each rank, and they meet.
+struct Meeting {
+  enum class Role { kCoordinator, kGuest, kFirstToListen };
+
+  Place place;
+  Role role = Role::kGuest;
+  bool shared_console = false;  // One screen shows the messages of all, so the coordinator alone speaks and fails.
+  bool on_one_host = false;     // So a broadcast invites to loopback.
+  bool master_port_is_taken = false;  // MASTER_PORT is where the starter listens, and no wish of the user's.
+
+  // Either everyone knows where to meet...
+  std::optional<Endpoint> endpoint;
+  bool ranks_take_port = false;  // The endpoint's port passes to the ranks once all have met.
+
+  // ...or the coordinator gives this a line of letters and digits, and the guests get it back by giving nothing.
+  // The line holds a secret. Called once, before any fork.
+  std::function<std::string(const std::optional<std::string>& line, Duration patience)> broadcast;
+
+  // If set, it is called once when the job has ended, to take leave of whatever carried the broadcast.
+  std::function<void()> leave;
+};
+
+// How a starter gets a briefing, which holds the secret, to its agents.
+enum class Channel {
+  kStdin,     // It stays open, and the agent ends its ranks when it closes.
+  kVariable,  // In kBriefingVariable. The starter gets our standard input.
+  kFile,      // A private file in the working directory, which all hosts share.
+};
+inline constexpr const char* kBriefingVariable = "SLURM_DLRUN_BRIEFING";  // The prefix passes srun's --export=NONE.
+
+// A command that starts agents, as data.
+struct Starter {
+  std::vector<std::string> argv;
+  std::optional<int> node;  // The one host it serves. Else it serves all, and agents ask place_of_started_task().
+  Environment set;
+  std::vector<std::string> unset;
+};
+
+// The command that a starter must run, given its Starter::node.
+using AgentCommand = std::function<std::vector<std::string>(std::optional<int> node)>;
+
+// The user typed dlrun once, and it starts the agents.
+struct FanOut {
+  Channel channel = Channel::kStdin;
+  std::optional<int> own_node;     // The host that is this machine, whose agent is forked and needs no starter.
+  Environment environment;         // For the agents, where the starter does not carry it.
+  bool relay_output = true;        // Else the starter's own handling of output applies.
+  bool may_queue = false;          // The starter may wait for resources, so no time limit runs until an agent has come.
+  bool carries_directory = false;  // The starter sets the working directory itself.
+  std::function<std::vector<Starter>(const AgentCommand& agent_command)> starters;
+};
+
+struct Cluster {
+  std::string description;  // For --explain, such as "Slurm job 7, through srun".
+  std::string job_id;       // Agents with different ones never join.
+  NodeRange nodes;          // Counts agents.
+  std::vector<Host> hosts;  // In order, where they are known.
+  std::variant<Alone, Meeting, FanOut> start;
+};
+
+// Contacts no host. Throws rather than run on one node what was meant for several.
+Cluster find_cluster(const ClusterQuery& query);
+
+struct StartedTask {
+  Place place;
+  int agent_count = 0;
+};
+
+// For a task of a starter that serves all hosts. Nothing if another task is its node's agent.
+std::optional<StartedTask> place_of_started_task(const Environment& environment);
+
+}  // namespace dlrun

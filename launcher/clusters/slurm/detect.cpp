@@ -1,0 +1,150 @@
+// Inside a Slurm job: whether dlrun is a rank's child, a script's or shell's command, or one of srun's tasks.
+#include "clusters/slurm/slurm.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+
+#include "clusters/detectors.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/number_set.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/slurm/hand_over.hpp"
+
+namespace dlrun::slurm {
+namespace {
+
+// A batch script inherits every variable of a step in which sbatch was run, so only the processes can tell.
+bool is_below_batch_script(const Environment& environment) {
+  const auto read = [](std::string_view process, const char* file) {
+    return read_file(fmt::format("/proc/{}/{}", process, file)).value_or("");
+  };
+  const std::string task = lookup(environment, "SLURM_TASK_PID").value_or("0");
+  if (read(task, "cmdline").find("/slurm_script") != std::string::npos) return true;
+  const std::string status = read(task, "stat");
+  const auto fields = split_words(std::string_view(status).substr(status.rfind(')') + 1));  // State, parent, ...
+  return fields.size() > 1 && read(fields[1], "cmdline").find(".batch]") != std::string::npos;
+}
+
+// salloc's shell may run in a step too, whose id is no int.
+bool is_in_step(const Environment& environment) {
+  return parse_number(lookup(environment, "SLURM_STEP_ID").value_or("")) && !is_below_batch_script(environment);
+}
+
+// As in `srun --pty bash`, where no other task will run this command. Such a shell gives each command a process group.
+bool was_typed_at_shell(const Environment& environment) {
+  return environment.contains("SLURM_PTY_PORT") && FileDescriptor(::open("/dev/tty", O_RDONLY | O_CLOEXEC)) &&
+         lookup(environment, "SLURM_TASK_PID") != std::to_string(::getpgrp());
+}
+
+// The masks that Slurm has given this node's tasks, if it has bound them.
+std::set<std::string> task_masks(const Environment& environment) {
+  const std::string list = lookup(environment, "SLURM_CPU_BIND_LIST").value_or("");
+  const auto masks = split(list, ',');
+  return {masks.begin(), masks.end()};
+}
+
+std::vector<int> cpus_of_all_tasks(const Environment& environment) {
+  std::vector<int> cpus;
+  if (!lookup(environment, "SLURM_CPU_BIND_TYPE").value_or("").starts_with("mask_cpu")) return cpus;
+  for (const std::string& mask : task_masks(environment)) {
+    int first = 0;
+    for (auto digit = mask.rbegin(); digit != mask.rend() && std::isxdigit(*digit) != 0; ++digit, first += 4) {
+      const int bits = std::stoi(std::string(1, *digit), nullptr, 16);
+      for (int bit = 0; bit < 4; ++bit) {
+        if ((bits >> bit & 1) != 0) add_to(cpus, {first + bit});
+      }
+    }
+  }
+  return cpus;
+}
+
+void check_step(const ClusterQuery& query, const std::vector<Node>& nodes, int most_tasks) {
+  if (most_tasks > 1 && !query.nproc_per_node.empty() && parse_number(query.nproc_per_node) != 1) {
+    throw usage_error(
+        "srun has started {} tasks on a node, and with --nproc-per-node={} each would start a full set of ranks; give "
+        "srun --ntasks-per-node=1, or leave --nproc-per-node out",
+        most_tasks, query.nproc_per_node);
+  }
+  if (query.nnodes && (std::ssize(nodes) < query.nnodes->min || std::ssize(nodes) > query.nnodes->max)) {
+    throw usage_error(
+        "--nnodes does not match the {} on which srun has started dlrun; leave it out, or give --standalone for a "
+        "separate run in each task",
+        counted(nodes.size(), "node"));
+  }
+}
+
+Cluster as_task(const ClusterQuery& query, const std::vector<Node>& nodes) {
+  const Environment& environment = query.environment;
+  const int task = require_number(environment, "SLURM_PROCID");
+  const int node = require_number(environment, "SLURM_NODEID");
+  const int most_tasks = std::ranges::max(nodes, {}, &Node::rank_count).rank_count;
+  try {
+    check_step(query, nodes, most_tasks);
+  } catch (const Error& error) {
+    if (task == 0) throw;
+    ::usleep(500'000);  // Or Slurm might kill task 0 before it has said why.
+    ::_exit(error.exit_code());
+  }
+
+  Place place{.host = {.name = nodes.at(node).host}, .one_rank = most_tasks > 1, .copy_stdin = true};
+  place.index = place.one_rank ? task : query.node_rank.value_or(node);
+  place.leave_cpus = place.one_rank && task_masks(environment).size() > 1;
+  const int agents = require_number(environment, "SLURM_STEP_NUM_TASKS");
+  Cluster cluster{.description = fmt::format("Slurm step {}, as srun's task", step_name(environment)),
+                  .job_id = query.rdzv_id.empty() ? step_name(environment) : query.rdzv_id,
+                  .nodes = {agents, agents},
+                  .start = Alone{place}};
+  if (agents == 1) return cluster;
+
+  if (!place.one_rank) {
+    if (query.nnodes) cluster.nodes.min = query.nnodes->min;
+    for (const Node& each : nodes) cluster.hosts.push_back({.name = each.host});
+  }
+  const int port = step_ports(query.options.port_range, require_number(environment, "SLURM_JOB_ID"),
+                              require_number(environment, "SLURM_STEP_ID"), 1)[0];
+  const bool is_first = node == 0 && require_number(environment, "SLURM_LOCALID") == 0;
+  cluster.start = Meeting{.place = place,
+                          .role = is_first ? Meeting::Role::kCoordinator : Meeting::Role::kGuest,
+                          .shared_console = true,
+                          .endpoint = Endpoint{nodes.size() == 1 ? "localhost" : reachable_name(nodes[0].host), port}};
+  return cluster;
+}
+
+}  // namespace
+}  // namespace dlrun::slurm
+
+namespace dlrun {
+
+std::optional<Cluster> clusters::detect_slurm(const ClusterQuery& query) {
+  const Environment& environment = query.environment;
+  if (!lookup(environment, "SLURM_JOB_ID") || !lookup(environment, "SLURM_JOB_NODELIST")) return std::nullopt;
+  // The other ranks are busy with the outer run.
+  if (lookup(environment, slurm::kRankOfStep) == slurm::step_name(environment)) return std::nullopt;
+  const bool is_node_by_node = query.node_rank && query.nnodes && query.nnodes->max > 1;
+  const bool in_step = slurm::is_in_step(environment);
+  const std::string node_list = require(environment, in_step ? "SLURM_STEP_NODELIST" : "SLURM_JOB_NODELIST");
+  if (!in_step || slurm::was_typed_at_shell(environment)) {
+    return is_node_by_node ? std::nullopt : std::optional(slurm::in_allocation(query, node_list));
+  }
+  const auto nodes = expand_nodes(node_list, require(environment, "SLURM_STEP_TASKS_PER_NODE"));
+  if (is_node_by_node && std::ssize(nodes) < query.nnodes->min) return std::nullopt;  // A step for each node.
+  return slurm::as_task(query, nodes);
+}
+
+std::optional<StartedTask> place_of_started_task(const Environment& environment) {
+  if (require_number(environment, "SLURM_LOCALID") != 0) return std::nullopt;
+  const int node = require_number(environment, "SLURM_NODEID");
+  // After a hand-over the step has a task for each rank, and this one stands in for them all.
+  const auto counts =
+      lookup(environment, environment.contains(slurm::kHandedOver) ? "SLURM_STEP_TASKS_PER_NODE" : slurm::kRanksByNode);
+  const Host host{.name = require(environment, "SLURMD_NODENAME"),
+                  .ranks = counts ? expand_counts(*counts).at(node) : 0};
+  return StartedTask{{.host = host, .index = node, .cpus = slurm::cpus_of_all_tasks(environment), .copy_stdin = true},
+                     require_number(environment, "SLURM_STEP_NUM_NODES")};
+}
+
+}  // namespace dlrun

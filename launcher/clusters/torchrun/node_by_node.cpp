@@ -1,0 +1,98 @@
+// torchrun's way: the same command on each node, with an address at which to meet.
+#include "clusters/detectors.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/master.hpp"
+
+namespace dlrun::clusters {
+namespace {
+
+// torchrun's defaults.
+constexpr int kStaticPort = 29500;
+constexpr int kDynamicPort = 29400;
+
+bool is_static(const ClusterQuery& query) { return query.rdzv_backend.empty() || query.rdzv_backend == "static"; }
+
+Endpoint given_endpoint(const ClusterQuery& query) {
+  return parse_endpoint(query.rdzv_endpoint, is_static(query) ? kStaticPort : kDynamicPort);
+}
+
+Error port_zero() { return usage_error("several nodes cannot meet at port 0; give --rdzv-endpoint=HOST:PORT"); }
+
+// The flags leave open which node this is, or how many there are, and whoever started us knows.
+bool starter_knows_more(const ClusterQuery& query) {
+  const Environment& environment = query.environment;
+  const bool says_all = query.nnodes && (query.node_rank || !is_static(query));
+  return !says_all &&
+         (has_torchrun_variables(environment) || is_under_mpirun(environment) || is_indexed_pod(environment));
+}
+
+Cluster meet_at(const Endpoint& endpoint, bool ranks_take_port, const ClusterQuery& query) {
+  const NodeRange nodes = query.nnodes.value_or(NodeRange());
+  Meeting meeting{.place = {.index = query.node_rank}, .endpoint = endpoint, .ranks_take_port = ranks_take_port};
+  if (is_static(query)) {
+    meeting.place.index = query.node_rank.value_or(0);
+    meeting.role = meeting.place.index == 0 ? Meeting::Role::kCoordinator : Meeting::Role::kGuest;
+  } else if (query.is_host) {
+    meeting.role = *query.is_host ? Meeting::Role::kCoordinator : Meeting::Role::kGuest;
+  } else {
+    meeting.role = Meeting::Role::kFirstToListen;
+  }
+  check_node_rank(query, nodes);
+  if (endpoint.port == 0) throw port_zero();
+  return {.description = "started node by node, meeting at " + format_endpoint(endpoint.host, endpoint.port),
+          .job_id = query.rdzv_id,
+          .nodes = nodes,
+          .start = meeting};
+}
+
+Cluster meet_at_master(const std::string& host, const ClusterQuery& query) {
+  const auto port = master_wishes(query.options, without_leftovers(query.environment), host, false).port;
+  return meet_at({host, port.value_or(kStaticPort)}, /*ranks_take_port=*/true, query);
+}
+
+}  // namespace
+
+void check_node_rank(const ClusterQuery& query, NodeRange nodes) {
+  if (query.node_rank >= nodes.max) {
+    throw usage_error("--node-rank={} is outside a job of {}; node ranks run from 0 to {}", *query.node_rank,
+                      counted(nodes.max, "node"), nodes.max - 1);
+  }
+}
+
+void meet_at_any_given_endpoint(Meeting& meeting, const ClusterQuery& query) {
+  if (query.rdzv_endpoint.empty()) return;
+  meeting.endpoint = given_endpoint(query);
+  if (meeting.endpoint->port == 0) throw port_zero();
+  meeting.ranks_take_port = query.options.master_port == meeting.endpoint->port;
+}
+
+std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query) {
+  if (starter_knows_more(query)) return std::nullopt;
+  const bool several_nodes = query.nnodes && query.nnodes->max > 1;
+  if (!query.rdzv_endpoint.empty()) {
+    const Endpoint endpoint = given_endpoint(query);
+    if (several_nodes) return meet_at(endpoint, query.options.master_port == endpoint.port, query);
+    // With no --nnodes, an address of another host is a slip rather than a wish for one node.
+    if (!query.nnodes && !is_this_machine(endpoint.host)) {
+      throw usage_error("--rdzv-endpoint={} is another host, but the job has one node; give --nnodes",
+                        query.rdzv_endpoint);
+    }
+    return this_machine(query);
+  }
+  // Without a node rank, a scheduler may yet say which node this is.
+  const std::string& address = query.options.master_addr;
+  if (several_nodes && query.node_rank && !address.empty() && fill_in_host(address, "") == address) {
+    return meet_at_master(address, query);
+  }
+  return std::nullopt;
+}
+
+std::optional<Cluster> detect_node_by_node(const ClusterQuery& query) {
+  if (!query.nnodes || query.nnodes->max == 1) return std::nullopt;
+  const auto address = master_wishes(query.options, without_leftovers(query.environment), "localhost", false).address;
+  if (address) return meet_at_master(*address, query);
+  return query.node_rank ? std::optional(meet_at_master("127.0.0.1", query)) : std::nullopt;
+}
+
+}  // namespace dlrun::clusters

@@ -1,0 +1,18 @@
+// Accelerate, and the Hugging Face Trainer, which leaves all this to it.
+#include "dlrun/frameworks/frameworks.hpp"
+
+namespace dlrun::frameworks {
+namespace {
+
+Wiring environment(const Job& job, const Rank& rank) {
+  Wiring wiring = torch_environment(job, rank);
+  // Accelerate joins ranks on CPUs only when told to. Otherwise each trains alone.
+  if (rank.gpus.empty() && job.world_size > 1) wiring.tuning["ACCELERATE_USE_CPU"] = "true";
+  return wiring;
+}
+
+}  // namespace
+
+constinit const Framework kAccelerate{"accelerate", generic_layout, environment};
+
+}  // namespace dlrun::frameworks

@@ -1,0 +1,106 @@
+// TVM Disco's SocketSession. The user's script is the controller, on node 0; the other nodes run TVM's own module.
+// That module connects once and never retries, and the controller takes every connection for the next node.
+#include <algorithm>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/frameworks.hpp"
+
+namespace dlrun::frameworks {
+namespace {
+
+constexpr const char* kRemoteModule = "tvm.exec.disco_remote_socket_session";
+
+// python, python3, python3.13t; but not python_train.py.
+bool names_python(std::string_view word) {
+  constexpr std::string_view kStem = "python";
+  const std::string_view name = base_name(word);
+  return name.starts_with(kStem) && name.find_first_not_of("0123456789.t", kStem.size()) == std::string_view::npos;
+}
+
+// With whatever stands before it, such as `env` or a container's command, which the other nodes need as much.
+std::vector<std::string> interpreter(const std::vector<std::string>& command) {
+  const auto python = std::ranges::find_if(command, names_python);
+  if (python == command.end()) {
+    throw usage_error(
+        "tvm starts the other nodes with the script's own Python, but {} names none; give the program as "
+        "'python SCRIPT'",
+        quote(join(command, " ")));
+  }
+  return {command.begin(), python + 1};
+}
+
+// Empty if there is none. SocketSession leaves this unchecked.
+std::string fault_in_groups(const Job& job, int workers_per_node) {
+  const int workers = job.world_size * workers_per_node;
+  const int groups = job.options.groups.value_or(1);
+  if (workers % groups == 0) return "";
+  return fmt::format("{} ({} on each of {}) cannot form {} equal groups; give a {} that divides {}, or another {}",
+                     counted(workers, "worker"), workers_per_node, counted(job.world_size, "node"), groups,
+                     job.options.flag("groups"), workers, job.options.flag("trainers"));
+}
+
+// TVM binds the resolver's first answer alone, and a host's own name often leads to loopback.
+std::string controller_address(const Job& job) {
+  const auto master = IpAddress::parse(job.master.address);
+  const std::string& address = master && !master->is_loopback() ? job.master.address : job.nodes.at(0).address;
+  if (IpAddress::parse(address).value_or(IpAddress()).is_v6) {
+    throw usage_error("tvm speaks only IPv4, but node 0 is at {}; choose an IPv4 network with {}", address,
+                      job.options.flag("iface"));
+  }
+  return address;
+}
+
+Job tvm_layout(Request request) {
+  Job job = generic_layout(std::move(request));
+  for (const Node& node : job.nodes) {
+    if (node.rank_count == 1) continue;
+    throw usage_error(
+        "tvm takes one rank on each node, which starts the node's workers, but {} has {}; give {}={} "
+        "instead of a count of ranks",
+        node.host, node.rank_count, job.options.flag("trainers"), node.rank_count);
+  }
+  if (job.options.trainers) {
+    const std::string fault = fault_in_groups(job, *job.options.trainers);
+    if (!fault.empty()) throw usage_error("{}", fault);
+  }
+  if (job.world_size > 1 && !job.command.empty()) interpreter(job.command);
+  job.ends_with_rank_0 = true;
+  job.joins_in_order = true;
+  return job;
+}
+
+Wiring tvm_environment(const Job& job, const Rank& rank) {
+  const int workers = job.options.trainers.value_or(std::max(static_cast<int>(rank.gpus.size()), 1));
+  const std::string host = controller_address(job);
+  const std::string port = std::to_string(job.master.port);
+  Wiring wiring = generic_environment(job, rank);
+  if (rank.node > 0) {
+    wiring.role = "remote";
+    wiring.argv = interpreter(job.command);
+    // The controller's count is the one used. TVM refuses a node that offers fewer.
+    wiring.argv.insert(wiring.argv.end(), {"-u", "-m", kRemoteModule, host, port, std::to_string(workers)});
+    return wiring;
+  }
+  wiring.refusal = fault_in_groups(job, workers);
+  wiring.role = "controller";
+  wiring.identity.insert({
+      {"DL_DISCO_HOST", host},
+      {"DL_DISCO_PORT", port},
+      {"DL_DISCO_NUM_NODES", std::to_string(job.world_size)},
+      {"DL_DISCO_NUM_WORKERS_PER_NODE", std::to_string(workers)},
+      {"DL_DISCO_NUM_GROUPS", std::to_string(job.options.groups.value_or(1))},
+  });
+  return wiring;
+}
+
+Needs tvm_needs(const Options& /*options*/) {
+  return {.ranks_per_node = 1, .takes_several_gpus = true, .lists_peers = true, .supervised = true};
+}
+
+}  // namespace
+
+constinit const Framework kTvm{"tvm", tvm_layout, tvm_environment, tvm_needs, "trainers groups"};
+
+}  // namespace dlrun::frameworks

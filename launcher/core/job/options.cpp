@@ -1,0 +1,231 @@
+#include "dlrun/job/options.hpp"
+
+#include <net/if.h>
+
+#include <algorithm>
+#include <array>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/master.hpp"
+#include "dlrun/job/site_policy.hpp"
+
+namespace dlrun {
+namespace {
+
+template <typename Field, typename Value>
+bool store_if_valid(Field& field, const std::optional<Value>& value) {
+  if (value) field = Value(*value);
+  return value.has_value();
+}
+
+// `names` are in the order of the field's values.
+template <typename Field>
+bool store_choice(Field& field, std::string_view value, std::initializer_list<std::string_view> names) {
+  const auto found = std::find(names.begin(), names.end(), value);
+  if (found != names.end()) field = static_cast<Field>(found - names.begin());
+  return found != names.end();
+}
+
+bool is_interface_or_subnet(std::string_view text) {
+  if (text.find('/') != std::string_view::npos) return Subnet::parse(text).has_value();
+  const auto allowed = [](unsigned char c) { return std::isgraph(c) != 0 && c != ',' && c != '^' && c != '='; };
+  return !text.empty() && text.size() < IFNAMSIZ && std::all_of(text.begin(), text.end(), allowed) &&
+         !IpAddress::parse(text);
+}
+
+bool is_module_name(std::string_view text) {
+  const auto is_identifier = [](std::string_view part) {
+    const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c >= 0x80; };
+    return !part.empty() && std::all_of(part.begin(), part.end(), allowed);
+  };
+  const auto parts = split(text, '.');
+  return !parts.empty() && std::all_of(parts.begin(), parts.end(), is_identifier);
+}
+
+constexpr const char* kCount = "a number from 1 to 1024";
+constexpr const char* kDuration = "seconds, or a number with ms, s, m or h";
+
+constexpr std::array kTable{
+    OptionSpec{"framework", "NAME", "Start the program as the ranks of this framework.", "a framework's name", false,
+               [](Options& options, std::string_view value) {
+                 options.framework = value;
+                 return true;  // The table of frameworks checks it.
+               }},
+    OptionSpec{"servers", "N", "Parameter servers on each node, for paddle-ps and tensorflow.", kCount, false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.servers, parse_number(value, 1, 1024));
+               }},
+    OptionSpec{"trainers", "N", "Trainers on each node, beside the parameter servers.", kCount, false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.trainers, parse_number(value, 1, 1024));
+               }},
+    OptionSpec{"groups", "N", "Groups that TVM's workers are split into.", kCount, false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.groups, parse_number(value, 1, 1024));
+               }},
+    OptionSpec{"master-addr", "HOST", "Address at which ranks reach rank 0; {host} stands for its host's name.",
+               "a host name, an IP address, or a pattern such as {host}-ib", true,
+               [](Options& options, std::string_view value) {
+                 options.master_addr = value;
+                 return is_host_name(fill_in_host(value, "host"));
+               }},
+    OptionSpec{"master-port", "PORT", "Port at which ranks reach rank 0. Default: one for each run.",
+               "a port from 1 to 65535", false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.master_port, parse_number(value, 1, kMaxPort));
+               }},
+    OptionSpec{"port-range", "FIRST-LAST", "Range that ports are chosen from. Default: 20000-29399.",
+               "FIRST-LAST with ports from 1024 to 65535, such as 20000-29399", true,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.port_range, parse_port_range(value));
+               }},
+    OptionSpec{"iface", "NAME|SUBNET", "Network for the master's address, NCCL and Gloo.",
+               "one interface name, such as ib0, or a subnet, such as 192.0.2.0/24, or auto", true,
+               [](Options& options, std::string_view value) {
+                 options.iface = value == "auto" ? "" : value;
+                 return is_interface_or_subnet(value);
+               }},
+    OptionSpec{"bind", "auto|strict|none", "Bind ranks beside their GPUs; strict refuses where auto falls back.",
+               "auto, strict or none", true,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.bind, value, {"auto", "strict", "none"});
+               }},
+    OptionSpec{"gpu-visibility", "all|own", "Show a rank all its node's GPUs (the default), or only its own.",
+               "all or own", true,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.gpu_visibility, value, {"all", "own"});
+               }},
+    OptionSpec{"topology", "FILE", "hwloc XML to read in place of the machine. For sites, and for dry runs.",
+               "the path of an hwloc XML file", true,
+               [](Options& options, std::string_view value) {
+                 options.topology = value;
+                 return !value.empty();
+               }},
+    OptionSpec{"explain", nullptr, "Print each rank's GPU, CPUs, memory and network adapters, then run.", "1 or 0",
+               false,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.explain, value, {"0", "1"});
+               }},
+    OptionSpec{"log-dir", "DIR", "Keep each rank's output in a new directory below this one.", "a directory's path",
+               true,
+               [](Options& options, std::string_view value) {
+                 options.log_dir = value == "/dev/null" ? "" : value;
+                 return !value.empty();
+               },
+               true},
+    OptionSpec{
+        "grace", "DURATION", "Time between SIGTERM and SIGKILL when ranks are stopped. Default: 30s.", kDuration, true,
+        [](Options& options, std::string_view value) { return store_if_valid(options.grace, parse_duration(value)); },
+        true},
+    OptionSpec{"max-restarts", "N", "Start all ranks again after a failure, up to N times in all.", "a number from 0",
+               true,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.max_restarts, parse_number(value));
+               },
+               true},
+    OptionSpec{
+        "spares", "N", "Hold N of the nodes back, to replace those that are lost.", "a number from 0", false,
+        [](Options& options, std::string_view value) { return store_if_valid(options.spares, parse_number(value)); },
+        true},
+    OptionSpec{"hang-timeout", "DURATION", "Take this long without output or heartbeat for a hang.", kDuration, true,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.hang_timeout, parse_duration(value));
+               },
+               true},
+    OptionSpec{"check", nullptr, "Check each node's GPUs and network before each attempt.", "1 or 0", true,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.check, value, {"0", "1"});
+               },
+               true},
+    OptionSpec{"check-command", "COMMAND", "A shell command that each node must also pass. Implies check.",
+               "a shell command", true,
+               [](Options& options, std::string_view value) {
+                 options.check_command = value;
+                 options.check = true;
+                 return !trim(value).empty();
+               },
+               true},
+    OptionSpec{"preload", "MODULE,...", "Import these Python modules once on each node, and fork the ranks from that.",
+               "names of Python modules with commas between them, such as torch,numpy", false,
+               [](Options& options, std::string_view value) {
+                 const auto names = split(value, ',');
+                 options.preload = {names.begin(), names.end()};
+                 return !names.empty() && std::all_of(names.begin(), names.end(), is_module_name);
+               },
+               true},
+};
+
+const OptionSpec* find_option(std::string_view name) {
+  const auto found = std::find_if(kTable.begin(), kTable.end(), [&](const auto& spec) { return spec.name == name; });
+  return found == kTable.end() ? nullptr : &*found;
+}
+
+std::string site_option_names() {
+  std::vector<std::string> names;
+  for (const auto& spec : kTable) {
+    if (spec.site_may_set) names.emplace_back(spec.name);
+  }
+  for (const auto& spec : policy_table()) names.emplace_back(spec.name);
+  return join(names, ", ");
+}
+
+}  // namespace
+
+std::span<const OptionSpec> option_table() { return kTable; }
+
+std::string variable_name(std::string_view prefix, std::string_view option) {
+  std::string name(prefix);
+  for (const unsigned char c : option) name += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  return name;
+}
+
+Settings settings_from_variables(const Environment& environment, std::string_view prefix) {
+  Settings settings;
+  for (const auto& spec : kTable) {
+    const std::string variable = variable_name(prefix, spec.name);
+    if (const auto value = lookup(environment, variable)) settings[spec.name] = {*value, variable};
+  }
+  return settings;
+}
+
+Settings settings_from_site(const std::vector<std::string>& words, std::string_view file) {
+  policy_from_site(words, file);  // Checks the words that are passed over here.
+  Settings settings;
+  for (const auto& word : words) {
+    if (find_policy(word) != nullptr) continue;
+    const auto equals = word.find('=');
+    const OptionSpec* spec = find_option(word.substr(0, equals));
+    if (spec == nullptr || !spec->site_may_set || equals == std::string::npos) {
+      throw usage_error("the site's setting {} in {} is not valid; ask your admin to write NAME=VALUE with one of: {}",
+                        quote(word), file, site_option_names());
+    }
+    settings[spec->name] = {word.substr(equals + 1), fmt::format("the site's {} in {}", spec->name, file), true};
+  }
+  return settings;
+}
+
+Settings merge_settings(std::vector<Settings> layers) {
+  Settings merged;
+  for (auto& layer : layers) merged.merge(layer);
+  return merged;
+}
+
+Error invalid_value(const Setting& setting, std::string_view valid_values) {
+  return usage_error("{} is not valid for {}; expected {}", quote(setting.value), setting.origin, valid_values);
+}
+
+Options parse_settings(const Settings& settings, std::string flag_prefix) {
+  Options options;
+  options.flag_prefix = std::move(flag_prefix);
+  for (const auto& spec : kTable) {
+    const auto found = settings.find(spec.name);
+    if (found != settings.end() && !spec.store(options, found->second.value)) {
+      throw invalid_value(found->second, spec.valid_values);
+    }
+  }
+  return options;
+}
+
+}  // namespace dlrun

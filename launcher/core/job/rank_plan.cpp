@@ -1,0 +1,96 @@
+#include "dlrun/job/rank_plan.hpp"
+
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/peer_lists.hpp"
+
+namespace dlrun {
+namespace {
+
+void add_interface(Wiring& wiring, const Options& options, const std::string& interface) {
+  if (interface.empty()) return;
+  // Left alone, Gloo uses the address of the host's own name, which is often 127.0.1.1.
+  wiring.tuning["GLOO_SOCKET_IFNAME"] = interface;
+  // NCCL chooses well by itself. "=" asks it for this name rather than for all that start with it.
+  if (!options.iface.empty()) wiring.tuning["NCCL_SOCKET_IFNAME"] = "=" + interface;
+}
+
+constexpr const char* kGpuAddresses = "DL_GPU_PCI";
+constexpr const char* kNics = "DL_NICS";
+
+Rank with_gpus(Rank rank, const Placement& placement) {
+  rank.gpus.clear();
+  for (const Gpu& gpu : placement.gpus) {
+    rank.gpus.push_back(placement.sees_only_its_gpus ? static_cast<int>(rank.gpus.size()) : gpu.index);
+  }
+  return rank;
+}
+
+// --gpus-per-task and MIG hide a node's other GPUs unasked, which to a framework is the same as the option.
+Wiring wire(const Framework& framework, const Job& job, const Rank& rank, const Placement& placement) {
+  if (!placement.sees_only_its_gpus || job.options.gpu_visibility == GpuVisibility::kOwn) {
+    return framework.environment(job, with_gpus(rank, placement));
+  }
+  Job as_placed = job;
+  as_placed.options.gpu_visibility = GpuVisibility::kOwn;
+  return framework.environment(as_placed, with_gpus(rank, placement));
+}
+
+void add_placement(Wiring& wiring, const Rank& rank, const Placement& placement) {
+  wiring.identity["DL_LOCAL_INDEX"] = std::to_string(rank.local);
+  if (const auto addresses = placement.gpu_addresses(); !addresses.empty()) {
+    wiring.identity[kGpuAddresses] = join(addresses, ",");
+  }
+  if (!placement.nics.empty()) wiring.identity[kNics] = join(placement.nics, ",");
+  for (const auto& [name, value] : placement.visibility) wiring.identity[name] = value;
+  // Scripts open cuda:LOCAL_RANK.
+  if (placement.sees_only_its_gpus && wiring.identity.contains("LOCAL_RANK")) wiring.identity["LOCAL_RANK"] = "0";
+  for (const auto& [name, threads] : wiring.least_threads) {
+    if (!placement.cpus.empty() && std::ssize(placement.cpus) < threads) wiring.tuning[name] = std::to_string(threads);
+  }
+  // CUDA's own order, fastest first, cannot be known without starting CUDA.
+  if (!placement.gpus.empty()) wiring.tuning["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+}
+
+}  // namespace
+
+std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank) {
+  return fmt::format("{}/dlrun-{}-rank{}-error.json", lookup(environment, "TMPDIR").value_or("/tmp"), run_name, rank);
+}
+
+RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
+                   const Environment& inherited) {
+  const Environment users = without_leftovers(inherited);
+  Wiring wiring = wire(framework, job, rank, site.placement);
+  if (!wiring.refusal.empty()) throw usage_error("{}", wiring.refusal);
+  add_placement(wiring, rank, site.placement);
+  add_interface(wiring, job.options, site.interface);
+
+  wiring.identity["DL_ROLE"] = wiring.role.empty() ? job.role : wiring.role;
+  check_sizes(wiring.identity, job);
+
+  RankPlan plan{.set = std::move(wiring.identity),
+                .unset = std::move(wiring.unset),
+                .argv = wiring.argv.empty() ? job.command : wiring.argv,
+                .placement = site.placement};
+  Environment defaults;
+  for (auto& [name, value] : wiring.tuning) {
+    if (!users.contains(name)) defaults[name] = plan.set[name] = std::move(value);
+  }
+  // A nested launch needs a master of its own, also where the user chose this one.
+  for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
+    if (const auto value = lookup(plan.set, name)) defaults[name] = *value;
+  }
+  plan.set[std::string(kDefaultsVariable)] = list_defaults(defaults);
+
+  const Settings inputs = settings_from_variables(inherited);
+  for (const auto& [name, setting] : inputs) plan.unset.push_back(setting.origin);
+  for (const auto& [name, value] : inherited) {
+    if (!users.contains(name) && !plan.set.contains(name)) plan.unset.push_back(name);
+  }
+  for (const char* name : {kGpuAddresses, kNics}) {
+    if (users.contains(name) && !plan.set.contains(name)) plan.unset.emplace_back(name);  // An enclosing run's.
+  }
+  return plan;
+}
+
+}  // namespace dlrun

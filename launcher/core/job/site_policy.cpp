@@ -1,0 +1,68 @@
+#include "dlrun/job/site_policy.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::array kTable{
+    PolicySpec{"supervision", "allow|forbid", "With forbid, refuse every supervised run.", "allow or forbid",
+               [](SitePolicy& policy, std::string_view value) {
+                 policy.forbids_supervision = value == "forbid";
+                 return value == "allow" || value == "forbid";
+               }},
+    PolicySpec{"restart-limit", "N", "Refuse a max-restarts above N.", "a number from 0",
+               [](SitePolicy& policy, std::string_view value) {
+                 policy.restart_limit = parse_number(value);
+                 return policy.restart_limit.has_value();
+               }},
+};
+
+}  // namespace
+
+void SitePolicy::check_supervision(std::string_view reason, std::string_view instead) const {
+  if (!forbids_supervision) return;
+  throw usage_error("{} needs supervision, which this site forbids (supervision=forbid in {}); {}", reason, file,
+                    instead);
+}
+
+void SitePolicy::check_restarts(const Settings& settings) const {
+  const auto found = settings.find("max-restarts");
+  if (!restart_limit || found == settings.end()) return;
+  const Setting& asked = found->second;
+  if (parse_number(asked.value).value_or(0) <= *restart_limit) return;
+  throw usage_error("{} is {}, but this site allows {} (restart-limit in {}); give at most {}", asked.origin,
+                    asked.value, counted(*restart_limit, "restart"), file, *restart_limit);
+}
+
+std::span<const PolicySpec> policy_table() { return kTable; }
+
+const PolicySpec* find_policy(std::string_view word) {
+  const auto found =
+      std::ranges::find_if(kTable, [&](const auto& spec) { return word.starts_with(std::string(spec.name) + "="); });
+  return found == kTable.end() ? nullptr : &*found;
+}
+
+SitePolicy policy_from_site(const std::vector<std::string>& words, std::string_view file) {
+  SitePolicy policy{.file = std::string(file)};
+  for (const auto& word : words) {
+    const PolicySpec* spec = find_policy(word);
+    if (spec == nullptr) continue;
+    const Setting setting{word.substr(word.find('=') + 1), fmt::format("the site's {} in {}", spec->name, file)};
+    if (!spec->store(policy, setting.value)) throw invalid_value(setting, spec->valid_values);
+    policy.words += word + " ";
+  }
+  return policy;
+}
+
+SitePolicy handed_over_policy(const Environment& environment) {
+  const std::string text = lookup(environment, kHandedOverPolicy).value_or("");
+  const auto words = split_words(text);
+  return policy_from_site({words.begin(), words.end()}, "plugstack.conf");
+}
+
+}  // namespace dlrun

@@ -1,0 +1,51 @@
+// Finds this process in the cgroup tree, v1 or v2, and reads the limits that Slurm wrote there.
+#include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/base/kernel_files.hpp"
+#include "dlrun/placement/machine.hpp"
+
+namespace dlrun {
+namespace {
+
+// A line of mountinfo is: ID PARENT DEVICE SUBTREE MOUNT_POINT ... - TYPE SOURCE OPTIONS.
+std::optional<CpusetCgroup> find_mounted(const std::string& root, std::string_view path, bool is_v2) {
+  const std::string mounts = file_text(root + "/proc/self/mountinfo");
+  for (const auto line : split(mounts, '\n')) {
+    const auto words = split(line, ' ');
+    if (words.size() < 10 || words[words.size() - 3] != (is_v2 ? "cgroup2" : "cgroup")) continue;
+    if (!is_v2 && !has_word(split(words.back(), ','), "cpuset")) continue;
+    const std::string_view subtree = words[3] == "/" ? "" : words[3];
+    if (!path.starts_with(subtree)) continue;
+    return CpusetCgroup{root + std::string(words[4]) + std::string(path.substr(subtree.size())), is_v2};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+// A line of /proc/self/cgroup is ID:CONTROLLERS:PATH, with no controllers for v2.
+std::optional<CpusetCgroup> own_cpuset_cgroup(const std::string& root) {
+  const std::string memberships = file_text(root + "/proc/self/cgroup");
+  for (const auto line : split(memberships, '\n')) {
+    const auto parts = split(line, ':');
+    if (parts.size() >= 3 && has_word(split(parts[1], ','), "cpuset")) {
+      return find_mounted(root, line.substr(parts[0].size() + parts[1].size() + 2), /*is_v2=*/false);
+    }
+  }
+  const std::string path = field(memberships, "0::");
+  return path.empty() ? std::nullopt : find_mounted(root, path, /*is_v2=*/true);
+}
+
+std::vector<int> step_cgroup_cpus(const std::string& root) {
+  const auto cgroup = own_cpuset_cgroup(root);
+  const auto start = cgroup ? cgroup->directory.rfind("/step_") : std::string::npos;
+  if (!cgroup || start == std::string::npos) return {};
+  const std::string step = cgroup->directory.substr(0, cgroup->directory.find('/', start + 1));
+  // In v2 slurmstepd sits in step_N/slurm with all the job's CPUs, and the step's limit is on step_N/user. Where the
+  // site sets no limit the file is empty, and the effective set is the whole node.
+  const std::string limit = step + (cgroup->is_v2 ? "/user/cpuset.cpus" : "/cpuset.cpus");
+  std::string cpus = file_text(limit);
+  if (cgroup->is_v2 && !cpus.empty()) cpus = file_text(limit + ".effective");
+  return parse_ranges(cpus, kMaxCpu).value_or(std::vector<int>());
+}
+
+}  // namespace dlrun

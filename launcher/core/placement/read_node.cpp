@@ -1,0 +1,84 @@
+// Reads what planning needs from a node, and no more than that.
+#include "dlrun/job/placement.hpp"
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
+#include "dlrun/base/number_set.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/placement/plan_node.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kMaxRecordSize = 64 << 20;
+
+NodeFindings imagine_node(const NodeRequest& request) {
+  Machine machine = load_machine({.xml_file = request.options.topology, .with_forbidden_cpus = false});
+  NodeFindings findings{.inventory = imagine_gpu_inventory(machine)};
+  findings.visible = visible_gpus(findings.inventory, {});
+  if (request.options.bind == Bind::kNone) return findings;
+  findings.cpus = all_cpus(machine);
+  findings.numa = numa_nodes_of(machine, findings.cpus);
+  findings.machine = std::move(machine);
+  return findings;
+}
+
+NodeFindings find_node(const NodeRequest& request) {
+  if (request.imagined) return imagine_node(request);
+  return read_node(request, request.leave_cpus ? std::vector<int>() : own_cpus(), own_numa_nodes(request.root));
+}
+
+std::string confine(const NodeRequest& request, const std::function<std::string()>& work) {
+  const std::string& file = request.options.topology;
+  const std::string what =
+      file.empty() ? fmt::format("reading the topology and GPU driver of this machine ({}=none does without)",
+                                 request.options.flag("bind"))
+                   : "reading the topology file " + quote(file);
+  return run_confined(what, {std::nullopt, request.patience, kMaxRecordSize}, work);
+}
+
+}  // namespace
+
+NodeFindings read_node(const NodeRequest& request, const std::vector<int>& cpus, std::vector<int> numa) {
+  NodeFindings findings{.inventory = read_gpu_inventory(request.root)};
+  findings.visible = visible_gpus(findings.inventory, request.environment);
+  if (request.options.bind == Bind::kNone) return findings;
+  const bool has_gpus = !findings.inventory.gpus.empty() && !findings.visible.gpus.empty();
+  if (has_gpus && !findings.inventory.amd && findings.visible.need_nvml()) {
+    findings.inventory.pci_by_name.merge(ask_nvml_for_names(request.nvml_library));
+    findings.visible = visible_gpus(findings.inventory, request.environment);
+  }
+  if (!has_gpus && cpus.empty()) return findings;
+
+  findings.machine = load_machine({.xml_file = request.options.topology, .with_devices = has_gpus});
+  findings.cpus = common(cpus, all_cpus(findings.machine));
+  findings.numa = std::move(numa);
+  if (findings.cpus != cpus && !request.options.topology.empty()) {
+    throw failure(
+        "the topology file {} lacks some of this machine's CPUs ({}); ask your admin to write it anew, or give {}=none",
+        quote(request.options.topology), format_ranges(cpus), request.options.flag("bind"));
+  }
+  return findings;
+}
+
+int count_gpus(const NodeRequest& request) {
+  if (request.imagined) {
+    return std::stoi(confine(request, [&] { return std::to_string(imagine_node(request).visible.gpus.size()); }));
+  }
+  return static_cast<int>(visible_gpus(read_gpu_inventory(request.root), request.environment).gpus.size());
+}
+
+NodePlacement place_node(const NodeRequest& request, int rank_count) {
+  NodeRequest named = request;
+  if (named.host.empty()) {
+    named.host = request.imagined ? std::string(base_name(request.options.topology)) : local_host_name();
+  }
+  if (!request.imagined && request.options.bind == Bind::kNone)
+    return plan_node(named, read_node(request, {}, {}), rank_count);
+  return decode_node_placement(
+      confine(request, [&] { return encode(plan_node(named, find_node(request), rank_count)); }));
+}
+
+}  // namespace dlrun

@@ -1,0 +1,39 @@
+#include "io/port_finder.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <random>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
+
+namespace dlrun {
+namespace {
+
+// An abstract socket's name belongs to the network namespace, as a port does, and goes when its holder dies.
+FileDescriptor claim(int port) {
+  FileDescriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  fmt::format("dlrun-port-{}", port).copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return {};
+  return socket;
+}
+
+}  // namespace
+
+FoundPort find_free_port(const Options& options) {
+  const PortRange range = options.port_range;
+  std::random_device random;
+  const int offset = std::uniform_int_distribution(0, range.size() - 1)(random);
+  for (int i = 0; i < range.size(); ++i) {
+    FoundPort found{.port = range.first + (offset + i) % range.size()};
+    found.claim = claim(found.port);
+    if (found.claim) found.listener = listen_on(found.port);
+    if (found.listener) return found;
+  }
+  throw failure("no port from {} to {} is free on {}; widen {}", range.first, range.last, local_host_name(),
+                options.flag("port-range"));
+}
+
+}  // namespace dlrun

@@ -1,0 +1,156 @@
+#include "supervise/agent/agent.hpp"
+
+#include <csignal>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+// While a slow reader holds up the last output, the coordinator must not take us for dead.
+constexpr Duration kStillWritingInterval = std::chrono::seconds(5);
+
+}  // namespace
+
+void Agent::on_message(const Message& message) {
+  if (phase_ == Phase::kExited || ending_) return;
+  const bool is_current = message.attempt == attempt_;
+  const auto handle = Overloaded{
+      [&](const Prepare& order) {
+        if (phase_ != Phase::kIdle) return;
+        attempt_ = message.attempt;
+        effects_.send({attempt_, effects_.prepare(order)});
+      },
+      [&](const Start& order) {
+        if (is_current && phase_ == Phase::kIdle) start(order);
+      },
+      [&](const Stop& order) {
+        if (is_current) stop_ranks(order.signal);
+      },
+      [&](const Check& order) {
+        if (is_current && phase_ == Phase::kIdle) effects_.check(order);
+      },
+      [&](const AskActivity&) { effects_.report_activity(); },
+      [&](const AskStacks&) { effects_.report_stacks(); },
+      [&](const Relay& order) { relay(order.signal); },
+      [&](const Notice& notice) {
+        if (config_.speaks) effects_.say(printable(notice.text));
+      },
+      [&](Finish finish) {
+        if (!config_.speaks && !finish.refused) finish.report.clear();
+        // A starter such as srun would add its own complaints about a failure that the coordinator has explained.
+        if (config_.started_by_coordinator && !finish.refused) finish.exit_code = 0;
+        // At the first failure, mpirun would kill the coordinator before it has reported.
+        if (config_.shares_exit_code && !finish.refused) finish.exit_code = 0;
+        exit_when_idle(std::move(finish));
+      },
+      [](const auto& /*not meant for an agent*/) {},
+  };
+  try {
+    std::visit(handle, message.body);
+  } catch (const std::exception& error) {
+    effects_.send({attempt_, Fault{exit_code_of(error), error.what()}});
+    stop_ranks(SIGKILL);
+  }
+  clear_if_ranks_ended();
+}
+
+void Agent::start(const Start& order) {
+  phase_ = Phase::kRunning;
+  has_started_ = true;
+  stopping_ = false;
+  if (effects_.load(order)) {
+    effects_.start_ranks(order);
+  } else {
+    phase_ = Phase::kLoading;
+    held_ = order;
+  }
+}
+
+void Agent::on_loaded() {
+  if (phase_ != Phase::kLoading) return;
+  phase_ = Phase::kIdle;
+  on_message({attempt_, *std::exchange(held_, std::nullopt)});
+}
+
+void Agent::on_coordinator_lost(const std::string& reason, bool job_is_ending) {
+  if (phase_ == Phase::kExited || ending_) return;
+  if (job_is_ending && stopping_ && phase_ != Phase::kIdle) {
+    ending_ = Finish{kExitFailure, {}};
+    return;
+  }
+  exit_when_idle(
+      {kExitFailure, {fmt::format("lost {}: it {}; this node's ranks were stopped", config_.coordinator, reason)}});
+}
+
+void Agent::on_rank_ended(RankEnded ended) {
+  if (phase_ != Phase::kRunning) return;
+  ended.after_stop = stopping_;
+  effects_.send({attempt_, std::move(ended)});
+  clear_if_ranks_ended();
+}
+
+void Agent::on_cleared(Idle idle) {
+  if (phase_ != Phase::kClearing) return;
+  phase_ = Phase::kIdle;
+  deadline_.reset();
+  effects_.send({attempt_, std::move(idle)});
+  if (ending_) exit_when_idle(*ending_);
+}
+
+void Agent::request_stop(int signal) {
+  if (phase_ == Phase::kExited) return;
+  effects_.send({attempt_, Stop{signal, true}});
+  stop_ranks(signal);
+  // Before the start, a node may leave and come back without ending the job.
+  if (!has_started_ && config_.speaks) exit_when_idle({128 + signal, {}});
+}
+
+void Agent::relay(int signal) {
+  if (phase_ == Phase::kRunning) effects_.signal_ranks(signal, false);
+}
+
+void Agent::on_deadline() {
+  deadline_.reset();
+  if (phase_ == Phase::kClearing) {
+    effects_.send({attempt_, Activity{.any = true}});
+    deadline_ = effects_.now() + kStillWritingInterval;
+  }
+  if (phase_ != Phase::kRunning) return;
+  effects_.send({attempt_, Notice{fmt::format("killing the ranks that did not exit within the grace of {}",
+                                              format_duration(config_.grace))}});
+  stop_ranks(SIGKILL);
+}
+
+// The same request can come from the scheduler, the front process and the coordinator. The ranks hear only the first.
+void Agent::stop_ranks(int signal) {
+  if (phase_ == Phase::kLoading) {
+    phase_ = Phase::kClearing;
+    effects_.clear();
+  }
+  if (phase_ != Phase::kRunning || (stopping_ && signal != SIGKILL)) return;
+  stopping_ = true;
+  deadline_ = signal == SIGKILL ? std::nullopt : std::optional(effects_.now() + config_.grace);
+  effects_.signal_ranks(signal == SIGPIPE ? SIGTERM : signal, true);  // Python ignores SIGPIPE.
+  clear_if_ranks_ended();
+}
+
+void Agent::clear_if_ranks_ended() {
+  if (phase_ != Phase::kRunning || effects_.running_ranks() > 0) return;
+  phase_ = Phase::kClearing;
+  deadline_ = effects_.now() + kStillWritingInterval;
+  effects_.clear();
+}
+
+// With no coordinator there is no grace: for all we know, other ranks are about to take the place of ours.
+void Agent::exit_when_idle(Finish finish) {
+  ending_ = std::move(finish);
+  stop_ranks(SIGKILL);
+  if (phase_ != Phase::kIdle) return;
+  phase_ = Phase::kExited;
+  for (const auto& line : ending_->report) effects_.say(printable(line));
+  effects_.exit(ending_->exit_code);
+}
+
+}  // namespace dlrun

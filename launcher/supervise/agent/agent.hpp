@@ -1,0 +1,90 @@
+// One node's side of the protocol: a state machine that does no I/O and reads no clock.
+//
+//   idle -> [loading] -> running -> clearing (strays are killed, output is written) -> idle ... -> exited
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "dlrun/base/file_descriptor.hpp"
+#include "supervise/protocol/messages.hpp"
+
+namespace dlrun {
+
+struct AgentConfig {
+  Duration grace{};
+  std::string coordinator;  // How to name it, if it is lost.
+  bool speaks = false;      // It has a console of its own, on which the coordinator's words do not appear.
+  bool started_by_coordinator = false;
+  bool shares_exit_code = false;  // Its starter makes one exit code of those of all.
+};
+
+// What the agent does to its node. No call comes back into it.
+class AgentEffects {
+ public:
+  virtual ~AgentEffects() = default;
+  virtual Clock::time_point now() const = 0;
+  virtual void send(const Message& message) = 0;
+  virtual void say(const std::string& text) = 0;
+
+  // These three throw if the node cannot do it. Some ranks may be running then.
+  virtual Ready prepare(const Prepare& order) = 0;
+  virtual bool load(const Start& /*order*/) { return true; }  // If false, on_loaded() follows.
+  virtual void start_ranks(const Start& order) = 0;
+
+  // Each sends its own answer, in its own time.
+  virtual void check(const Check& order) = 0;
+  virtual void report_activity() = 0;
+  virtual void report_stacks() = 0;
+
+  virtual int running_ranks() const = 0;  // With those whose shell has ended, but not yet the program that it started.
+  virtual void signal_ranks(int signal, bool to_stop) = 0;
+
+  // Kills whatever the ranks left behind and writes their last output. Answered by on_cleared().
+  virtual void clear() = 0;
+
+  // Kills everything first.
+  virtual void exit(int exit_code) = 0;
+};
+
+class Agent {
+ public:
+  Agent(AgentConfig config, AgentEffects& effects) : config_(std::move(config)), effects_(effects) {}
+
+  void on_message(const Message& message);
+  // Ranks that are stopping keep their grace if `job_is_ending`, since no others will take their place.
+  void on_coordinator_lost(const std::string& reason, bool job_is_ending = false);
+  void on_loaded();
+  void on_rank_ended(RankEnded ended);
+  void on_children_ended() { clear_if_ranks_ended(); }
+  void on_cleared(Idle idle = {});
+
+  // From this node's user or scheduler. SIGKILL cuts the grace short.
+  void request_stop(int signal);
+  void relay(int signal);
+
+  std::optional<Clock::time_point> deadline() const { return deadline_; }
+  void on_deadline();
+
+  int attempt() const { return attempt_; }
+
+ private:
+  enum class Phase { kIdle, kLoading, kRunning, kClearing, kExited };
+
+  void start(const Start& order);
+  void stop_ranks(int signal);
+  void clear_if_ranks_ended();
+  void exit_when_idle(Finish finish);
+
+  AgentConfig config_;
+  AgentEffects& effects_;
+  Phase phase_ = Phase::kIdle;
+  int attempt_ = 0;
+  bool has_started_ = false;
+  bool stopping_ = false;
+  std::optional<Clock::time_point> deadline_;
+  std::optional<Start> held_;  // While loading.
+  std::optional<Finish> ending_;
+};
+
+}  // namespace dlrun

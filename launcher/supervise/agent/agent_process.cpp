@@ -1,0 +1,271 @@
+#include "supervise/agent/agent_process.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "io/child_process.hpp"
+#include "supervise/agent/node_runner.hpp"
+#include "supervise/agent/slurm_signals.hpp"
+#include "supervise/output/console.hpp"
+#include "supervise/protocol/dialer.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+// One signal can reach us by several ways: from a scheduler, through the front process, from the coordinator.
+constexpr Duration kEchoWindow = 500ms;
+
+// How long a reader that has stalled can hold up a job that was told to stop.
+constexpr Duration kLastWritePatience = 5s;
+
+bool contains(const std::vector<int>& signals, int signal) {
+  return std::find(signals.begin(), signals.end(), signal) != signals.end();
+}
+
+class AgentProcess final : public AgentEffects {
+ public:
+  AgentProcess(const Launch& launch, AgentSetup setup, FileDescriptor lifeline)
+      : launch_(launch),
+        setup_(std::move(setup)),
+        lifeline_(loop_, std::move(lifeline)),
+        agent_(setup_.config, *this) {}
+
+  [[noreturn]] void run() {
+    std::vector<int> watched = launch_.stop_signals;
+    for (const int signal : relayed_signals(launch_)) watched.push_back(signal);
+    watched.push_back(SIGCHLD);
+    const SignalWatch signals(loop_, watched, [this, &signals](int signal, bool /*from_terminal*/) {
+      if (in_slurm_job_ && signal != SIGCHLD) slurm_signals_.note(signal, signals.sender());
+      on_signal(signal);
+    });
+    lifeline_.when_readable([this] { read_lifeline(); });
+    try {
+      if (setup_.tether != nullptr) follow_tether();
+      meet_coordinator();
+      loop_.run();
+    } catch (const std::exception& error) {
+      dlrun::say(error.what());
+      exit_code_ = exit_code_of(error);
+    }
+    end_now(exit_code_);
+  }
+
+ private:
+  void meet_coordinator() {
+    if (auto* socket = std::get_if<FileDescriptor>(&setup_.coordinator)) {
+      join(std::make_shared<Connection>(loop_, std::move(*socket), kAgentSilenceLimit));
+      return;
+    }
+    const auto waiting = [this](const std::string& text) {
+      if (setup_.config.speaks || setup_.config.started_by_coordinator) say(text);
+    };
+    dialer_.emplace(loop_, std::get<Invitation>(setup_.coordinator), launch_.join_timeout,
+                    Dialer::Handlers{[this](auto connection) { join(std::move(connection)); }, waiting});
+  }
+
+  void follow_tether() {
+    if (exiting_) return;
+    if (Clock::now() >= setup_.tether->ranks_may_run_until.load()) {
+      setup_.tether->lease_ran_out = true;
+      end_now(kExitFailure);
+    }
+    tether_timer_.after(Tether::kCheckInterval, [this] { follow_tether(); });
+  }
+
+  void join(std::shared_ptr<Connection> connection) {
+    connection_ = std::move(connection);
+    if (setup_.tether != nullptr) setup_.tether->has_joined = true;
+    connection_->receive({[this](const Message& message) { on_message(message); },
+                          [this](const std::string& reason) { on_coordinator_lost(reason); }});
+    send({.body = setup_.hello});
+    for (const auto& text : setup_.notices) notice(text);
+  }
+
+  void on_message(const Message& message) {
+    if (std::holds_alternative<OutputWritten>(message.body)) {
+      if (relayed_.empty()) return;
+      const Callback written = std::move(relayed_.front());
+      relayed_.pop_front();
+      written();
+      return;
+    }
+    if (const auto* stop = std::get_if<Stop>(&message.body)) {
+      on_signal(SIGCHLD);  // A rank that has died already is not one that we stopped.
+      if (stop->requested) limit_last_writes(stop->signal);
+    }
+    agent_.on_message(message);
+    follow_deadline();
+  }
+
+  void on_coordinator_lost(const std::string& reason) {
+    if (setup_.tether != nullptr && !exiting_) setup_.tether->lost_coordinator = true;
+    setup_.relay_output = false;
+    for (const Callback& written : std::exchange(relayed_, {})) written();
+    // Our own front process has died, and the lifeline is about to say so.
+    if (!dialer_ && !exiting_) end_now(kExitFailure);
+    if (!in_slurm_job_) {
+      agent_.on_coordinator_lost(reason);
+      return;
+    }
+    // When Slurm ends a job, the coordinator dies with the batch script while the ranks still have KillWait.
+    loss_timer_.after(SlurmSignals::kLag, [this, reason] { agent_.on_coordinator_lost(reason, told_to_stop_); });
+  }
+
+  void read_lifeline() {
+    char signal = 0;
+    const ssize_t count = ::read(lifeline_.fd(), &signal, 1);
+    if (count == 0) end_now(kExitFailure);
+    if (count == 1) on_signal(signal);
+    lifeline_.when_readable([this] { read_lifeline(); });
+  }
+
+  void on_signal(int signal) {
+    if (signal == SIGCHLD) {
+      node_.reap([this](RankEnded ended) { agent_.on_rank_ended(std::move(ended)); });
+      agent_.on_children_ended();
+    } else if (signal != SIGKILL && !contains(launch_.stop_signals, signal)) {
+      agent_.relay(signal);
+    } else if (connection_) {
+      limit_last_writes(signal);
+      agent_.request_stop(signal);
+    } else {
+      end_now(128 + signal);
+    }
+    follow_deadline();
+  }
+
+  void follow_deadline() {
+    if (const auto deadline = agent_.deadline()) {
+      deadline_timer_.at(*deadline, [this] {
+        agent_.on_deadline();
+        follow_deadline();
+      });
+    } else {
+      deadline_timer_.cancel();
+    }
+  }
+
+  void limit_last_writes(int signal) {
+    if (std::exchange(told_to_stop_, true) && signal != SIGKILL) return;
+    const Duration grace = signal == SIGKILL ? 0ms : setup_.config.grace;
+    give_up_timer_.after(grace + kLastWritePatience, [this, signal] { end_now(128 + signal); });
+  }
+
+  void notice(const std::string& text) {
+    if (setup_.config.speaks) {
+      say(text);
+    } else {
+      send({agent_.attempt(), Notice{text}});
+    }
+  }
+
+  void show(Output output, Callback written) {
+    if (!setup_.relay_output) {
+      console_.write(std::move(output), std::move(written));
+      return;
+    }
+    relayed_.push_back(std::move(written));
+    send({agent_.attempt(), std::move(output)});
+  }
+
+  Clock::time_point now() const override { return Clock::now(); }
+  void send(const Message& message) override { connection_->send(message); }
+  void say(const std::string& text) override { console_.say(text); }
+
+  // An answer belongs to the attempt in which it was asked for, however late it comes.
+  NodeRunner::Answer answer() {
+    return [this, attempt = agent_.attempt()](Body body) { send({attempt, std::move(body)}); };
+  }
+
+  Ready prepare(const Prepare& order) override { return node_.prepare(order); }
+  void check(const Check& order) override { node_.check(order, answer()); }
+  bool load(const Start& order) override {
+    return node_.load(order, [this] {
+      agent_.on_loaded();
+      follow_deadline();
+    });
+  }
+  void start_ranks(const Start& order) override { node_.start(order, answer()); }
+  void report_activity() override { answer()(node_.activity()); }
+  void report_stacks() override { node_.collect_stacks(answer()); }
+  int running_ranks() const override { return node_.running(); }
+
+  void signal_ranks(int signal, bool to_stop) override {
+    const bool can_echo = !to_stop && signal != SIGTSTP && signal != SIGCONT;
+    if (can_echo && last_relayed_.contains(signal) && now() - last_relayed_[signal] < kEchoWindow) return;
+    last_relayed_[signal] = now();
+    if (in_slurm_job_ && signal != SIGKILL && (to_stop ? told_to_stop_ : can_echo)) {
+      slurm_signals_.unless_sent(signal, [this, signal, to_stop] { node_.signal(signal, to_stop); });
+    } else {
+      node_.signal(signal, to_stop);
+    }
+  }
+
+  void clear() override {
+    node_.clear([this] { agent_.on_cleared({console_.describe_loss().value_or("")}); });
+  }
+
+  void exit(int exit_code) override {
+    exiting_ = true;
+    exit_code_ = exit_code;
+    console_.flush([this] { loop_.stop(); });
+  }
+
+  [[noreturn]] void end_now(int exit_code) {
+    node_.abandon();
+    ::_exit(exit_code);
+  }
+
+  const Launch& launch_;
+  AgentSetup setup_;
+  EventLoop loop_;
+  Watch lifeline_;
+  Timer deadline_timer_{loop_};
+  Timer give_up_timer_{loop_};
+  Timer loss_timer_{loop_};
+  Timer tether_timer_{loop_};
+  const bool in_slurm_job_ = launch_.environment().contains("SLURM_JOB_ID");
+  SlurmSignals slurm_signals_{loop_};
+  Writer writer_{loop_};
+  Console console_{writer_, [this] {
+                     agent_.request_stop(SIGPIPE);
+                     follow_deadline();
+                   }};
+  std::optional<Dialer> dialer_;
+  std::shared_ptr<Connection> connection_;
+  std::deque<Callback> relayed_;  // One for each Output that the coordinator has not written yet.
+  Agent agent_;
+  NodeRunner node_{loop_,
+                   writer_,
+                   launch_,
+                   {setup_.place, setup_.hello.host, setup_.owns_terminal},
+                   {[this](Output output, Callback written) { show(std::move(output), std::move(written)); },
+                    [this](const std::string& text) { notice(text); }, !setup_.relay_output}};
+  std::map<int, Clock::time_point> last_relayed_;
+  bool told_to_stop_ = false;
+  bool exiting_ = false;
+  int exit_code_ = kExitFailure;
+};
+
+}  // namespace
+
+std::vector<int> relayed_signals(const Launch& launch) {
+  std::vector<int> signals{SIGUSR1, SIGUSR2};
+  std::erase_if(signals, [&](int signal) { return contains(launch.stop_signals, signal); });
+  return signals;
+}
+
+void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor lifeline) {
+  // Out of the front's process group, so that no one signal can kill both of us.
+  ::setpgid(0, 0);
+  adopt_orphans();
+  AgentProcess(launch, std::move(setup), std::move(lifeline)).run();
+}
+
+}  // namespace dlrun

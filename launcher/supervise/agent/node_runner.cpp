@@ -1,0 +1,187 @@
+#include "supervise/agent/node_runner.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/master.hpp"
+#include "io/child_process.hpp"
+#include "io/proc_files.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kJoinPollInterval = 20ms;
+constexpr Duration kTimeToDumpStacks = 500ms;
+
+}  // namespace
+
+NodeRunner::NodeRunner(EventLoop& loop, Writer& writer, const Launch& launch, NodeSetting setting,
+                       RankOutput::Sinks sinks)
+    : loop_(loop), writer_(writer), launch_(launch), setting_(std::move(setting)), sinks_(std::move(sinks)) {}
+
+Ready NodeRunner::prepare(const Prepare& order) {
+  check_.reset();
+  if (std::ssize(placement_.ranks) != order.node_rank_count) {
+    check_program(launch_.program, launch_.environment(), setting_.host);
+    cgroups_.reset();
+    placement_ = place_node(node_request(launch_, setting_.place), order.node_rank_count);
+    for (const auto& text : placement_.notices) sinks_.notice(text);
+    if (!setting_.place.one_rank) cgroups_ = RankCgroups::create(placement_.ranks, launch_.environment());
+  }
+  ports_.clear();
+  Ready ready;
+  for (int i = 0; i < order.ports_to_find; ++i)
+    ready.ports.push_back(ports_.emplace_back(find_free_port(launch_.options())).port);
+  if (order.port_to_check != 0) {
+    ports_.push_back(
+        {order.port_to_check, claim_port(order.port_to_check, setting_.host, launch_.options().flag("master-port"))});
+  }
+  return ready;
+}
+
+void NodeRunner::check(const Check& order, const Answer& answer) {
+  check_ = std::make_unique<NodeCheck>(loop_, node_request(launch_, setting_.place), placement_, order,
+                                       [answer](const std::string& problem) { answer(Checked{problem}); });
+}
+
+std::string NodeRunner::interface_for(const Start& order) const {
+  if (!launch_.options().iface.empty())
+    return chosen_interface(launch_.options(), setting_.host, !order.neighbour.empty()).name;
+  if (order.neighbour.empty()) return "";
+  return interface_towards_first({order.master_address, order.neighbour}).value_or(Interface()).name;
+}
+
+// Else a lone rank, which has nobody to be mixed up with, writes to our streams itself.
+bool NodeRunner::needs_output(const Job& job) const {
+  const OutputRules& rules = launch_.output;
+  return job.world_size > 1 || !sinks_.console_is_ours || rules.label || rules.needs_log_directory() ||
+         !rules.shown_local_ranks.empty() || !job.options.log_dir.empty() || job.options.hang_timeout > 0ms ||
+         job.options.max_restarts > 0;
+}
+
+std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
+  const bool watches_for_hangs = job.options.hang_timeout > 0ms;
+  if (!hook_ && (watches_for_hangs || !job.options.preload.empty())) hook_.emplace(launch_.environment());
+  if (watches_for_hangs) probe_ = std::make_unique<HangProbe>(*hook_);
+  auto ranks = plan_ranks(launch_, job, order, placement_, interface_for(order));
+  for (auto& rank : ranks) {
+    settle_starter_variables(rank.plan, job, setting_.place);
+    if (hook_) hook_->equip(rank.plan, launch_.environment());
+    if (probe_) probe_->equip(rank, launch_.environment());
+  }
+  return ranks;
+}
+
+bool NodeRunner::load(const Start& order, const Callback& loaded) {
+  if (launch_.options().preload.empty()) return true;
+  if (!preloader_) preloader_.emplace(loop_, launch_.options(), loaded);
+  std::vector<RankProcess> processes;
+  for (const auto& rank : plan(describe_job(launch_, order), order)) {
+    processes.push_back(describe_process(rank, {launch_.environment()}));
+  }
+  if (!preloader_->load(processes)) return false;
+  if (const auto& obstacle = preloader_->obstacle(); obstacle && !std::exchange(obstacle_was_said_, true)) {
+    sinks_.notice(fmt::format("{} is off: {}; starting the ranks the ordinary way", launch_.options().flag("preload"),
+                              printable(*obstacle)));
+  }
+  return true;
+}
+
+void NodeRunner::start(const Start& order, const Answer& answer) {
+  const Job job = describe_job(launch_, order);
+  const auto ranks = plan(job, order);
+  if (job.options.explain && job.attempt == 0) sinks_.console({STDERR_FILENO, -1, explain_plans(job, ranks)}, [] {});
+  if (needs_output(job)) output_ = std::make_unique<RankOutput>(loop_, writer_, launch_, sinks_);
+  if (setting_.place.copy_stdin && ranks.size() > 1) input_ = std::make_unique<InputCopier>(loop_);
+  for (FoundPort& port : ports_) port.listener.reset();
+  earlier_oom_kills_ = count_oom_kills();
+
+  ranks_.start(ranks, {.environment = launch_.environment(),
+                       .output = output_.get(),
+                       .input = input_.get(),
+                       .cgroups = cgroups_.get(),
+                       .foreground_group = setting_.owns_terminal ? ::getpgid(::getppid()) : 0,
+                       .preloader = preloader_ && !preloader_->obstacle() ? &*preloader_ : nullptr});
+  if (job.joins_in_order && order.first_rank == 0)
+    report_joins(job.master.port, static_cast<int>(job.nodes.size()) - 2, -1, answer);
+}
+
+void NodeRunner::report_joins(int port, int last_wanted, int reported, const Answer& answer) {
+  if (reported >= last_wanted) return;
+  const int connections = count_connections(port).value_or(-1);
+  if (connections > reported) answer(Joined{connections});
+  joins_timer_.after(kJoinPollInterval,
+                     [=, this] { report_joins(port, last_wanted, std::max(connections, reported), answer); });
+}
+
+Activity NodeRunner::activity() const {
+  std::optional<Duration> silence = probe_ ? probe_->since_heartbeat() : std::nullopt;
+  if (const auto since_output = output_ ? output_->since_output() : std::nullopt) {
+    silence = std::min(silence.value_or(*since_output), *since_output);
+  }
+  return {silence.has_value(), static_cast<int>(std::min<Duration::rep>(silence.value_or(0ms).count(), INT32_MAX))};
+}
+
+void NodeRunner::collect_stacks(const Answer& answer, int round) {
+  if (round == 0) ranks_.signal(SIGURG, false);
+  stacks_timer_.after(kTimeToDumpStacks, [this, answer, round] {
+    const auto stopped = stopped_processes_and_sessions();
+    Stacks stacks;
+    for (const auto& [pid, rank] : ranks_.ranks_by_pid()) {
+      stacks.ranks.push_back({rank, setting_.host, stopped.contains(pid), probe_ ? probe_->read_stack(rank) : ""});
+    }
+    // On a busy node, a rank that is slow to answer would look like the odd one out.
+    const auto is_late = [](const RankStack& rank) { return !rank.stopped && rank.stack.empty(); };
+    if (round < 8 && std::ranges::any_of(stacks.ranks, is_late)) {
+      collect_stacks(answer, round + 1);
+    } else {
+      answer(std::move(stacks));
+    }
+  });
+}
+
+void NodeRunner::reap(const std::function<void(RankEnded)>& ended) {
+  reap_children([&](pid_t child, int status) {
+    if (check_) check_->note_ended(child, status);
+    if (preloader_) preloader_->note_ended(child, status);
+    auto rank = ranks_.note_ended(child, status, output_.get());
+    if (!rank) return;
+    rank->out_of_memory = exit_code_of_wait_status(status) == 128 + SIGKILL && count_oom_kills() > earlier_oom_kills_;
+    ended(*std::move(rank));
+  });
+}
+
+void NodeRunner::clear(const Callback& cleared) {
+  input_.reset();
+  joins_timer_.cancel();
+  for (const pid_t survivor : kill_descendants(preloader_ ? preloader_->processes() : std::set<pid_t>())) {
+    sinks_.notice(fmt::format("process {} on {} cannot be killed, and may still hold a GPU", survivor, setting_.host));
+  }
+  probe_.reset();
+  const auto written = [this, cleared] {
+    output_.reset();
+    cleared();
+  };
+  if (output_) {
+    output_->finish(written);
+  } else {
+    loop_.post(written);
+  }
+}
+
+void NodeRunner::abandon() {
+  ranks_.signal(SIGKILL, true);
+  check_.reset();
+  preloader_.reset();
+  kill_descendants();
+  probe_.reset();
+  hook_.reset();
+  cgroups_.reset();
+}
+
+}  // namespace dlrun

@@ -1,0 +1,74 @@
+// Carries out an agent's orders on its node: places, checks, starts, watches and clears the ranks of each attempt.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "io/port_finder.hpp"
+#include "supervise/agent/hang_evidence.hpp"
+#include "supervise/agent/node_check.hpp"
+#include "supervise/agent/rank_group.hpp"
+
+namespace dlrun {
+
+struct NodeSetting {
+  Place place;
+  std::string host;
+  bool owns_terminal = false;  // The job's only rank, typed at a terminal.
+};
+
+class NodeRunner {
+ public:
+  using Answer = std::function<void(Body)>;
+
+  NodeRunner(EventLoop& loop, Writer& writer, const Launch& launch, NodeSetting setting, RankOutput::Sinks sinks);
+
+  // These three throw if the node cannot do it. While load() gives false, ask again after `loaded`.
+  Ready prepare(const Prepare& order);
+  bool load(const Start& order, const Callback& loaded);
+  void start(const Start& order, const Answer& answer);
+
+  void check(const Check& order, const Answer& answer);
+  Activity activity() const;
+  void collect_stacks(const Answer& answer, int round = 0);
+
+  int running() const { return ranks_.running(); }
+  void signal(int signal, bool to_stop) { ranks_.signal(signal, to_stop); }
+  void reap(const std::function<void(RankEnded)>& ended);
+
+  // Kills what the ranks have left, and calls back when their output is written.
+  void clear(const Callback& cleared);
+
+  // For the way out: leaves no process, cgroup or file, and waits for no output.
+  void abandon();
+
+ private:
+  std::string interface_for(const Start& order) const;
+  std::vector<PlannedRank> plan(const Job& job, const Start& order);
+  bool needs_output(const Job& job) const;
+  void report_joins(int port, int last_wanted, int reported, const Answer& answer);
+
+  EventLoop& loop_;
+  Writer& writer_;
+  const Launch& launch_;
+  NodeSetting setting_;
+  RankOutput::Sinks sinks_;
+  NodePlacement placement_;
+  std::unique_ptr<RankCgroups> cgroups_;
+  std::optional<PythonHook> hook_;
+  std::optional<Preloader> preloader_;
+  bool obstacle_was_said_ = false;
+
+  // Of the current attempt.
+  std::vector<FoundPort> ports_;
+  std::unique_ptr<NodeCheck> check_;
+  std::unique_ptr<HangProbe> probe_;
+  RankGroup ranks_;
+  std::unique_ptr<RankOutput> output_;
+  std::unique_ptr<InputCopier> input_;
+  int earlier_oom_kills_ = 0;
+  Timer joins_timer_{loop_};
+  Timer stacks_timer_{loop_};
+};
+
+}  // namespace dlrun

@@ -1,0 +1,296 @@
+#include "supervise/coordinator/attempt.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/hang_report.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "supervise/agent/node_check.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A rank that has raised closes its sockets well before it exits, so its peers are often heard of first.
+constexpr Duration kWaitForCause = 5s;
+
+// On top of the grace: an agent's time to kill its ranks and write their output, or to say that it is still writing.
+constexpr Duration kWaitForIdle = 20s;
+
+// Rank 0 often goes on for a while after the others, to save the model.
+constexpr Duration kWarnAfterFirstSuccess = 5min;
+
+constexpr std::size_t kExplainedChecks = 5;
+
+}  // namespace
+
+std::optional<Clock::time_point> earliest(std::initializer_list<std::optional<Clock::time_point>> times) {
+  std::optional<Clock::time_point> first;
+  for (const auto& time : times) {
+    if (time && (!first || *time < *first)) first = time;
+  }
+  return first;
+}
+
+Attempt::Attempt(int number, Progress progress, AttemptPlan plan, Duration patience, CoordinatorEffects& effects)
+    : number_(number), progress_(progress), plan_(std::move(plan)), patience_(patience), effects_(effects) {
+  order_all(Phase::kPreparing, [this](const Seat& seat) { return plan_.prepare_order(seat); });
+}
+
+void Attempt::order_all(Phase phase, const std::function<Body(const Seat&)>& order) {
+  phase_ = phase;
+  give_up_at_ = effects_.now() + patience_;
+  for (const Seat& seat : plan_.seats()) {
+    awaited_.insert(seat.agent);
+    effects_.send(seat.agent, {number_, order(seat)});
+  }
+}
+
+void Attempt::on_message(AgentId agent, const Body& body) {
+  if (!awaited_.contains(agent)) return;
+  const Seat& seat = *plan_.seat_of(agent);
+  const bool is_watched = phase_ == Phase::kRunning && hang_watch_;
+  const auto handle = Overloaded{
+      [&](const Ready& ready) { on_ready(seat, ready); },
+      [&](const Checked& checked) { on_checked(seat, checked); },
+      [&](const RankEnded& ended) { on_rank_ended(seat, ended); },
+      [&](const Joined& joined) {
+        if (phase_ == Phase::kRunning) start_seats(static_cast<std::size_t>(std::max(joined.connections, 0)) + 2);
+      },
+      [&](const Activity& activity) {
+        if (is_watched) follow(hang_watch_->on_activity(effects_.now(), agent, activity, awaited_));
+        if (phase_ == Phase::kStopping) give_up_at_ = std::max(*give_up_at_, effects_.now() + kWaitForIdle);
+      },
+      [&](const Stacks& stacks) {
+        if (is_watched) follow(hang_watch_->on_stacks(agent, stacks));
+      },
+      [&](const Fault& fault) { on_fault(seat, fault); },
+      [&](const Idle&) {
+        if (started_at_) awaited_.erase(agent);
+        end_if_idle();
+      },
+      [](const auto& /*the job's business, or not meant for a coordinator*/) {},
+  };
+  std::visit(handle, body);
+}
+
+void Attempt::on_ready(const Seat& seat, const Ready& ready) {
+  if (phase_ != Phase::kPreparing || !plan_.note_ready(seat, ready)) return;
+  awaited_.erase(seat.agent);
+  if (!awaited_.empty()) return;
+  const Job& job = plan_.job();
+  if (job.options.check) {
+    order_all(Phase::kChecking, [&](const Seat& /*any*/) { return Check{job.master.address, job.master.port}; });
+  } else {
+    start();
+  }
+}
+
+void Attempt::on_checked(const Seat& seat, const Checked& checked) {
+  if (phase_ != Phase::kChecking) return;
+  awaited_.erase(seat.agent);
+  if (!checked.problem.empty()) unfit_[seat.agent] = printable(checked.problem);
+  if (!awaited_.empty()) return;
+  if (unfit_.empty()) {
+    start();
+    return;
+  }
+  suspect_the_master();
+  blame_.fault(describe_unfit());
+  react_to_failure();
+}
+
+// If none of several nodes reaches the master, it is not they who should be replaced.
+void Attempt::suspect_the_master() {
+  const auto is_cut_off = [this](const Seat& seat) {
+    return seat.node == 0 || (unfit_.contains(seat.agent) && unfit_.at(seat.agent).starts_with(kMasterIsUnreachable));
+  };
+  const Job& job = plan_.job();
+  if (job.nodes.size() < 3 || !std::ranges::all_of(plan_.seats(), is_cut_off)) return;
+  unfit_ = {{plan_.seats()[0].agent,
+             "no other node can reach it at " + format_endpoint(job.master.address, job.master.port)}};
+}
+
+Verdict Attempt::describe_unfit() const {
+  Verdict verdict{kExitFailure};
+  std::vector<std::string> unnamed;
+  for (const Seat& seat : plan_.seats()) {
+    if (!unfit_.contains(seat.agent)) continue;
+    if (verdict.report.empty()) verdict.cause = {Cause::Kind::kNodeUnfit, seat.member.hello.host};
+    if (verdict.report.size() < kExplainedChecks) {
+      verdict.report.push_back(fmt::format("{} failed its check: {}", seat.member.name(), unfit_.at(seat.agent)));
+    } else {
+      unnamed.push_back(seat.member.hello.host);
+    }
+  }
+  if (!unnamed.empty()) verdict.report.push_back(name_hosts(unnamed) + " failed the check too");
+  return verdict;
+}
+
+void Attempt::start() {
+  const Job& job = plan_.job();
+  phase_ = Phase::kRunning;
+  give_up_at_.reset();
+  started_at_ = effects_.now();
+  if (job.options.hang_timeout > 0ms) hang_watch_.emplace(job.options.hang_timeout, *started_at_);
+  // First, so that a coordinator that takes over never gives this attempt's number out again.
+  effects_.record({.kind = JobEvent::Kind::kAttemptStarted,
+                   .hosts = fold_nodes(job.nodes).hosts,
+                   .world_size = job.world_size,
+                   .progress = {progress_.starts + 1, progress_.restarts_used}});
+  start_seats(job.joins_in_order ? 1 : plan_.seats().size());
+}
+
+void Attempt::start_seats(std::size_t count) {
+  for (; seats_started_ < std::min(count, plan_.seats().size()); ++seats_started_) {
+    const Seat& seat = plan_.seats()[seats_started_];
+    awaited_.insert(seat.agent);
+    effects_.send(seat.agent, {number_, plan_.start_order(seat, progress_.starts)});
+  }
+}
+
+// A node that cannot do its own work, as with a full disk or no free port, is worth a spare.
+void Attempt::on_fault(const Seat& seat, const Fault& fault) {
+  const bool is_unfit = fault.exit_code == kExitFailure && plan_.job().options.spares > 0;
+  if (is_unfit) unfit_[seat.agent] = printable(fault.text);
+  blame_.fault({std::clamp(fault.exit_code, 1, 255),
+                {printable(fault.text)},
+                {is_unfit ? Cause::Kind::kNodeUnfit : Cause::Kind::kCannotRun, seat.member.hello.host}});
+  react_to_failure();
+}
+
+void Attempt::on_rank_ended(const Seat& seat, const RankEnded& ended) {
+  if (!started_at_ || is_resizing_) return;
+  const bool is_first_success = !blame_.first_success();
+  blame_.rank_ended(ended, seat.member.hello.host);
+  note_awake();
+  if (phase_ != Phase::kRunning) return;
+  if (plan_.job().ends_with_rank_0 && ended.rank == 0 && ended.wait_status == 0 && !ended.after_stop) {
+    has_succeeded_ = true;
+    if (const std::size_t unused = plan_.seats().size() - seats_started_; unused > 0) {
+      effects_.say(fmt::format("rank 0 ended without waiting for the others on port {}, so {} ran nothing",
+                               plan_.job().master.port, counted(unused, "node")));
+    }
+    stop({SIGTERM, false});
+    return;
+  }
+  if (leaves_only_endless_ranks(seat, ended)) {
+    has_succeeded_ = true;
+    stop({SIGKILL, false});  // Paddle would answer SIGTERM with a crash report.
+    return;
+  }
+  if (is_first_success && blame_.first_success()) warn_at_ = effects_.now() + kWarnAfterFirstSuccess;
+  react_to_failure();
+}
+
+bool Attempt::leaves_only_endless_ranks(const Seat& seat, const RankEnded& ended) {
+  const int endless = plan_.needs().endless_per_node;
+  const int local_rank = seat.first_local_rank + ended.rank - seat.first_rank;
+  if (endless == 0 || local_rank < endless || blame_.has_failure()) return false;
+  return ++finite_ranks_done_ == plan_.job().world_size - endless * std::ssize(plan_.job().nodes);
+}
+
+bool Attempt::on_lost(AgentId agent, const std::string& text) {
+  const Seat* const seat = plan_.seat_of(agent);
+  const bool was_started = static_cast<std::size_t>(seat - plan_.seats().data()) < seats_started_;
+  if (was_started && !awaited_.contains(agent)) return false;  // Its ranks had all ended.
+  awaited_.erase(agent);
+  if (phase_ == Phase::kChecking) unfit_.clear();  // They may only have failed to reach this node.
+  blame_.node_lost(seat->member.hello.host, text);
+  react_to_failure();
+  end_if_idle();
+  return true;
+}
+
+void Attempt::note_awake() {
+  if (hang_watch_) hang_watch_->note_activity(effects_.now());
+}
+
+void Attempt::react_to_failure() {
+  if (!blame_.has_failure() || phase_ == Phase::kStopping) return;
+  if (blame_.has_cause()) {
+    stop({SIGTERM, false});
+  } else if (!give_up_at_) {
+    give_up_at_ = effects_.now() + kWaitForCause;
+  }
+}
+
+bool Attempt::stop(Stop order) {
+  const bool is_first = phase_ != Phase::kStopping && phase_ != Phase::kOver;
+  if (!is_first && order.signal != SIGKILL) return false;
+  if (!started_at_) awaited_.clear();
+  for (const AgentId agent : awaited_) effects_.send(agent, {number_, order});
+  if (!is_first) return false;
+  phase_ = Phase::kStopping;
+  was_stopped_ = true;
+  give_up_at_ = effects_.now() + plan_.job().options.grace + kWaitForIdle;
+  warn_at_.reset();
+  hang_watch_.reset();
+  end_if_idle();
+  return true;
+}
+
+void Attempt::stop_to_resize() {
+  if (!stop({SIGTERM, false})) return;
+  is_resizing_ = true;
+  blame_ = {};  // The peers of a node that leaves may have been heard of first.
+}
+
+std::optional<Clock::time_point> Attempt::deadline() const {
+  return earliest({give_up_at_, warn_at_, hang_watch_ ? hang_watch_->deadline() : std::nullopt});
+}
+
+void Attempt::on_deadline() {
+  const auto is_due = [this](const std::optional<Clock::time_point>& time) { return time && *time <= effects_.now(); };
+  if (is_due(warn_at_)) {
+    warn_at_.reset();
+    effects_.say(fmt::format(
+        "{} exited with code 0 {} ago, and others still run; if they wait for it, {} would end them",
+        *blame_.first_success(), format_duration(kWarnAfterFirstSuccess), plan_.job().options.flag("hang-timeout")));
+  }
+  if (hang_watch_ && is_due(hang_watch_->deadline())) follow(hang_watch_->on_deadline(effects_.now(), awaited_));
+  if (!is_due(give_up_at_)) return;
+  if (phase_ == Phase::kRunning) {
+    stop({SIGTERM, false});
+  } else {
+    give_up_on_busy_agents();
+  }
+}
+
+void Attempt::follow(HangWatch::Step step) {
+  if (step == HangWatch::Step::kWait) return;
+  if (step == HangWatch::Step::kDeclareHang) {
+    blame_.fault(describe_hang(
+        {hang_watch_->silence(), hang_watch_->stacks(), hosts_of(hang_watch_->unanswered()), blame_.first_success()}));
+    react_to_failure();
+    return;
+  }
+  const Body question = step == HangWatch::Step::kAskActivity ? Body(AskActivity()) : Body(AskStacks());
+  for (const AgentId agent : awaited_) effects_.send(agent, {number_, question});
+}
+
+void Attempt::give_up_on_busy_agents() {
+  unresponsive_ = std::exchange(awaited_, {});
+  const auto hosts = hosts_of(unresponsive_);
+  const std::string text = fmt::format("no answer from dlrun on {}", name_hosts(hosts));
+  if (started_at_) effects_.say(text + "; its ranks may still be running");
+  // Peers that only lost their connections are no cause, so this is the best that we have.
+  if (!blame_.has_cause()) blame_.fault({kExitTimeout, {text}, {Cause::Kind::kNodeLost, hosts.at(0)}});
+  phase_ = Phase::kOver;
+}
+
+void Attempt::end_if_idle() {
+  if (awaited_.empty() && (phase_ == Phase::kRunning || phase_ == Phase::kStopping)) phase_ = Phase::kOver;
+}
+
+std::vector<std::string> Attempt::hosts_of(const std::set<AgentId>& agents) const {
+  std::vector<std::string> hosts;
+  hosts.reserve(agents.size());
+  for (const AgentId agent : agents) hosts.push_back(plan_.seat_of(agent)->member.hello.host);
+  return hosts;
+}
+
+}  // namespace dlrun

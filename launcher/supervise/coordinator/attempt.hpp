@@ -1,0 +1,102 @@
+// One attempt, from its first order until none of its ranks is left. A part of the coordinator's state machine.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "dlrun/diagnosis/blame.hpp"
+#include "supervise/coordinator/attempt_plan.hpp"
+#include "supervise/coordinator/hang_timer.hpp"
+#include "supervise/output/job_record.hpp"
+
+namespace dlrun {
+
+// What the coordinator does to the world. No call comes back into it.
+class CoordinatorEffects : public Resolver {
+ public:
+  virtual Clock::time_point now() const = 0;
+  virtual void send(AgentId agent, const Message& message) = 0;
+  virtual void disconnect(AgentId agent) = 0;
+  virtual void stop_listening() = 0;
+  virtual void say(const std::string& text) = 0;
+  virtual void record(const JobEvent& event) = 0;
+  virtual void finish(const Verdict& verdict) = 0;
+};
+
+std::optional<Clock::time_point> earliest(std::initializer_list<std::optional<Clock::time_point>> times);
+
+class Attempt {
+ public:
+  Attempt(int number, Progress progress, AttemptPlan plan, Duration patience, CoordinatorEffects& effects);
+
+  int number() const { return number_; }
+  const AttemptPlan& plan() const { return plan_; }
+
+  // A message of this attempt's.
+  void on_message(AgentId agent, const Body& body);
+  // Of one that has a seat. False if the attempt no longer depends on it.
+  bool on_lost(AgentId agent, const std::string& text);
+  std::optional<Clock::time_point> deadline() const;
+  void on_deadline();
+  void note_awake();
+
+  // False if it is stopping already.
+  bool stop(Stop order);
+
+  // For a change of nodes. However the ranks end after that, it is no failure of theirs.
+  void stop_to_resize();
+
+  bool is_over() const { return phase_ == Phase::kOver; }
+  bool is_training() const { return phase_ == Phase::kRunning && !blame_.has_failure() && !blame_.first_success(); }
+
+  // Once it is over.
+  bool has_completed() const { return has_succeeded_ || (!was_stopped_ && !blame_.has_failure()); }
+  Verdict verdict() const { return has_succeeded_ ? Verdict() : blame_.verdict(); }
+  std::optional<Clock::time_point> started_at() const { return started_at_; }
+  const std::map<AgentId, std::string>& unfit() const { return unfit_; }
+  const std::set<AgentId>& unresponsive() const { return unresponsive_; }
+
+ private:
+  enum class Phase { kPreparing, kChecking, kRunning, kStopping, kOver };
+
+  void order_all(Phase phase, const std::function<Body(const Seat&)>& order);
+  void on_ready(const Seat& seat, const Ready& ready);
+  void on_checked(const Seat& seat, const Checked& checked);
+  void suspect_the_master();
+  Verdict describe_unfit() const;
+  void start();
+  void start_seats(std::size_t count);
+  void on_fault(const Seat& seat, const Fault& fault);
+  void on_rank_ended(const Seat& seat, const RankEnded& ended);
+  bool leaves_only_endless_ranks(const Seat& seat, const RankEnded& ended);
+  void react_to_failure();
+  void follow(HangWatch::Step step);
+  void give_up_on_busy_agents();
+  void end_if_idle();
+  std::vector<std::string> hosts_of(const std::set<AgentId>& agents) const;
+
+  int number_;
+  Progress progress_;
+  AttemptPlan plan_;
+  Duration patience_;
+  CoordinatorEffects& effects_;
+  Phase phase_ = Phase::kPreparing;
+  std::set<AgentId> awaited_;  // To answer the last order or, once started, to be idle.
+  std::size_t seats_started_ = 0;
+  int finite_ranks_done_ = 0;
+  std::optional<Clock::time_point> started_at_;
+  std::optional<Clock::time_point> give_up_at_;  // On an answer, or on hearing of a failure's cause.
+  std::optional<Clock::time_point> warn_at_;     // That some ranks have ended and the others have not.
+  std::optional<HangWatch> hang_watch_;
+  Blame blame_;
+  bool was_stopped_ = false;
+  bool is_resizing_ = false;
+  bool has_succeeded_ = false;
+  std::map<AgentId, std::string> unfit_;  // With what is wrong.
+  std::set<AgentId> unresponsive_;
+};
+
+}  // namespace dlrun

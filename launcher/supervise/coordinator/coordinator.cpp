@@ -1,0 +1,358 @@
+#include "supervise/coordinator/coordinator.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/master.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kFirstWaitingNotice = 5s;
+
+// Nodes that are added together should cost one restart.
+constexpr Duration kWaitForMoreNewcomers = 2s;
+
+Verdict stopped_by(int signal) {
+  return {128 + signal, {"stopped by " + signal_name(signal)}, {.kind = Cause::Kind::kRequested, .signal = signal}};
+}
+
+}  // namespace
+
+Coordinator::Coordinator(CoordinatorConfig config, CoordinatorEffects& effects)
+    : config_(std::move(config)),
+      effects_(effects),
+      roster_(config_.rules),
+      restarts_(config_.options.max_restarts, config_.progress.restarts_used),
+      starts_(config_.progress.starts),
+      last_failure_(config_.last_failure) {
+  if (!config_.may_queue) gather();
+}
+
+void Coordinator::on_hello(AgentId agent, Member member) {
+  const std::string host = member.hello.host;
+  const auto objection = phase_ == Phase::kFinished ? "the job has ended" : roster_.admit(agent, std::move(member));
+  if (objection) {
+    effects_.send(agent, {.body = Finish{kExitUsage, {"refused by the coordinator: " + *objection}, /*refused=*/true}});
+    effects_.disconnect(agent);
+    if (phase_ != Phase::kFinished) say_once("refused a node: " + *objection);
+    return;
+  }
+  record({.kind = JobEvent::Kind::kNodeJoined, .hosts = host});
+  if (roster_.most_seats() < 1) {
+    finish({kExitUsage, {too_many_spares(config_.options, roster_.capacity()).what()}, {Cause::Kind::kCannotRun}});
+  } else if (phase_ == Phase::kGathering) {
+    if (!wake_at_) gather();
+    start_if_gathered();
+  } else if (attempt_ && std::ssize(attempt_->plan().seats()) < roster_.most_seats() && !start_at_) {
+    start_at_ = effects_.now() + kWaitForMoreNewcomers;
+  }
+}
+
+void Coordinator::on_message(AgentId agent, const Message& message) {
+  if (phase_ == Phase::kFinished || !has_member(agent)) return;
+  if (const auto* idle = std::get_if<Idle>(&message.body); idle != nullptr && !idle->lost_output.empty()) {
+    lost_output_ = printable(idle->lost_output);
+  }
+  if (const auto* notice = std::get_if<Notice>(&message.body)) {
+    say_once(printable(notice->text), roster_.members().at(agent).hello.host);
+  } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
+    // A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
+    const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // Else all have got the signal.
+    const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || can_spare_it);
+    if (only_leaves) {
+      if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) attempt_->stop_to_resize();
+      leaving_.emplace(agent, stop->signal);
+      go_on_if_attempt_ended();
+      dismiss_leavers();
+    } else {
+      request_stop(std::clamp(stop->signal, 1, SIGRTMAX));
+    }
+  } else if (attempt_ && message.attempt == attempt_->number()) {
+    attempt_->on_message(agent, message.body);
+    go_on_if_attempt_ended();
+  }
+}
+
+void Coordinator::on_lost(AgentId agent, const std::string& reason) {
+  if (phase_ == Phase::kFinished || !has_member(agent)) return;
+  const Member member = roster_.members().at(agent);
+  const std::string text = fmt::format("lost {}: its agent {}", member.name(), reason);
+  remove(agent);
+  if (attempt_ && attempt_->plan().seat_of(agent) != nullptr && attempt_->on_lost(agent, text)) {
+    go_on_if_attempt_ended();
+  } else if (phase_ == Phase::kGathering && !can_gather()) {
+    finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, member.hello.host}});
+  } else {
+    if (!requested_) effects_.say(text);
+    if (phase_ == Phase::kGathering) start_if_gathered();
+  }
+}
+
+void Coordinator::on_starter_ended(std::optional<int> index, const std::string& how) {
+  // Later, and for an agent that has come, its own connection says whether it lives.
+  if (phase_ != Phase::kGathering || next_attempt_ > 0 || (index && roster_.has_index(*index))) return;
+  if (index && !given_up_.insert(*index).second) return;
+  const std::string host = index && *index < std::ssize(config_.rules.hosts) ? config_.rules.hosts[*index] : "";
+  const std::string text = fmt::format("could not start {}: {}", host.empty() ? "the nodes" : "dlrun on " + host, how);
+  if (index && can_gather()) {
+    effects_.say(text);
+    start_if_gathered();
+  } else {
+    finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, host}});
+  }
+}
+
+void Coordinator::request_stop(int signal) {
+  if (phase_ == Phase::kFinished) return;
+  if (!attempt_) {
+    finish(stopped_by(signal));
+    return;
+  }
+  // A failure that came first stays the cause.
+  const bool is_cause = attempt_->stop({signal, true}) || attempt_->verdict().exit_code == 0;
+  if (!requested_) requested_ = is_cause ? stopped_by(signal) : Verdict();
+  go_on_if_attempt_ended();
+}
+
+void Coordinator::relay(int signal) {
+  if (attempt_) broadcast(Relay{signal});
+}
+
+void Coordinator::note_awake() {
+  if (attempt_) attempt_->note_awake();
+}
+
+std::optional<Clock::time_point> Coordinator::deadline() const {
+  return earliest({wake_at_, start_at_, attempt_ ? attempt_->deadline() : std::nullopt});
+}
+
+void Coordinator::on_deadline() {
+  const auto take_if_due = [this](std::optional<Clock::time_point>& time) {
+    return time && *time <= effects_.now() && std::exchange(time, std::nullopt);
+  };
+  if (attempt_) {
+    if (take_if_due(start_at_)) grow();
+    attempt_->on_deadline();
+    go_on_if_attempt_ended();
+  } else if (take_if_due(start_at_)) {
+    if (has_enough_nodes()) start_attempt();
+  } else if (take_if_due(wake_at_)) {
+    if (phase_ == Phase::kPausing) {
+      regather();
+    } else {
+      report_waiting();
+    }
+  }
+}
+
+void Coordinator::gather() {
+  phase_ = Phase::kGathering;
+  gathering_since_ = effects_.now();
+  wake_at_ = gathering_since_ + std::min(kFirstWaitingNotice, config_.join_timeout);
+}
+
+bool Coordinator::can_gather() const {
+  if (has_enough_nodes()) return true;
+  if (config_.started_the_agents)
+    return next_attempt_ == 0 && roster_.capacity() - std::ssize(given_up_) >= roster_.fewest_seats();
+  const bool still_listens = next_attempt_ == 0 || (!config_.ranks_take_port && !config_.started_together);
+  return still_listens && std::ssize(roster_.members()) < std::max(roster_.capacity(), 1);
+}
+
+void Coordinator::start_if_gathered() {
+  if (!has_enough_nodes()) {
+    start_at_.reset();
+  } else if (next_attempt_ > 0 || std::ssize(roster_.members()) + std::ssize(given_up_) >= roster_.capacity()) {
+    start_attempt();
+  } else if (!start_at_) {
+    start_at_ = effects_.now() + config_.last_call;
+  }
+}
+
+void Coordinator::report_waiting() {
+  const auto waited = effects_.now() - gathering_since_;
+  if (waited < config_.join_timeout) {
+    tell_everyone("waiting for " + roster_.describe_missing());
+    const auto pause = std::min<Clock::duration>(2 * waited, 120s);
+    wake_at_ = gathering_since_ + std::min<Clock::duration>(waited + pause, config_.join_timeout);
+  } else if (has_enough_nodes()) {
+    start_attempt();
+  } else {
+    Verdict verdict =
+        last_failure_.exit_code != 0 ? last_failure_ : Verdict{kExitTimeout, {}, {Cause::Kind::kNodeLost}};
+    verdict.report.push_back(fmt::format("gave up after {} waiting for {}", format_duration(config_.join_timeout),
+                                         roster_.describe_missing()));
+    finish(std::move(verdict));
+  }
+}
+
+void Coordinator::start_attempt() {
+  phase_ = Phase::kAttempting;
+  wake_at_.reset();
+  start_at_.reset();
+  if (config_.ranks_take_port) effects_.stop_listening();
+  try {
+    if (next_attempt_ > 0 || starts_ > 0) let_master_follow_rank_0();
+    AttemptPlan plan(config_, roster_, effects_);
+    master_host_ = plan.seats()[0].member.hello.host;
+    if (plan.notice()) say_once(*plan.notice());
+    const Duration patience = std::max<Duration>(config_.join_timeout, 10min);
+    attempt_.emplace(next_attempt_++, Progress{starts_, restarts_.used()}, std::move(plan), patience, effects_);
+  } catch (const Error& error) {
+    finish({error.exit_code(), {error.what()}, {Cause::Kind::kCannotRun}});
+  }
+}
+
+// An address that the user fixed was that of the host which had rank 0 then.
+void Coordinator::let_master_follow_rank_0() {
+  const std::string host = roster_.seat().nodes.at(0).host;
+  if (host == master_host_) return;
+  const auto wished_for = [&](const std::string& name) {
+    return master_wishes(config_.options, config_.user_environment, name, false).address;
+  };
+  for (auto address = wished_for(host); address && address == wished_for("another"); address = wished_for(host)) {
+    say_once(fmt::format("rank 0 is on {} now, so the master is no longer {}", host, *address));
+    if (config_.user_environment.erase("MASTER_ADDR") == 0) config_.options.master_addr.clear();
+  }
+}
+
+void Coordinator::grow() {
+  const int seats = std::min(roster_.fit_members(), roster_.most_seats());
+  if (seats <= std::ssize(attempt_->plan().seats())) return;
+  if (attempt_->is_training()) {
+    effects_.say(fmt::format("growing to {}", counted(seats, "node")));
+    attempt_->stop_to_resize();
+  } else if (!attempt_->started_at()) {
+    start_at_ = effects_.now() + kWaitForMoreNewcomers;
+  }
+}
+
+void Coordinator::go_on_if_attempt_ended() {
+  if (!attempt_ || !attempt_->is_over()) return;
+  const Attempt ended = *std::move(attempt_);
+  attempt_.reset();
+  start_at_.reset();
+  Verdict verdict = requested_ && requested_->exit_code != 0 ? *requested_ : ended.verdict();
+  if (ended.started_at()) {
+    ++starts_;
+    record({.kind = JobEvent::Kind::kAttemptEnded, .verdict = verdict});
+  }
+  for (const auto& [agent, problem] : ended.unfit()) retire(agent, problem);
+  for (const AgentId agent : ended.unresponsive()) {
+    effects_.disconnect(agent);
+    remove(agent);
+  }
+  if (requested_ || ended.has_completed() || verdict.cause.kind == Cause::Kind::kCannotRun) {
+    finish(std::move(verdict));
+    return;
+  }
+  dismiss_leavers();
+  restart_after(std::move(verdict), effects_.now() - ended.started_at().value_or(effects_.now()));
+}
+
+// A change of nodes that the user has provided for is not the program's failure, and is not counted.
+void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
+  const Cause::Kind cause = verdict.cause.kind;
+  const bool is_programs_fault = cause == Cause::Kind::kRankFailed || cause == Cause::Kind::kHang;
+  const bool is_free = !is_programs_fault && (has_enough_nodes() || roster_.is_elastic());
+  const int limit = config_.options.max_restarts;
+  std::optional<Duration> pause;
+  if (can_gather()) pause = is_free ? 0ms : restarts_.take(ran_for);
+  if (!pause) {
+    if (verdict.exit_code == 0) verdict = {kExitFailure, {}, {Cause::Kind::kNodeLost}};
+    if (!can_gather() && (limit > 0 || roster_.most_seats() < roster_.capacity() || roster_.is_elastic())) {
+      verdict.report.push_back(fmt::format("cannot restart: the job needs {}, and has {}",
+                                           counted(roster_.fewest_seats(), "node"), roster_.fit_members()));
+    } else if (limit > 0) {
+      verdict.report.push_back(fmt::format("gave up after {}", counted(limit, "restart")));
+    }
+    finish(std::move(verdict));
+    return;
+  }
+  for (const auto& line : verdict.report) tell_everyone(line);
+  const int seats = std::min(roster_.fit_members(), roster_.most_seats());
+  tell_everyone(fmt::format("restarting{}{}{}",
+                            has_enough_nodes() ? " on " + counted(seats, "node") : " once there are enough nodes",
+                            *pause > 0ms ? " in " + format_duration(*pause) : "",
+                            is_free ? "" : fmt::format(" (restart {} of {})", restarts_.used(), limit)));
+  last_failure_ = std::move(verdict);
+  phase_ = Phase::kPausing;
+  wake_at_ = effects_.now() + *pause;
+}
+
+void Coordinator::regather() {
+  if (!can_gather()) {
+    restart_after(last_failure_, {});
+    return;
+  }
+  gather();
+  start_if_gathered();
+}
+
+void Coordinator::retire(AgentId agent, const std::string& problem) {
+  if (!has_member(agent)) return;
+  const Member member = roster_.members().at(agent);
+  roster_.mark_unfit(agent);
+  record({.kind = JobEvent::Kind::kNodeUnfit, .hosts = member.hello.host, .problem = problem});
+  // Where others may come, it makes room for them. Our own node has no address, and must stay.
+  if (!roster_.is_elastic() || config_.started_the_agents || config_.started_together || member.address.empty()) return;
+  effects_.send(agent, {.body = Finish{kExitFailure, {fmt::format("{} is unfit: {}", member.name(), problem)}}});
+  roster_.remove(agent);
+}
+
+void Coordinator::dismiss_leavers() {
+  if (attempt_ || phase_ == Phase::kFinished) return;
+  for (const auto& [agent, signal] : std::exchange(leaving_, {})) {
+    if (!has_member(agent)) continue;
+    const Verdict verdict = stopped_by(std::clamp(signal, 1, SIGRTMAX));
+    effects_.say(fmt::format("{} has left, {}", roster_.members().at(agent).name(), verdict.report[0]));
+    effects_.send(agent, {.body = Finish{verdict.exit_code, verdict.report}});
+    remove(agent);
+  }
+}
+
+void Coordinator::remove(AgentId agent) {
+  if (!has_member(agent)) return;
+  const Hello& hello = roster_.members().at(agent).hello;
+  record({.kind = JobEvent::Kind::kNodeLost, .hosts = hello.host});
+  if (config_.started_the_agents) given_up_.insert(hello.index);
+  roster_.remove(agent);
+}
+
+void Coordinator::finish(Verdict verdict) {
+  phase_ = Phase::kFinished;
+  wake_at_.reset();
+  start_at_.reset();
+  if (!lost_output_.empty()) verdict.report.push_back(lost_output_);
+  if (!lost_output_.empty() && verdict.exit_code == 0) verdict.exit_code = kExitFailure;
+  record({.kind = JobEvent::Kind::kJobEnded, .verdict = verdict});
+  // A node that is quick to start its next run must wait for that run's coordinator, not be refused by this one.
+  if (!config_.started_the_agents && next_attempt_ > 0) effects_.stop_listening();
+  broadcast(Finish{verdict.exit_code, verdict.report});
+  effects_.finish(verdict);
+}
+
+void Coordinator::say_once(const std::string& text, const std::string& host) {
+  if (const auto notice = notices_.pass(text, host)) effects_.say(*notice);
+}
+
+void Coordinator::tell_everyone(const std::string& text) {
+  effects_.say(text);
+  if (!config_.started_the_agents) broadcast(Notice{text});
+}
+
+void Coordinator::broadcast(const Body& body) {
+  for (const auto& [agent, member] : roster_.members()) effects_.send(agent, {next_attempt_ - 1, body});
+}
+
+void Coordinator::record(JobEvent event) {
+  event.progress = {starts_, restarts_.used()};
+  effects_.record(event);
+}
+
+}  // namespace dlrun

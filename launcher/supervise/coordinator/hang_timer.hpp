@@ -1,0 +1,52 @@
+// Decides that an attempt has hung. Agents are asked only when it might have, and answer with durations, so a healthy
+// job costs few messages and no two clocks are compared.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "supervise/coordinator/roster.hpp"
+#include "supervise/protocol/messages.hpp"
+
+namespace dlrun {
+
+class HangWatch {
+ public:
+  enum class Step { kWait, kAskActivity, kAskStacks, kDeclareHang };
+
+  HangWatch(Duration timeout, Clock::time_point start);
+
+  std::optional<Clock::time_point> deadline() const { return deadline_; }
+
+  // `running` are the agents that a question would go to.
+  Step on_deadline(Clock::time_point now, const std::set<AgentId>& running);
+  Step on_activity(Clock::time_point now, AgentId agent, const Activity& activity, const std::set<AgentId>& running);
+  Step on_stacks(AgentId agent, const Stacks& stacks);
+
+  // Such as a rank's exit, or our own waking from Ctrl-Z.
+  void note_activity(Clock::time_point time);
+
+  Duration silence() const { return silence_; }
+  const std::vector<RankStack>& stacks() const { return stacks_; }
+  const std::set<AgentId>& unanswered() const { return asked_; }
+
+ private:
+  enum class Phase { kWatching, kAskedActivity, kAskedStacks };
+
+  Clock::time_point due() const;
+  Step ask(Phase phase, Clock::time_point now, const std::set<AgentId>& running);
+  Step judge(Clock::time_point now, const std::set<AgentId>& running);
+
+  Duration timeout_;
+  Clock::time_point start_;
+  std::optional<Clock::time_point> last_activity_;
+  std::optional<Clock::time_point> deadline_;
+  Phase phase_ = Phase::kWatching;
+  Clock::time_point asked_at_;
+  std::set<AgentId> asked_;
+  Duration silence_{};
+  std::vector<RankStack> stacks_;
+};
+
+}  // namespace dlrun

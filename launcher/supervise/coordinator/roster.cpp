@@ -1,0 +1,145 @@
+#include "supervise/coordinator/roster.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
+
+namespace dlrun {
+namespace {
+
+std::string describe(NodeRange range) {
+  return range.min == range.max ? std::to_string(range.max) : fmt::format("{}:{}", range.min, range.max);
+}
+
+std::string shortened(const std::string& list) {
+  constexpr std::size_t kLongest = 300;
+  return list.size() > kLongest ? list.substr(0, kLongest) + "..." : list;
+}
+
+bool is_well_formed(const Hello& hello) {
+  return is_host_name(hello.host) && (hello.address.empty() || is_host_name(hello.address)) && hello.rank_count >= 1 &&
+         hello.rank_count <= (hello.one_rank ? 1 : kMaxRanksPerNode) && hello.min_agents >= 1 &&
+         hello.min_agents <= hello.max_agents && hello.max_agents <= static_cast<int>(kMaxHosts) && hello.index >= -1 &&
+         hello.index < hello.max_agents;
+}
+
+bool comes_before(const Member& a, const Member& b) {
+  if (a.address.empty() != b.address.empty()) return a.address.empty();
+  return ::strverscmp(a.hello.host.c_str(), b.hello.host.c_str()) < 0;
+}
+
+}  // namespace
+
+Error too_many_spares(const Options& options, int nodes) {
+  return usage_error("{}={} leaves none of {} to train; ask for more nodes", options.flag("spares"), options.spares,
+                     counted(nodes, "node"));
+}
+
+std::string Member::name() const {
+  if (hello.index < 0) return hello.host;
+  return fmt::format("{} ({} {})", hello.host, hello.one_rank ? "rank" : "node", hello.index);
+}
+
+std::optional<std::string> Roster::objection(const Member& member) const {
+  const Hello& hello = member.hello;
+  if (!is_well_formed(hello)) return fmt::format("{} sent a malformed request to join", quote(hello.host));
+  const std::string job = members_.empty() ? "this job" : "the job of " + members_.begin()->second.hello.host;
+  if (hello.job_id != rules_.job_id) {
+    return fmt::format("{} has the job id {}, but {} has {}; give each job its own port", hello.host,
+                       quote(hello.job_id), job, quote(rules_.job_id));
+  }
+  const NodeRange theirs{hello.min_agents, hello.max_agents};
+  if (rules_.agents.max > 0 && (theirs.min != rules_.agents.min || theirs.max != rules_.agents.max)) {
+    return fmt::format("{} has --nnodes={}, but {} has --nnodes={}; give all nodes the same", hello.host,
+                       describe(theirs), job, describe(rules_.agents));
+  }
+  if (hello.framework != rules_.framework) {
+    return fmt::format("{} has the framework {}, but {} has {}; give all nodes the same", hello.host,
+                       quote(hello.framework), job, quote(rules_.framework));
+  }
+  if (const auto holder = by_index_.find(hello.index); holder != by_index_.end()) {
+    return fmt::format("{} and {} both have --node-rank={}; give each node its own, and each job its own port",
+                       members_.at(holder->second).hello.host, hello.host, hello.index);
+  }
+  if (!members_.empty() && std::ssize(members_) == rules_.agents.max) {
+    return fmt::format("{} cannot join: {} has all its {}; give each job its own port", hello.host, job,
+                       counted(members_.size(), "node"));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Roster::admit(AgentId agent, Member member) {
+  if (auto text = objection(member)) return text;
+  rules_.agents = {member.hello.min_agents, member.hello.max_agents};
+  if (member.hello.index >= 0) by_index_[member.hello.index] = agent;
+  members_[agent] = std::move(member);
+  return std::nullopt;
+}
+
+void Roster::remove(AgentId agent) {
+  const auto member = members_.extract(agent);
+  if (!member) return;
+  by_index_.erase(member.mapped().hello.index);
+  if (member.mapped().unfit) --unfit_count_;
+}
+
+std::string Roster::describe_missing() const {
+  const bool by_rank = !members_.empty() && members_.begin()->second.hello.one_rank;
+  const char* const noun = by_rank ? "rank" : "node";
+  const std::string count =
+      fmt::format("{} of {}", rules_.agents.max - std::ssize(members_), counted(rules_.agents.max, noun));
+  std::vector<std::string> hosts;
+  if (by_index_.size() < members_.size()) {  // Nodes with no rank of their own: we know only who has come.
+    for (const auto& [agent, member] : members_) hosts.push_back(member.hello.host);
+    return fmt::format("{} (present: {})", count, shortened(fold_hosts(hosts)));
+  }
+  std::vector<int> indexes;
+  for (int index = 0; index < rules_.agents.max; ++index) {
+    if (by_index_.contains(index)) continue;
+    indexes.push_back(index);
+    if (index < std::ssize(rules_.hosts)) hosts.push_back(rules_.hosts[index]);
+  }
+  if (hosts.size() == indexes.size()) return fmt::format("{}: {}", count, shortened(fold_hosts(hosts)));
+  return fmt::format("{}: {} {}", count, by_rank ? "rank" : "node rank", shortened(format_ranges(indexes)));
+}
+
+Seating Roster::seat(int extra_on_first_node) const {
+  std::vector<AgentId> unplaced;
+  for (const auto& [agent, member] : members_) {
+    if (member.hello.index < 0) unplaced.push_back(agent);
+  }
+  // Not stable_sort: Clang warns of a deprecated call inside GCC 12's.
+  std::sort(unplaced.begin(), unplaced.end(), [&](AgentId a, AgentId b) {
+    return a < b ? !comes_before(members_.at(b), members_.at(a)) : comes_before(members_.at(a), members_.at(b));
+  });
+  std::map<int, AgentId> order = by_index_;
+  int gap = 0;
+  for (const AgentId agent : unplaced) {
+    while (!order.emplace(gap, agent).second) ++gap;
+  }
+
+  Seating seating;
+  std::map<std::string, int> node_of_host;
+  int next_rank = 0;
+  for (const auto& [index, agent] : order) {
+    const Member& member = members_.at(agent);
+    if (member.unfit || std::ssize(seating.seats) == most_seats()) continue;
+    const int ranks = member.hello.rank_count + (next_rank == 0 && !member.hello.one_rank ? extra_on_first_node : 0);
+    auto node = static_cast<int>(seating.nodes.size());
+    if (member.hello.one_rank)
+      node = node_of_host.emplace(member.hello.host + " " + member.address, node).first->second;
+    if (node == std::ssize(seating.nodes)) seating.nodes.push_back({member.hello.host, 0});
+    seating.in_blocks &= node + 1 == std::ssize(seating.nodes);
+    seating.seats.push_back({agent, member, node, next_rank, seating.nodes[node].rank_count, ranks});
+    seating.nodes[node].rank_count += ranks;
+    next_rank += ranks;
+    if (!seating.remote && !member.address.empty()) seating.remote = member;
+    seating.several_hosts |= member.address != seating.seats[0].member.address;
+  }
+  return seating;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,93 @@
+// Who has joined a job, who may not, who is missing, and which ranks each gets.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "clusters/cluster.hpp"
+#include "dlrun/base/error.hpp"
+#include "dlrun/job/job.hpp"
+#include "dlrun/job/options.hpp"
+#include "supervise/protocol/messages.hpp"
+
+namespace dlrun {
+
+using AgentId = std::uint64_t;
+
+struct Member {
+  Hello hello;
+  std::string address;  // As the coordinator sees it. Empty on the coordinator's own host.
+  std::string dialled;  // The coordinator's address, as the member sees it.
+  bool unfit = false;   // It has failed a check.
+
+  // "gpu03 (node 2)"
+  std::string name() const;
+};
+
+struct Seat {
+  AgentId agent = 0;
+  Member member;
+  int node = 0;
+  int first_rank = 0;
+  int first_local_rank = 0;
+  int rank_count = 0;
+};
+
+struct Seating {
+  std::vector<Node> nodes;
+  std::vector<Seat> seats;  // In the order of ranks.
+  bool in_blocks = true;
+  bool several_hosts = false;
+  std::optional<Member> remote;  // One that is not on the coordinator's host.
+};
+
+struct RosterRules {
+  std::string job_id;
+  std::string framework;
+  NodeRange agents;
+  std::vector<std::string> hosts;  // By index, where known.
+  int spares = 0;
+};
+
+Error too_many_spares(const Options& options, int nodes);
+
+class Roster {
+ public:
+  explicit Roster(RosterRules rules) : rules_(std::move(rules)) {}
+
+  // Returns why not, naming both sides, if the member does not belong here.
+  std::optional<std::string> admit(AgentId agent, Member member);
+  void remove(AgentId agent);
+
+  const std::map<AgentId, Member>& members() const { return members_; }
+  void mark_unfit(AgentId agent) { unfit_count_ += std::exchange(members_.at(agent).unfit, true) ? 0 : 1; }
+  bool has_index(int index) const { return by_index_.contains(index); }
+  int capacity() const { return rules_.agents.max; }
+  bool is_elastic() const { return rules_.agents.min < rules_.agents.max; }
+
+  // Spares come out of the nodes asked for.
+  int most_seats() const { return rules_.agents.max - rules_.spares; }
+  int fewest_seats() const { return std::max(rules_.agents.min - rules_.spares, 1); }
+  int fit_members() const { return static_cast<int>(members_.size()) - unfit_count_; }
+
+  // "2 of 4 nodes are missing: gpu[03-04]"
+  std::string describe_missing() const;
+
+  // Given indexes are kept. The other members fill the gaps: the coordinator's host first, then by name.
+  // Those that come last in this order are the spares.
+  Seating seat(int extra_on_first_node = 0) const;
+
+ private:
+  std::optional<std::string> objection(const Member& member) const;
+
+  RosterRules rules_;
+  std::map<AgentId, Member> members_;
+  std::map<int, AgentId> by_index_;
+  int unfit_count_ = 0;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,50 @@
+// How a node of a job that meets through etcd finds the coordinator, or becomes it, at the start and after each loss.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "supervise/etcd/lease_keeper.hpp"
+
+namespace dlrun {
+
+struct Candidate {
+  std::string host;
+  Invitation invitation;     // For the others, should it win.
+  std::string new_run_name;  // Should there be no run to go on with.
+};
+
+class Election {
+ public:
+  Election(const Launch& launch, NodeRange nodes) : launch_(launch), nodes_(nodes), job_(launch) {}
+
+  const EtcdJob& job() const { return job_; }
+
+  // Blocks until there is a coordinator, or the job turns out to have ended. Throws after the join time-out.
+  std::variant<Mandate, Verdict> campaign(const Candidate& candidate);
+
+  // What the next campaign must know of a term that has ended.
+  void remember(const Term& term);
+
+ private:
+  using Outcome = std::optional<std::variant<Mandate, Verdict>>;
+
+  Outcome try_once(const Candidate& candidate);
+  Outcome follow(const EtcdJob::Snapshot& seen);
+  Outcome claim(const EtcdJob::Snapshot& seen, const Candidate& candidate, JobState state);
+  Outcome take_over(const EtcdJob::Snapshot& seen, const Candidate& candidate);
+  void record(const JobEvent& event) const;
+  bool has_been_vacant_for(Duration time);
+
+  const Launch& launch_;
+  NodeRange nodes_;
+  EtcdJob job_;
+  std::string run_name_;  // Of the run in which this process has had a part.
+  std::optional<Mandate> last_;
+  Clock::time_point last_ended_;
+  std::optional<Clock::time_point> vacant_since_;
+  std::string awaited_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,60 @@
+// What etcd holds for a job, as JSON in two keys under PREFIX/ID/:
+//
+//   coordinator   how to reach it; the key lives as long as the coordinator renews its lease
+//   job           what its successor must know, and at last the verdict; only the coordinator writes it
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "supervise/etcd/client.hpp"
+#include "supervise/launch/launch.hpp"
+#include "supervise/output/job_record.hpp"
+#include "supervise/protocol/agent_bootstrap.hpp"
+
+namespace dlrun {
+
+struct Office {
+  Invitation invitation;  // Its secret is never stored.
+  Duration lease_time{};
+};
+
+struct JobState {
+  std::string run_name;
+  std::string coordinator_host;
+  Progress progress;
+  bool ranks_may_run = false;
+  std::multiset<std::string> hosts;  // The coordinator's members.
+  std::optional<Verdict> verdict;    // Without its cause.
+  bool may_run_again = false;        // It ended before it had begun, or was stopped, as for a requeue.
+};
+
+class EtcdJob {
+ public:
+  struct Snapshot {
+    Etcd::Entry office_entry;
+    Etcd::Entry state_entry;
+    std::optional<Office> office;
+    std::optional<JobState> state;
+  };
+
+  explicit EtcdJob(const Launch& launch);
+
+  const Etcd& etcd() const { return etcd_; }
+  Snapshot read() const;
+
+  // The new entry of the office, unless another node has changed something since `seen`.
+  std::optional<Etcd::Entry> claim(const Snapshot& seen, const Office& office, const JobState& state) const;
+
+  // False if the office has been lost.
+  bool save(const Etcd::Entry& office_entry, const JobState& state) const;
+
+ private:
+  Etcd etcd_;
+  std::string office_key_;
+  std::string state_key_;
+  Duration verdict_lifetime_;
+};
+
+}  // namespace dlrun

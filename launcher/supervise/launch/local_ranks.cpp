@@ -1,0 +1,162 @@
+#include "supervise/launch/local_ranks.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/apptainer.hpp"
+#include "dlrun/job/framework.hpp"
+#include "dlrun/job/hostlist.hpp"
+#include "dlrun/placement/explain.hpp"
+#include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/slurm/hand_over.hpp"
+#include "supervise/protocol/secret.hpp"
+
+namespace dlrun {
+namespace {
+
+// torchrun gives everything to Python. We do too, unless Python could not possibly run it.
+bool is_for_python(const std::string& word, const Environment& environment) {
+  if (word.ends_with(".py")) return true;
+  const FileDescriptor file(::open(word.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status {};
+  if (!file || ::fstat(file.get(), &status) != 0) return false;
+  if (!S_ISREG(status.st_mode)) return word.find('/') != std::string::npos || !is_on_path(word, environment);
+  const std::string head = read_to_end(file.get(), 0).value_or("");
+  const std::string_view first_line = std::string_view(head).substr(0, head.find('\n'));
+  const bool has_other_interpreter = first_line.starts_with("#!") && first_line.find("python") == std::string::npos;
+  return !head.starts_with("\177ELF") && !has_other_interpreter;
+}
+
+bool runs_as_script(const Program& program, const Environment& environment) {
+  return program.kind == Program::Kind::kScript ||
+         (program.kind == Program::Kind::kGuess && is_for_python(program.words.at(0), environment));
+}
+
+bool is_in_step(const Launch& launch) { return launch.environment().contains("SLURM_STEP_ID"); }
+
+}  // namespace
+
+NodeRequest node_request(const Launch& launch, const Place& place) {
+  NodeRequest request{.options = launch.options(),
+                      .environment = launch.environment(),
+                      .imagined = launch.dry_run && !launch.options().topology.empty(),
+                      .leave_cpus = place.leave_cpus};
+  // Whoever starts an agent for each rank may have shown each its own GPU alone, which is then cuda:0.
+  if (place.one_rank && count_gpus(request) == 1) {
+    request.options.gpu_visibility = GpuVisibility::kOwn;
+    request.sharing_was_said = true;
+  }
+  return request;
+}
+
+RankCount count_ranks(const Launch& launch, const Place& place) {
+  const std::string& asked = launch.query.nproc_per_node;
+  if (place.one_rank) return {};
+  if (const auto number = parse_number(asked)) return {*number};
+  // A host file's slots count GPUs, but Slurm's tasks are a count of the user's.
+  const int wanted = framework_needs(launch.options()).ranks_per_node;
+  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !is_in_step(launch))) return {wanted};
+  if (asked.empty() && place.host.ranks > 0) return {place.host.ranks};
+  const int gpus = asked == "cpu" ? 0 : count_gpus(node_request(launch, place));
+  if (gpus > 0) return {gpus, asked.empty()};
+  if (asked == "gpu") {
+    throw usage_error("--nproc-per-node=gpu, but {} has no GPU for this job; give a number, or auto",
+                      local_host_name());
+  }
+  return {asked.empty() ? std::max(place.host.cpu_slots, 1) : static_cast<int>(own_cpus().size())};
+}
+
+std::vector<std::string> resolve_command(const Program& program, const Environment& environment) {
+  std::vector<std::string> argv = program.words;
+  const bool is_module = program.kind == Program::Kind::kModule;
+  if (is_module || runs_as_script(program, environment)) {
+    if (is_module) argv.insert(argv.begin(), "-m");
+    auto python = lookup(environment, "PYTHON_EXEC");
+    if (!python) python = is_on_path("python", environment) ? "python" : "python3";
+    argv.insert(argv.begin(), {*python, "-u"});
+  } else if (argv[0].find('/') == std::string::npos && !is_on_path(argv[0], environment) &&
+             is_executable_file(argv[0])) {
+    argv[0].insert(0, "./");
+  }
+  return argv;
+}
+
+void check_program(const Program& program, const Environment& environment, const std::string& host) {
+  const std::string& script = program.words.at(0);
+  if (runs_as_script(program, environment) && ::access(script.c_str(), R_OK) != 0) {
+    throw Error(127, system_failure(fmt::format("read the script {} on {}", quote(script), host)).what());
+  }
+}
+
+Job describe_job(const Launch& launch, const Start& order) {
+  std::vector<Node> nodes = expand_nodes(order.hosts, order.rank_counts);
+  if (!order.addresses.empty()) {
+    const auto addresses = expand_hosts(order.addresses);
+    std::size_t rank = 0;
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      nodes[i].address = addresses.at(i);
+      while (std::ssize(nodes[i].ports) < nodes[i].rank_count) nodes[i].ports.push_back(order.ports.at(rank++));
+    }
+  }
+  return find_framework(launch.options().framework)
+      .layout({.options = launch.options(),
+               .nodes = std::move(nodes),
+               .master = {order.master_address, order.master_port},
+               .run_id = order.run_id,
+               .command = resolve_command(launch.program, launch.environment()),
+               .in_blocks = order.in_blocks,
+               .under_slurm = without_leftovers(launch.environment()).contains("SLURM_JOB_ID"),
+               .attempt = order.earlier_starts,
+               .role = launch.role,
+               .stop_signals = launch.stop_signals});
+}
+
+std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order,
+                                    const NodePlacement& placement, const std::string& interface) {
+  const Framework& framework = find_framework(launch.options().framework);
+  const std::string logs = run_directory(launch, order.run_name);
+  std::vector<PlannedRank> ranks(order.rank_count);
+  for (int i = 0; i < order.rank_count; ++i) {
+    auto& [rank, plan, log_directory] = ranks[i];
+    rank = {.global = order.first_rank + i, .local = order.first_local_rank + i, .node = order.node};
+    if (!logs.empty()) log_directory = fmt::format("{}/attempt_{}/{}", logs, job.attempt, rank.global);
+    rank.error_file = logs.empty() ? temporary_error_file(launch.environment(), order.run_name, rank.global)
+                                   : log_directory + "/error.json";
+    plan = plan_rank(framework, job, rank, {.interface = interface, .placement = placement.ranks.at(rank.local)},
+                     launch.environment());
+    plan.unset.insert(plan.unset.end(), {kSecretVariable, kSecretFileVariable});
+    slurm::present_as_task(plan, job, {order.hosts, order.rank_counts}, rank, launch.environment());
+    pass_into_apptainer(plan, launch.environment());
+  }
+  return ranks;
+}
+
+void settle_starter_variables(RankPlan& plan, const Job& job, const Place& place) {
+  if (place.starter_variables.empty()) return;
+  if (place.one_rank || job.world_size == std::ssize(job.nodes)) {
+    plan.set[std::string(kDefaultsVariable)] += " " + list_defaults(place.starter_variables);
+  } else {
+    for (const auto& [name, value] : place.starter_variables) plan.unset.push_back(name);
+  }
+}
+
+std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks) {
+  std::vector<PlacedRank> placed;
+  placed.reserve(ranks.size());
+  for (const auto& planned : ranks) placed.push_back({planned.rank, planned.plan.placement});
+  return explain_ranks(job, placed);
+}
+
+std::string run_directory(const Launch& launch, const std::string& run_name) {
+  const std::string& given = launch.options().log_dir;
+  if (!given.empty()) return std::filesystem::absolute(given).lexically_normal() / run_name;
+  if (!launch.output.needs_log_directory()) return "";
+  return fmt::format("{}/dlrun-{}", lookup(launch.environment(), "TMPDIR").value_or("/tmp"), run_name);
+}
+
+}  // namespace dlrun

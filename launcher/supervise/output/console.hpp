@@ -1,0 +1,46 @@
+// This process's stdout and stderr, shared by many ranks and by our own messages.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "io/writer_thread.hpp"
+#include "supervise/protocol/messages.hpp"
+
+namespace dlrun {
+
+class Console {
+ public:
+  // `reader_gone` is called once, when a pipe's reader has left, as `head` does.
+  Console(Writer& writer, Callback reader_gone);
+
+  // Ends another rank's unfinished line first. `written` is called even if the bytes could not be written.
+  void write(Output output, Callback written);
+  void say(const std::string& text);
+
+  // Calls back once all that was given so far has been written.
+  void flush(Callback flushed);
+
+  // Set if output could not be written for any reason but a reader that left.
+  std::optional<std::string> describe_loss() const;
+
+ private:
+  struct Author {
+    int fd = 0;
+    int rank = 0;
+    bool operator==(const Author&) const = default;
+  };
+
+  void note_failure(int fd, int error, std::size_t size);
+
+  Writer& writer_;
+  Callback reader_gone_;
+  bool streams_share_a_file_ = false;
+  std::array<std::optional<Author>, 2> open_line_;
+  int first_error_ = 0;
+  std::size_t lost_bytes_ = 0;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,42 @@
+// What an agent is told by whoever starts it, through a channel that other users cannot read.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "clusters/cluster.hpp"
+#include "dlrun/base/environment.hpp"
+
+namespace dlrun {
+
+// How to join a coordinator.
+struct Invitation {
+  std::vector<std::string> addresses;  // Tried in order.
+  int port = 0;
+  std::string secret;
+};
+
+struct Briefing {
+  Invitation invitation;
+  std::string job_id;
+  NodeRange nodes;
+  int index = -1;  // Of `host`; -1 where one starter runs all the agents, and tells each its place itself.
+  Host host;
+  std::vector<std::string> arguments;  // dlrun's own, as the user typed them.
+  std::string directory;
+  Environment environment;
+  bool relay_output = true;
+};
+
+std::string pack_briefing(const Briefing& briefing);
+Briefing unpack_briefing(std::string_view bytes);
+
+// One line of letters and digits, which any starter can carry.
+std::string encode_briefing(const Briefing& briefing);
+Briefing decode_briefing(std::string_view text);
+
+std::string encode_invitation(const Invitation& invitation);
+Invitation decode_invitation(std::string_view text);
+
+}  // namespace dlrun

@@ -1,0 +1,44 @@
+// The coordinator's door: accepts connections, and hands on those whose peer proves the secret.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "supervise/protocol/connection.hpp"
+
+namespace dlrun {
+
+// A peer that is slow, silent or foreign costs a descriptor for a while, and holds nobody up.
+class Listener {
+ public:
+  struct Handlers {
+    std::function<void(std::shared_ptr<Connection>)> admitted;
+    std::function<void(const std::string& text)> refused;  // Only for another dlrun; strays are not worth a word.
+  };
+
+  Listener(EventLoop& loop, FileDescriptor socket, std::string secret, Handlers handlers);
+
+ private:
+  struct Caller {
+    std::shared_ptr<Connection> connection;
+    std::unique_ptr<Timer> patience;
+    std::string nonces;
+    bool greeted = false;
+  };
+
+  void accept();
+  void hear(std::uint64_t id, const Message& message);
+
+  EventLoop& loop_;
+  Watch socket_;
+  Timer pause_;
+  std::string secret_;
+  Handlers handlers_;
+  std::map<std::uint64_t, Caller> callers_;
+  std::uint64_t next_id_ = 0;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,80 @@
+#include "supervise/protocol/secret.hpp"
+
+#include <sodium/crypto_auth_hmacsha256.h>
+#include <sodium/utils.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/file_descriptor.hpp"
+#include "dlrun/base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+const unsigned char* raw(std::string_view bytes) { return reinterpret_cast<const unsigned char*>(bytes.data()); }
+unsigned char* raw(std::string& bytes) { return reinterpret_cast<unsigned char*>(bytes.data()); }
+
+std::string read_secret_file(const std::string& path) {
+  struct stat status {};
+  const auto text = read_file(path, 4096);
+  if (!text || ::stat(path.c_str(), &status) != 0) {
+    throw Error(kExitUsage, system_failure("read the secret in " + quote(path)).what());
+  }
+  if ((status.st_mode & S_IROTH) != 0) {
+    throw usage_error("other users can read the secret in {0}; run: chmod 600 {0}", quote(path));
+  }
+  if (trim(*text).empty())
+    throw usage_error("the secret file {} is empty; write a long random text into it", quote(path));
+  return std::string(trim(*text));
+}
+
+}  // namespace
+
+std::string find_secret(const Environment& environment) {
+  if (const auto secret = lookup(environment, kSecretVariable)) return *secret;
+  if (const auto path = lookup(environment, kSecretFileVariable)) return read_secret_file(*path);
+  const std::string usual = lookup(environment, "HOME").value_or("") + "/.config/dlrun/secret";
+  struct stat status {};
+  return ::stat(usual.c_str(), &status) == 0 ? read_secret_file(usual) : "";
+}
+
+std::string random_hex(std::size_t bytes) {
+  std::string random(bytes, '\0');
+  if (::getentropy(random.data(), random.size()) != 0) throw system_failure("get random bytes");
+  return to_hex(random);
+}
+
+std::string make_proof(std::string_view secret, Prover prover, std::string_view both_nonces) {
+  if (secret.empty()) return "";
+  std::string text = static_cast<char>(prover) + std::string(both_nonces);
+  std::string mac(crypto_auth_hmacsha256_BYTES, '\0');
+  crypto_auth_hmacsha256_state state;
+  crypto_auth_hmacsha256_init(&state, raw(secret), secret.size());
+  crypto_auth_hmacsha256_update(&state, raw(text), text.size());
+  crypto_auth_hmacsha256_final(&state, raw(mac));
+  return mac;
+}
+
+bool is_proof(std::string_view offered, std::string_view secret, Prover prover, std::string_view both_nonces) {
+  const std::string expected = make_proof(secret, prover, both_nonces);
+  return offered.size() == expected.size() && sodium_memcmp(offered.data(), expected.data(), expected.size()) == 0;
+}
+
+std::string to_hex(std::string_view bytes) {
+  std::string text(2 * bytes.size() + 1, '\0');
+  sodium_bin2hex(text.data(), text.size(), raw(bytes), bytes.size());
+  text.pop_back();
+  return text;
+}
+
+std::string from_hex(std::string_view text) {
+  std::string bytes(text.size() / 2, '\0');
+  std::size_t size = 0;
+  const char* end = nullptr;
+  sodium_hex2bin(raw(bytes), bytes.size(), text.data(), text.size(), nullptr, &size, &end);
+  bytes.resize(size);
+  return bytes;
+}
+
+}  // namespace dlrun

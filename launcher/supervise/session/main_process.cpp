@@ -1,0 +1,271 @@
+#include "supervise/session/main_process.hpp"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "dlrun/base/error.hpp"
+#include "io/child_process.hpp"
+#include "supervise/etcd/lease_keeper.hpp"
+#include "supervise/launch/local_ranks.hpp"
+#include "supervise/session/coordinator_sockets.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Once the job has ended, agents and starters have this long to exit by themselves.
+constexpr Duration kExitPatience = 5s;
+
+// Wrappers such as timeout send a signal twice at once. A person who presses Ctrl-C again is slower.
+constexpr Duration kSecondInterruptAfter = 200ms;
+
+struct ForkedAgent {
+  pid_t pid = 0;
+  FileDescriptor lifeline;
+  FileDescriptor socket;  // To the coordinator in this process.
+};
+
+ForkedAgent fork_agent(const Launch& launch, FrontSetup& setup) {
+  Pipe lifeline = make_pipe();
+  std::array<int, 2> ends{-1, -1};
+  const bool is_paired = !std::holds_alternative<Invitation>(setup.agent->coordinator);
+  if (is_paired && ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw system_failure("make a socket pair");
+  if (is_paired) setup.agent->coordinator = FileDescriptor(ends[1]);
+  ForkedAgent agent{.lifeline = std::move(lifeline.write_end), .socket = FileDescriptor(ends[0])};
+  agent.pid = ::fork();
+  if (agent.pid < 0) throw system_failure("start the agent");
+  if (agent.pid > 0) return agent;
+  agent = {};
+  setup.listener.reset();
+  setup.lifeline.reset();
+  run_agent(launch, *std::move(setup.agent), std::move(lifeline.read_end));
+}
+
+class Front {
+ public:
+  Front(const Launch& launch, FrontSetup setup, ForkedAgent agent, std::set<pid_t> strangers)
+      : launch_(launch), agent_(std::move(agent)), strangers_(std::move(strangers)) {
+    owns_terminal_ = setup.agent && setup.agent->owns_terminal;
+    relays_to_all_ = setup.starters.has_value();
+    if (setup.coordinator) {
+      const std::string logs = run_directory(launch, setup.coordinator->run_name);
+      coordinator_.emplace(loop_, console_, *std::move(setup.coordinator), logs,
+                           [this](const Verdict& verdict) { on_finished(verdict); });
+      if (setup.listener) coordinator_->listen(std::move(setup.listener), setup.secret);
+      agent_is_paired_ = static_cast<bool>(agent_.socket);
+      if (agent_is_paired_) coordinator_->adopt(std::move(agent_.socket));
+    }
+    if (setup.lifeline) watch_lifeline(std::move(setup.lifeline));
+    starter_plan_ = std::move(setup.starters);
+    leave_ = std::move(setup.leave);
+    if (setup.term != nullptr) begin_term(*setup.term);
+  }
+
+  [[noreturn]] void run(const std::vector<int>& watched) {
+    const SignalWatch signals(loop_, watched,
+                              [this](int signal, bool from_terminal) { on_signal(signal, from_terminal); });
+    try {
+      if (starter_plan_) starters_.start(*starter_plan_, launch_.environment());
+      loop_.run();
+    } catch (const TermEnded&) {
+      kill_all();
+      throw;
+    } catch (const std::exception& error) {
+      say(error.what());
+      exit_code_ = exit_code_of(error);
+    }
+    end_now();
+  }
+
+ private:
+  void watch_lifeline(FileDescriptor lifeline) {
+    lifeline_.emplace(loop_, std::move(lifeline));
+    lifeline_->when_readable([this] { agent_.lifeline.reset(); });
+  }
+
+  void begin_term(Term& term) {
+    term_ = &term;
+    term.begin();
+    if (!coordinator_) return;
+    coordinator_->observe([this](const JobEvent& event) {
+      term_->note(event);
+      follow_term(0ms);
+    });
+    follow_term(0ms);
+  }
+
+  void follow_term(Duration delay) {
+    term_timer_.after(delay, [this] {
+      if (term_->must_step_down()) throw TermEnded();
+      follow_term(Tether::kCheckInterval);
+    });
+  }
+
+  void on_signal(int signal, bool from_terminal) {
+    const auto& stop_signals = launch_.stop_signals;
+    if (signal == SIGCHLD) {
+      reap_children([this](pid_t child, int status) { on_child_ended(child, status); });
+      end_if_all_have();
+    } else if (std::find(stop_signals.begin(), stop_signals.end(), signal) == stop_signals.end()) {
+      relay(signal);
+    } else if (!owns_terminal_ || !from_terminal || signal == SIGHUP) {  // Else the rank has got it too, and decides.
+      request_stop(signal);
+    }
+  }
+
+  void relay(int signal) {
+    if (signal == SIGCONT && coordinator_) coordinator_->tell(&Coordinator::note_awake);
+    if (relays_to_all_) {
+      coordinator_->tell([&](Coordinator& coordinator) { coordinator.relay(signal); });
+    } else {
+      tell_agent(signal);
+    }
+    if (signal == SIGTSTP) ::raise(SIGSTOP);
+  }
+
+  void request_stop(int signal) {
+    const bool insists = signal == SIGINT && first_stop_ && Clock::now() - *first_stop_ > kSecondInterruptAfter;
+    if (!first_stop_) first_stop_ = Clock::now();
+    if (reporting_) end_now();  // Nobody is reading our last words.
+    const int sent = insists ? SIGKILL : signal;
+    const bool hands_over = term_ != nullptr && term_->note_stop(signal) && agent_.pid != 0;
+    if (coordinator_ && !hands_over)
+      coordinator_->tell([&](Coordinator& coordinator) { coordinator.request_stop(sent); });
+    if (!agent_is_paired_ || hands_over) tell_agent(sent);
+  }
+
+  void tell_agent(int signal) const {
+    if (agent_.lifeline) write_all(agent_.lifeline.get(), std::string(1, static_cast<char>(signal)));
+  }
+
+  void on_child_ended(pid_t child, int status) {
+    strangers_.erase(child);
+    if (child == agent_.pid) {
+      on_agent_ended(status);
+    } else if (const auto ended = starters_.note_ended(child, status)) {
+      coordinator_->tell([&](Coordinator& coordinator) { coordinator.on_starter_ended(ended->node, ended->how); });
+    }
+  }
+
+  void on_agent_ended(int status) {
+    agent_.pid = 0;
+    if (WIFSIGNALED(status)) {
+      std::set<pid_t> spared = starters_.running();
+      spared.insert(strangers_.begin(), strangers_.end());
+      kill_descendants(spared);
+      if (!agent_is_paired_)
+        console_.say(fmt::format("the agent on {} {}", local_host_name(), describe_wait_status(status)));
+    }
+    if (term_ != nullptr && term_->agent_was_cut_loose()) throw TermEnded();
+    // An agent that went through the network may have met another coordinator than ours, or none.
+    if (!verdict_ && !agent_is_paired_) on_finished({WIFSIGNALED(status) ? kExitFailure : WEXITSTATUS(status), {}});
+  }
+
+  void on_finished(const Verdict& verdict) {
+    if (verdict_ || (term_ != nullptr && term_->must_step_down())) return;
+    verdict_ = verdict;
+    take_leave();
+    starters_.release();
+    exit_timer_.after(kExitPatience, [this] { report(); });
+    loop_.post([this] {
+      // With no agent to end it, a starter such as an srun in the queue would stay.
+      bool has_agents = true;
+      if (starter_plan_) coordinator_->tell([&](Coordinator& coordinator) { has_agents = coordinator.has_members(); });
+      if (!has_agents) report();
+      end_if_all_have();
+    });
+  }
+
+  void end_if_all_have() {
+    if (verdict_ && agent_.pid == 0 && starters_.running().empty()) report();
+  }
+
+  // Last on the screen, after whatever the starters had to say.
+  void report() {
+    if (std::exchange(reporting_, true)) return;
+    kill_all();
+    exit_code_ = verdict_->exit_code;
+    const bool is_for_closed_pipe = exit_code_ == 128 + SIGPIPE && verdict_->report.size() == 1;
+    if (!is_for_closed_pipe) {
+      for (const auto& line : verdict_->report) console_.say(line);
+    }
+    if (first_stop_) exit_timer_.after(kExitPatience, [this] { end_now(); });
+    console_.flush([this] {
+      if (const auto loss = console_.describe_loss(); loss && exit_code_ == 0) {
+        say(*loss);
+        exit_code_ = kExitFailure;
+      }
+      loop_.stop();
+    });
+  }
+
+  void take_leave() {
+    if (const auto leave = std::exchange(leave_, nullptr)) leave();
+  }
+
+  void kill_all() {
+    agent_.lifeline.reset();
+    starters_.stop();
+    kill_descendants(strangers_);
+  }
+
+  [[noreturn]] void end_now() {
+    kill_all();
+    take_leave();
+    ::_exit(exit_code_);
+  }
+
+  const Launch& launch_;
+  ForkedAgent agent_;
+  std::set<pid_t> strangers_;  // Children from before a shell executed us, such as the tee of `> >(tee log)`.
+  EventLoop loop_;
+  Timer exit_timer_{loop_};
+  Timer term_timer_{loop_};
+  Term* term_ = nullptr;
+  Writer writer_{loop_};
+  Console console_{writer_, [this] {
+                     if (!verdict_) request_stop(SIGPIPE);
+                   }};
+  std::optional<CoordinatorService> coordinator_;
+  std::optional<StarterPlan> starter_plan_;
+  Starters starters_{loop_};
+  std::optional<Watch> lifeline_;
+  std::function<void()> leave_;
+  bool agent_is_paired_ = false;
+  bool owns_terminal_ = false;
+  bool relays_to_all_ = false;
+  std::optional<Clock::time_point> first_stop_;
+  std::optional<Verdict> verdict_;
+  bool reporting_ = false;
+  int exit_code_ = kExitFailure;
+};
+
+bool is_ignored(int signal) {
+  struct sigaction action {};
+  return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+}  // namespace
+
+void run_front(const Launch& launch, FrontSetup setup) {
+  std::vector<int> watched = launch.stop_signals;
+  for (const int signal : relayed_signals(launch)) watched.push_back(signal);
+  if (!setup.agent || !setup.agent->owns_terminal) watched.insert(watched.end(), {SIGTSTP, SIGCONT});
+  std::erase_if(watched, is_ignored);  // As nohup has arranged for SIGHUP.
+  watched.push_back(SIGCHLD);
+  block_signals(watched);
+
+  std::set<pid_t> strangers = list_children();
+  adopt_orphans();
+  ForkedAgent agent = setup.agent ? fork_agent(launch, setup) : ForkedAgent();
+  if (setup.agent) setup.agent->coordinator = FileDescriptor();
+  Front(launch, std::move(setup), std::move(agent), std::move(strangers)).run(watched);
+}
+
+}  // namespace dlrun

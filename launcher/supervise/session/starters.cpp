@@ -1,0 +1,154 @@
+#include "supervise/session/starters.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
+#include "io/child_process.hpp"
+#include "supervise/protocol/secret.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kMaxBriefingSize = 16 << 20;
+constexpr std::size_t kMaxVariableSize = 128 << 10;  // The kernel's.
+
+std::string read_line(int fd) {
+  std::string line;
+  std::array<char, 4096> chunk;
+  while (!line.ends_with('\n') && line.size() < kMaxBriefingSize) {
+    const ssize_t count = ::read(fd, chunk.data(), chunk.size());
+    if (count <= 0) break;
+    line.append(chunk.data(), static_cast<std::size_t>(count));
+  }
+  return line;
+}
+
+// Not the 127 of a missing program, which would blame the user's.
+pid_t spawn_starter(const ChildSpec& spec, const std::string& host) {
+  try {
+    return spawn(spec);
+  } catch (const Error& error) {
+    throw failure("could not start {}: {}", host.empty() ? "the nodes" : "dlrun on " + host, error.what());
+  }
+}
+
+}  // namespace
+
+void Starters::start(const StarterPlan& plan, const Environment& environment) {
+  const FanOut& fan_out = plan.fan_out;
+  const std::string file = fmt::format("{}/.dlrun-briefing-{}", plan.briefing.directory, random_hex(8));
+  const std::map<Channel, std::string> channels{
+      {Channel::kStdin, "stdin"}, {Channel::kVariable, "variable"}, {Channel::kFile, file}};
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  const auto command_for = [&](std::optional<int> node) {
+    const bool has_own_file = node && fan_out.channel == Channel::kFile;
+    return std::vector{
+        self, std::string(kAgentFlag) + channels.at(fan_out.channel) + (has_own_file ? fmt::format("-{}", *node) : "")};
+  };
+
+  for (const Starter& starter : fan_out.starters(command_for)) {
+    Briefing briefing = plan.briefing;
+    briefing.index = starter.node.value_or(-1);
+    if (starter.node) briefing.host = plan.hosts.at(*starter.node);
+    ChildSpec spec{.argv = starter.argv, .environment = environment, .death_signal = SIGTERM};
+    for (const auto& name : starter.unset) spec.environment.erase(name);
+    for (const auto& [name, value] : starter.set) spec.environment[name] = value;
+
+    Running running{starter.node, starter.argv.at(0)};
+    Pipe input;
+    if (fan_out.channel == Channel::kVariable) {
+      spec.environment[kBriefingVariable] = encode_briefing(briefing);
+      if (spec.environment[kBriefingVariable].size() + 64 > kMaxVariableSize) {
+        throw usage_error("the command line is too long to pass through {}; the limit is about 60 KB", running.program);
+      }
+    } else {
+      input = make_pipe();
+      spec.streams[0] = input.read_end.get();
+    }
+    if (fan_out.channel == Channel::kFile)
+      write_briefing_file(command_for(starter.node)[1].substr(kAgentFlag.size()), briefing);
+    if (fan_out.channel == Channel::kStdin) {
+      running.input = std::make_unique<Watch>(loop_, std::move(input.write_end));
+      running.unsent = encode_briefing(briefing) + "\n";
+    }
+    feed(running_[spawn_starter(spec, briefing.host.name)] = std::move(running));
+  }
+}
+
+void Starters::write_briefing_file(const std::string& path, const Briefing& briefing) {
+  const FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (file) files_.push_back(path);
+  if (!file || !write_all(file.get(), encode_briefing(briefing))) {
+    throw system_failure(fmt::format("write {}, which the other hosts must read", quote(path)));
+  }
+}
+
+void Starters::feed(Running& starter) {
+  if (starter.unsent.empty()) return;
+  const ssize_t count = ::write(starter.input->fd(), starter.unsent.data(), starter.unsent.size());
+  if (count < 0 && errno != EAGAIN) return;  // It has ended, and we shall hear how.
+  starter.unsent.erase(0, std::max<ssize_t>(count, 0));
+  if (!starter.unsent.empty()) starter.input->when_writable([this, &starter] { feed(starter); });
+}
+
+std::set<pid_t> Starters::running() const {
+  std::set<pid_t> pids;
+  for (const auto& [pid, starter] : running_) pids.insert(pid);
+  return pids;
+}
+
+std::optional<Starters::Ended> Starters::note_ended(pid_t child, int wait_status) {
+  const auto found = running_.extract(child);
+  if (!found) return std::nullopt;
+  return Ended{found.mapped().node, fmt::format("{} {}", found.mapped().program, describe_wait_status(wait_status))};
+}
+
+void Starters::release() {
+  for (auto& [pid, starter] : running_) starter.input.reset();
+  for (const auto& path : std::exchange(files_, {})) ::unlink(path.c_str());
+}
+
+void Starters::stop() {
+  release();
+  const auto end_with = [this](int signal, std::chrono::seconds patience, bool (*has_ended)(pid_t)) {
+    for (const pid_t pid : running()) ::kill(pid, signal);
+    const auto deadline = Clock::now() + patience;
+    while (!running_.empty() && Clock::now() < deadline) {
+      ::usleep(5000);
+      std::erase_if(running_, [&](const auto& entry) { return has_ended(entry.first); });
+    }
+  };
+  end_with(SIGTERM, std::chrono::seconds(2), [](pid_t pid) { return ::waitpid(pid, nullptr, WNOHANG) != 0; });
+  // srun waits for a dead node. Once it is killed, a child of it gives the job back to Slurm, and needs time to.
+  end_with(SIGKILL, std::chrono::seconds(10), [](pid_t pid) { return ::waitpid(-pid, nullptr, WNOHANG) < 0; });
+  running_.clear();
+}
+
+ReceivedBriefing receive_briefing(std::string_view channel, const Environment& environment) {
+  if (channel == "variable") return {decode_briefing(require(environment, kBriefingVariable))};
+  if (channel != "stdin") {
+    const auto text = read_file(std::string(channel), kMaxBriefingSize);
+    if (!text)
+      throw system_failure(
+          fmt::format("read {} on {}; run from a directory that all hosts share", quote(channel), local_host_name()));
+    Briefing briefing = decode_briefing(*text);
+    // A file for this host alone has served, and a coordinator that is killed could not remove it.
+    if (briefing.index >= 0) ::unlink(std::string(channel).c_str());
+    return {std::move(briefing)};
+  }
+  ReceivedBriefing received{decode_briefing(read_line(STDIN_FILENO)),
+                            FileDescriptor(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
+  const FileDescriptor nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  ::dup2(nothing.get(), STDIN_FILENO);
+  return received;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,72 @@
+// The commands (ssh, srun, ...) through which a coordinator starts agents on other hosts, and the agents' side of that.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "io/event_loop.hpp"
+#include "supervise/protocol/agent_bootstrap.hpp"
+
+namespace dlrun {
+
+// dlrun's only argument when it is started as an agent. The channel follows it.
+inline constexpr std::string_view kAgentFlag = "--agent=";
+
+struct StarterPlan {
+  FanOut fan_out;
+  std::vector<Host> hosts;
+  Briefing briefing;  // All but the host and its index.
+};
+
+class Starters {
+ public:
+  struct Ended {
+    std::optional<int> node;
+    std::string how;
+  };
+
+  explicit Starters(EventLoop& loop) : loop_(loop) {}
+
+  void start(const StarterPlan& plan, const Environment& environment);
+  std::set<pid_t> running() const;
+
+  // Nothing if the child was not a starter.
+  std::optional<Ended> note_ended(pid_t child, int wait_status);
+
+  // Closes the lifelines, which ends the agents that never joined.
+  void release();
+
+  // Asks the starters to end, as srun must be to give its nodes back, and waits a moment for that.
+  void stop();
+
+ private:
+  struct Running {
+    std::optional<int> node;
+    std::string program;
+    std::unique_ptr<Watch> input;
+    std::string unsent;
+  };
+
+  void feed(Running& starter);
+  void write_briefing_file(const std::string& path, const Briefing& briefing);
+
+  EventLoop& loop_;
+  std::map<pid_t, Running> running_;
+  std::vector<std::string> files_;
+};
+
+struct ReceivedBriefing {
+  Briefing briefing;
+  FileDescriptor lifeline;
+};
+
+// In the started agent. `channel` is what follows kAgentFlag.
+ReceivedBriefing receive_briefing(std::string_view channel, const Environment& environment);
+
+}  // namespace dlrun

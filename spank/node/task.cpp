@@ -1,0 +1,157 @@
+#include "spank/node/task.hpp"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/job/apptainer.hpp"
+#include "dlrun/job/framework.hpp"
+#include "dlrun/job/master.hpp"
+#include "dlrun/job/rank_plan.hpp"
+#include "dlrun/placement/explain.hpp"
+#include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/placement/plan_node.hpp"
+#include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/slurm/step_variables.hpp"
+#include "spank/node/address_exchange.hpp"
+#include "spank/node/survey.hpp"
+#include "spank/root/slurmstepd.hpp"
+#include "spank/submit/flags.hpp"
+#include "spank/submit/review_request.hpp"
+#include "spank/submit/send_step.hpp"
+
+namespace dlrun::spank {
+namespace {
+
+std::vector<std::string> task_command(spank_t spank) {
+  int argc = 0;
+  char** argv = nullptr;
+  if (spank_get_item(spank, S_JOB_ARGV, &argc, &argv) != ESPANK_SUCCESS) return {};
+  return {argv, argv + argc};
+}
+
+std::string address_on_chosen_interface(const slurm::Step& step, const Options& options, const Rank& rank,
+                                        const Survey& survey, int world_size) {
+  if (rank.node != 0) return ask_master_address(step.master_address, step.ports.at(1), step.run_id);
+  if (rank.global == 0 && step.nodes.size() > 1) {
+    const auto listener = claim_port(step.ports.at(1), step.nodes[0].host, options.flag("port-range"));
+    tell_master_address(listener, step.run_id, survey.interface_address, world_size - step.nodes[0].rank_count);
+  }
+  return survey.interface_address;
+}
+
+Master find_master(const slurm::Step& step, const Options& options, const Rank& rank, const Survey& survey,
+                   const Environment& environment) {
+  const std::string& host = step.nodes[0].host;
+  const MasterWishes wishes = master_wishes(options, without_leftovers(environment), host, step.nodes.size() > 1);
+  Master master{wishes.address.value_or(step.master_address), wishes.port.value_or(step.ports[0])};
+  if (rank.global == 0) {
+    if (wishes.notice) say(*wishes.notice);
+    claim_port(master.port, host, options.flag("master-port"));  // Let go at once: the program will listen there.
+  }
+  if (!wishes.address && !options.iface.empty()) {
+    master.address =
+        address_on_chosen_interface(step, options, rank, survey, require_number(environment, "SLURM_STEP_NUM_TASKS"));
+  }
+  return master;
+}
+
+void apply(spank_t spank, const RankPlan& plan, const Environment& environment) {
+  for (const auto& name : plan.unset) spank_unsetenv(spank, name.c_str());
+  for (const auto& [name, value] : environment) {
+    if (slurm::is_carrier(name)) spank_unsetenv(spank, name.c_str());
+  }
+  for (const auto& [name, value] : plan.set) {
+    if (spank_setenv(spank, name.c_str(), value.c_str(), 1) != ESPANK_SUCCESS)
+      throw failure("Slurm would not set {}", name);
+  }
+}
+
+// Only a task knows its own placement. Each leaves it with the others', and the last one prints them all.
+void explain_when_last(const NodeState& node, TaskRecord& own, const Job& job, int node_rank, Placement placement) {
+  placement.cpus = own_cpus();  // Also where they are of Slurm's choosing.
+  own.placement_size = encode(placement).copy(own.placement.data(), own.placement.size());
+  if (++node.progress->tasks_placed < node.tasks.size()) return;
+  std::vector<PlacedRank> ranks;
+  for (const TaskRecord& task : node.tasks) {
+    ranks.push_back({{.global = task.rank, .local = static_cast<int>(ranks.size()), .node = node_rank},
+                     decode_placement({task.placement.data(), task.placement_size})});
+  }
+  write_all(STDERR_FILENO, explain_ranks(job, ranks));
+}
+
+void plan_and_apply(spank_t spank, const NodeState& node) {
+  if (!node.survey_error.empty()) throw Error(node.survey_exit_code, node.survey_error);
+  const Survey survey = decode_survey(node.survey);
+  const Environment environment = step_environment(spank);
+  const slurm::Step step = slurm::step_from_variables(environment);
+  Request request{.options = parse_settings(step.settings, kFlagPrefix),
+                  .nodes = step.nodes,
+                  .run_id = step.run_id,
+                  .command = task_command(spank),
+                  .in_blocks = step.in_blocks,
+                  .under_slurm = true};
+  refuse_nested_launcher(request.command);  // srun saw only the first component's program.
+
+  Rank rank = slurm::task_rank(environment, step.nodes);
+  rank.error_file = temporary_error_file(environment, fmt::format("{}-{}", ::getuid(), step.run_id), rank.global);
+  if (rank.local == 0) {
+    for (const auto& notice : survey.notices) say(notice);
+  }
+  const Node& here = step.nodes.at(rank.node);
+  const NodePlacement placed = place_task({.options = request.options, .environment = environment, .host = here.host},
+                                          survey.binding, rank.local, here.rank_count);
+  if (!placed.notices.empty() && !node.progress->notices_said.exchange(true)) {
+    for (const auto& notice : placed.notices) say(notice);
+  }
+  if (!here.ports.empty()) claim_port(here.ports.at(rank.local), here.host, request.options.flag("port-range"));
+  request.master = find_master(step, request.options, rank, survey, environment);
+
+  const Framework& framework = find_framework(request.options.framework);
+  const Job job = framework.layout(std::move(request));
+  RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
+  plan.set[slurm::kRankOfStep] = slurm::step_name(environment);
+  pass_into_apptainer(plan, environment);
+  apply(spank, plan, environment);
+  apply_placement(plan.placement);
+
+  TaskRecord& record = node.tasks[job_item<int>(spank, S_TASK_ID)];
+  record.rank = rank.global;
+  if (job.options.explain) explain_when_last(node, record, job, rank.node, plan.placement);
+  record.started = true;
+}
+
+// A fault of the node is the same for all its tasks. The others linger, or Slurm might kill the first before it spoke.
+void say_once_per_node(const NodeState& node, const char* message) {
+  constexpr int kSaid = 1 << 30;
+  if (node.refusals == nullptr || node.refusals->fetch_add(1) == 0) {
+    say(message);
+    if (node.refusals != nullptr) *node.refusals += kSaid;
+  }
+  for (int i = 0; i < 1000 && node.refusals != nullptr && *node.refusals < kSaid; ++i) ::usleep(1000);
+}
+
+// Until it executes the program a task has slurmstepd's name, which proctrack/linuxproc never signals, and on newer
+// releases its signal handlers. A task that waits here for another must still end with the step.
+void become_stoppable() {
+  ::prctl(PR_SET_NAME, "dlrun-task");
+  for (const int signal : {SIGTERM, SIGINT}) (void)std::signal(signal, SIG_DFL);
+}
+
+}  // namespace
+
+void start_rank(spank_t spank) {
+  const NodeState* node = node_state();
+  if (node == nullptr) return;
+  become_stoppable();
+  try {
+    plan_and_apply(spank, *node);
+  } catch (const std::exception& error) {
+    say_once_per_node(*node, error.what());
+    ::_exit(exit_code_of(error));
+  }
+}
+
+}  // namespace dlrun::spank

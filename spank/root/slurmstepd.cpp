@@ -1,0 +1,93 @@
+#include "spank/root/slurmstepd.hpp"
+
+#include <slurm/slurm.h>
+#include <sys/mman.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+
+#include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/base/unprivileged_child.hpp"
+#include "spank/node/survey.hpp"
+#include "spank/submit/flags.hpp"
+#include "spank/submit/send_step.hpp"
+
+namespace dlrun::spank {
+namespace {
+
+constexpr Duration kSurveyPatience = std::chrono::seconds(20);
+constexpr std::size_t kMaxSurveySize = 1 << 20;
+
+std::optional<NodeState>& state() {
+  static std::optional<NodeState> instance;
+  return instance;
+}
+
+bool is_planned_step(spank_t spank) {
+  // The batch script, the extern step and salloc's shell have ids above those of srun's steps.
+  if (job_item<std::uint32_t>(spank, S_JOB_STEPID) > SLURM_MAX_NORMAL_STEP_ID) return false;
+  return step_was_sent(spank);
+}
+
+// Lives as long as slurmstepd, which serves one step.
+template <typename Value>
+std::span<Value> share_with_tasks(std::size_t count) {
+  void* memory = ::mmap(nullptr, count * sizeof(Value), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw system_failure("map memory");
+  const std::span values(static_cast<Value*>(memory), count);
+  std::uninitialized_default_construct(values.begin(), values.end());  // Touches no page that is left zero.
+  return values;
+}
+
+// Slurm's name for the node, from slurmstepd's own environment. Until a task starts, the job's holds whatever srun
+// inherited, such as the name of the batch script's node.
+std::string node_name() {
+  const char* name = std::getenv("SLURMD_NODENAME");
+  return name != nullptr ? name : local_host_name();
+}
+
+}  // namespace
+
+const NodeState* node_state() { return state() ? &*state() : nullptr; }
+
+void prepare_node(spank_t spank) {
+  if (!is_planned_step(spank)) return;
+  NodeState& node = state().emplace();
+  try {
+    node.refusals = share_with_tasks<std::atomic<int>>(1).data();
+    node.progress = share_with_tasks<NodeProgress>(1).data();
+    node.tasks = share_with_tasks<TaskRecord>(job_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT));
+    const Credentials user{job_item<uid_t>(spank, S_JOB_UID), job_item<gid_t>(spank, S_JOB_GID)};
+    const std::string host = node_name();
+    const int cpu_count = job_item<std::uint16_t>(spank, S_JOB_NCPUS);
+    const std::string what = fmt::format(
+        "looking up the master and reading the topology and GPU driver of {} ({}bind=none skips the reading)", host,
+        kFlagPrefix);
+    node.survey = run_confined(what, {user, kSurveyPatience, kMaxSurveySize},
+                               [&] { return encode_survey(survey_node(step_environment(spank), host, cpu_count)); });
+  } catch (const std::exception& error) {
+    // Failing here would drain the node. The tasks refuse instead.
+    node.survey_error = error.what();
+    node.survey_exit_code = exit_code_of(error);
+  }
+}
+
+void report_task_exit(spank_t spank) {
+  if (!state() || state()->ending) return;
+  const auto status = job_item<int>(spank, S_TASK_EXIT_STATUS);
+  const auto index = static_cast<std::size_t>(job_item<int>(spank, S_TASK_ID));
+  if (status == 0 || index >= state()->tasks.size()) return;
+  state()->ending = true;
+  // A task that we refused has said why. SIGTERM is how Slurm stops the survivors of a failure elsewhere, and
+  // a shell reports it as an exit code.
+  const TaskRecord& task = state()->tasks[index];
+  if (!task.started || exit_code_of_wait_status(status) == 128 + SIGTERM) return;
+  slurm_spank_log("dlrun: rank %d on %s %s", task.rank.load(), node_name().c_str(),
+                  describe_wait_status(status).c_str());
+}
+
+}  // namespace dlrun::spank

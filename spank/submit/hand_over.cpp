@@ -1,0 +1,198 @@
+#include "spank/submit/hand_over.hpp"
+
+#include <getopt.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <filesystem>
+
+#include "dlrun/base/command.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/framework.hpp"
+#include "dlrun/slurm/hand_over.hpp"
+
+namespace dlrun::spank {
+namespace {
+
+constexpr std::string_view kPathSetting = "dlrun=";
+
+// As srun was started: it has changed its variables since, and getopt has moved on.
+std::vector<std::string> original(const char* file) {
+  const auto text = read_file(fmt::format("/proc/self/{}", file), std::size_t{1} << 30);
+  if (!text) throw system_failure(fmt::format("read srun's own {} in /proc", file));
+  const auto words = split(*text, '\0');
+  return {words.begin(), words.end() - (words.empty() ? 0 : 1)};
+}
+
+bool names_task(std::string_view file) {
+  for (std::size_t at = 0; (at = file.find('%', at)) != std::string_view::npos; ++at) {
+    at = file.find_first_not_of("0123456789", at + 1);
+    if (at == std::string_view::npos) break;
+    if (file[at] == 't') return true;
+  }
+  return parse_number(file).has_value();
+}
+
+// What to do instead, if the option cannot keep its meaning when one task forks a node's ranks.
+std::optional<std::string> objection_to(std::string_view name, const slurm::GivenOption& option) {
+  const std::string_view value = option.value;
+  if (name == "output" || name == "error") {
+    if (names_task(value)) return "--dl-log-dir has a file per rank, and %N gives one per node";
+  } else if (name == "input") {
+    if (names_task(value)) return "give one file, which every rank reads";
+  } else if (name == "multi-prog") {
+    return "start a script that chooses by $RANK";
+  } else if (name == "pty") {
+    return "run dlrun from a shell in the allocation";
+  } else if (name == "bcast") {
+    return "copy the program with sbcast first";
+  } else if (option.inherited) {
+    return std::nullopt;  // The rest may be a site's default, or left by an enclosing step.
+  } else if (name == "distribution") {
+    if (!value.starts_with("block") && !value.starts_with('*')) return "leave it out: a node's ranks are consecutive";
+  } else if (name == "kill-on-bad-exit" || name == "wait") {
+    if (name == "wait" || value == "0") return "leave it out: a failure stops all ranks, after --dl-grace";
+  } else if (value.find("none") == std::string_view::npos && value != "verbose" && value != "quiet") {
+    return name == "mpi" ? "leave it out, since ranks get no PMI" : "use --dl-bind and --dl-gpu-visibility";
+  }
+  return std::nullopt;
+}
+
+void refuse_task_options(const SlurmParser& parser, const std::string& reason) {
+  auto given = parser.given({"output", "error", "input", "multi-prog", "pty", "bcast", "distribution",
+                             "kill-on-bad-exit", "mpi", "cpu-bind", "mem-bind", "gpu-bind"});
+  if (parser.is_any_set("wait")) given["wait"] = {.inherited = std::getenv("SLURM_WAIT") != nullptr};
+  for (const auto& [name, option] : given) {
+    const auto advice = objection_to(name, option);
+    if (!advice) continue;
+    const bool shows_value = !option.value.empty() && option.value != "set";
+    throw usage_error("--{}{} needs a Slurm task for each rank, but with {} one task starts a node's ranks; {}", name,
+                      shows_value ? "=" + printable(option.value) : "", reason, *advice);
+  }
+}
+
+void check_release(const std::string& dlrun, const std::string& reason) {
+  const auto answer = dlrun.starts_with('/') ? output_of({dlrun, "--version"}) : std::nullopt;
+  if (!answer) {
+    throw failure("{} needs dlrun, but {} does not run; ask your admin to set {}ABSOLUTE_PATH in plugstack.conf",
+                  reason, quote(dlrun), kPathSetting);
+  }
+  if (trim(*answer) != "dlrun " DLRUN_VERSION) {
+    throw failure("{} needs dlrun " DLRUN_VERSION ", but {} is {}; ask your admin to install the plugin's release",
+                  reason, quote(dlrun), quote(trim(*answer)));
+  }
+}
+
+std::vector<std::string> dlrun_flags(Settings settings, const SlurmParser& parser) {
+  const auto cpu_bind = parser.given({"cpu-bind"});
+  if (!cpu_bind.empty() && !cpu_bind.begin()->second.inherited && parser.value("cpu-bind").ends_with("none")) {
+    settings["bind"] = {"none"};
+  }
+  settings.erase("topology");  // dlrun takes that from its own site file alone.
+  std::vector<std::string> flags{"--no-python"};
+  if (parser.is_set("label")) flags.emplace_back("--label");
+  for (const OptionSpec& spec : option_table()) {
+    const auto setting = settings.find(spec.name);
+    if (setting == settings.end()) continue;
+    const std::string& value = setting->second.value;
+    if (spec.value_name != nullptr) flags.push_back(fmt::format("--{}={}", spec.name, value));
+    if (spec.value_name == nullptr && value == "1") flags.push_back(fmt::format("--{}", spec.name));
+  }
+  return flags;
+}
+
+Environment& step_gpus() {
+  static Environment variables;
+  return variables;
+}
+
+}  // namespace
+
+std::string take_dlrun_path(std::vector<std::string>& site_arguments) {
+  std::string path = DLRUN_INSTALLED_PATH;
+  std::erase_if(site_arguments, [&](const std::string& word) {
+    if (word.starts_with(kPathSetting)) path = word.substr(kPathSetting.size());
+    return word.starts_with(kPathSetting);
+  });
+  return path;
+}
+
+std::optional<std::string> reason_to_supervise(const Settings& settings) {
+  for (const OptionSpec& spec : option_table()) {
+    const auto setting = settings.find(spec.name);
+    if (spec.supervises && setting != settings.end() && !setting->second.from_site) return setting->second.origin;
+  }
+  // Only agents can tell each other their addresses on a chosen network.
+  const Options options = parse_settings(settings, "--dl-");
+  const Needs needs = framework_needs(options);
+  if (needs.supervised || (needs.lists_peers && !options.iface.empty())) {
+    return fmt::format("{}={}", options.flag("framework"), options.framework);
+  }
+  return std::nullopt;
+}
+
+void check_policy(const SitePolicy& policy, const Settings& settings) {
+  if (const auto reason = policy.forbids_supervision ? reason_to_supervise(settings) : std::nullopt) {
+    policy.check_supervision(*reason, "run without it, or ask your admin");
+  }
+  policy.check_restarts(settings);
+}
+
+void hand_over(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,
+               const SlurmParser& parser) {
+  const std::string reason = reason_to_supervise(settings).value_or("supervision");
+  const std::vector<std::string> line = original("cmdline");
+  const auto program = line.begin() + std::min<std::ptrdiff_t>(optind, std::ssize(line));
+  const auto names_groups = [](const std::string& word) { return word.find_first_of(",-") != std::string::npos; };
+  if (std::ranges::find(line, ":") != line.end() || names_groups(parser.value("het-group"))) {
+    throw usage_error("{} cannot supervise a heterogeneous step; start one component at a time", reason);
+  }
+  refuse_task_options(parser, reason);
+  check_release(dlrun, reason);
+
+  slurm::HandOver request{{line.begin(), program}, parser.is_set("output") || parser.is_set("error")};
+  request.srun.at(0) = std::filesystem::read_symlink("/proc/self/exe");
+  if (request.srun.back() == "--") request.srun.pop_back();
+  std::vector<std::string> variables = original("environ");
+  // In front, where it hides any of the user's.
+  variables.insert(variables.begin(), fmt::format("{}={}", kHandedOverPolicy, policy.words));
+  for (const auto& [name, value] : slurm::hand_over_to_variables(request)) variables.push_back(name + "=" + value);
+  // Or squeue would show every such job as dlrun.
+  if (!parser.is_set("job-name") && program != line.end()) {
+    variables.push_back(fmt::format("SLURM_JOB_NAME={}", base_name(*program)));
+  }
+
+  std::vector<std::string> command = dlrun_flags(settings, parser);
+  command.insert(command.begin(), dlrun);
+  command.emplace_back("--");
+  command.insert(command.end(), program, line.end());
+  sigset_t none;
+  sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);  // srun has blocked those that it forwards.
+  ::execve(dlrun.c_str(), to_pointers(command).data(), to_pointers(variables).data());
+  throw system_failure("run " + quote(dlrun));
+}
+
+void prepare_agents_step(const SlurmParser& parser, bool isolates_gpus) {
+  parser.reset("label");  // It would be the agent's number on every line. dlrun puts the rank's there.
+  if (isolates_gpus) parser.set("gpu-bind", "none");
+}
+
+void remember_step_gpus(spank_t spank) {
+  std::array<char, 8192> value{};
+  const auto read = [&](const char* name) {
+    return spank_getenv(spank, name, value.data(), value.size()) == ESPANK_SUCCESS;
+  };
+  if (!read(slurm::kHandedOver)) return;
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS"}) {
+    if (read(name)) step_gpus()[name] = value.data();
+  }
+}
+
+void restore_step_gpus(spank_t spank) {
+  for (const auto& [name, value] : step_gpus()) spank_setenv(spank, name.c_str(), value.c_str(), /*overwrite=*/0);
+}
+
+}  // namespace dlrun::spank

@@ -1,9 +1,0 @@
-# Programs that the cluster tests run. They need no test library, and are built only by name.
-add_executable(hostlist_tool EXCLUDE_FROM_ALL hostlist_tool.cpp)
-target_link_libraries(hostlist_tool PRIVATE dlrun_core)
-
-if(SLURM_INCLUDE_DIR)
-  add_library(neighbour MODULE EXCLUDE_FROM_ALL neighbour.cpp)
-  set_target_properties(neighbour PROPERTIES PREFIX "")
-  target_include_directories(neighbour SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
-endif()
