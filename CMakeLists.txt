@@ -5,6 +5,7 @@ option(DLRUN_WERROR "Treat warnings as errors" OFF)
 option(DLRUN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(DLRUN_PLUGIN "Build the plugin, if Slurm's headers are found" ON)
 option(DLRUN_GLIBC_ONLY "Link dlrun so that it needs no library but glibc" OFF)
+option(DLRUN_UNITY_BUILD "Compile each folder as one unit, which takes less than half the time" ON)
 option(BUILD_TESTING "Build the tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -56,6 +57,10 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 
 include(GNUInstallDirs)
+include(launcher/folders.cmake)
+set(core_folders dlrun/base dlrun/job dlrun/frameworks dlrun/placement dlrun/slurm dlrun/diagnosis)
+set(launcher_folders io clusters supervise/protocol supervise/launch supervise/coordinator supervise/output
+                     supervise/etcd supervise/agent supervise/session doctor cli)
 add_subdirectory(launcher)
 
 find_path(SLURM_INCLUDE_DIR slurm/spank.h DOC "Where Slurm's headers are")

@@ -1,29 +1,40 @@
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp)
-add_library(dlrun_core STATIC ${core_sources})
-target_include_directories(dlrun_core PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(dlrun_core PUBLIC fmt::fmt PkgConfig::hwloc nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-target_include_directories(dlrun_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS io/*.cpp clusters/*.cpp supervise/*.cpp doctor/*.cpp cli/*.cpp)
-list(FILTER sources EXCLUDE REGEX /main.cpp$)
-add_library(dlrun_cli STATIC ${sources})
-pkg_check_modules(pmix QUIET pmix)
-target_include_directories(dlrun_cli SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
+add_subdirectory(core)
 
 find_package(Threads REQUIRED)
 find_path(ASIO_INCLUDE_DIR asio.hpp REQUIRED)
 # The archive lends only its HMAC, where the shared library would be loaded by every run.
 find_library(SODIUM_LIBRARY NAMES libsodium.a sodium REQUIRED)
-target_link_libraries(dlrun_cli PUBLIC dlrun_core ${SODIUM_LIBRARY} Threads::Threads)
+
+# dlrun's own folders, and what each may include.
+dlrun_folder(io USES dlrun/base dlrun/job LIBRARIES Threads::Threads)
+dlrun_folder(clusters USES ${core_folders} LIBRARIES ${CMAKE_DL_LIBS})
+dlrun_folder(supervise/protocol USES ${core_folders} io clusters LIBRARIES ${SODIUM_LIBRARY})
+dlrun_folder(supervise/launch USES ${core_folders} clusters supervise/protocol)
+dlrun_folder(supervise/coordinator USES ${core_folders} clusters supervise/protocol)
+dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protocol supervise/launch)
+dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
+             LIBRARIES ${SODIUM_LIBRARY} Threads::Threads)
+dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
+             supervise/etcd)
+dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
+             supervise/etcd supervise/coordinator supervise/agent)
+dlrun_folder(doctor USES ${core_folders} io clusters)
+dlrun_folder(cli USES ${core_folders} clusters supervise/protocol supervise/launch supervise/coordinator doctor)
+
+target_include_directories(dlrun_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
+# Only the headers: the library is loaded under Open MPI's mpirun, and without either the nodes meet through a file.
+pkg_check_modules(pmix QUIET pmix)
+target_include_directories(dlrun_clusters SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
 include(python/embed.cmake)
 embed_python(sitecustomize)
 embed_python(dlrun_preload)
-target_include_directories(dlrun_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_definitions(dlrun_cli PRIVATE DLRUN_VERSION="${PROJECT_VERSION}")
+target_include_directories(dlrun_supervise_agent PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(dlrun_doctor PRIVATE DLRUN_VERSION="${PROJECT_VERSION}")
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include
           DOC "Where the CUDA toolkit's cuda.h is, or OFF")
 if(CUDA_INCLUDE_DIR)
-  target_include_directories(dlrun_cli SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
-  set_source_files_properties(doctor/cuda_driver.cpp PROPERTIES COMPILE_DEFINITIONS DLRUN_HAS_CUDA_HEADER)
+  target_include_directories(dlrun_doctor SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+  target_compile_definitions(dlrun_doctor PRIVATE DLRUN_HAS_CUDA_HEADER)
 else()
   message(STATUS "cuda.h was not found, so dlrun --doctor will leave out its check of CUDA")
 endif()
@@ -44,5 +55,5 @@ if(DLRUN_GLIBC_ONLY)
   add_custom_command(TARGET dlrun POST_BUILD COMMAND ${CMAKE_COMMAND} -DREADELF=${CMAKE_READELF}
                      -DPROGRAM=$<TARGET_FILE:dlrun> -P ${CMAKE_CURRENT_SOURCE_DIR}/packaging/glibc_only/check.cmake VERBATIM)
 endif()
-target_link_libraries(dlrun PRIVATE dlrun_cli)
+dlrun_use(dlrun ${core_folders} ${launcher_folders})
 install(TARGETS dlrun COMPONENT launcher)

@@ -1,13 +1,22 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(spank_dl MODULE ${sources})
-set_target_properties(spank_dl PROPERTIES PREFIX "" LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_include_directories(spank_dl SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
-target_include_directories(spank_dl PRIVATE ${PROJECT_SOURCE_DIR})
+# The plugin's folders say who runs the code. None may use a folder of dlrun's own.
+function(plugin_folder name)
+  dlrun_folder(spank/${name} SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/${name} ${ARGN})
+endfunction()
+
+plugin_folder(api)
+target_include_directories(dlrun_spank_api SYSTEM INTERFACE ${SLURM_INCLUDE_DIR})
+plugin_folder(submit USES ${core_folders} spank/api LIBRARIES ${CMAKE_DL_LIBS})
+target_compile_definitions(dlrun_spank_submit PRIVATE DLRUN_VERSION="${PROJECT_VERSION}"
+                                                      DLRUN_INSTALLED_PATH="${CMAKE_INSTALL_FULL_BINDIR}/dlrun")
+plugin_folder(node USES ${core_folders} spank/api)
+plugin_folder(root USES ${core_folders} spank/api spank/submit spank/node)
+
 # Not linked to libslurm: the program that loads the plugin has those symbols, already initialised.
-target_link_libraries(spank_dl PRIVATE dlrun_core nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+add_library(spank_dl MODULE $<TARGET_OBJECTS:dlrun_spank_root>)
+dlrun_use(spank_dl spank/root)
+set_target_properties(spank_dl PROPERTIES PREFIX "" LINKER_LANGUAGE CXX
+                                          LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(spank_dl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_compile_definitions(spank_dl PRIVATE DLRUN_VERSION="${PROJECT_VERSION}"
-                                            DLRUN_INSTALLED_PATH="${CMAKE_INSTALL_FULL_BINDIR}/dlrun")
 
 set(DLRUN_SLURM_CONF_DIR "" CACHE STRING "Where the drop-in goes. Default: PREFIX/etc/slurm, and /etc/slurm for /usr")
 install(TARGETS spank_dl DESTINATION ${CMAKE_INSTALL_LIBDIR}/slurm COMPONENT plugin)

@@ -9,6 +9,7 @@
 #include "cli/paddle_flags.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/site_policy.hpp"

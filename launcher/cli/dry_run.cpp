@@ -5,10 +5,13 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"
+#include "dlrun/placement/affinity.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "supervise/coordinator/roster.hpp"
 #include "supervise/launch/local_ranks.hpp"
 

@@ -4,6 +4,7 @@
 #include "cli/flags.hpp"
 #include "cli/paddle_flags.hpp"
 #include "dlrun/base/error.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 
 namespace dlrun {

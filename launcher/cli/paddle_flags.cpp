@@ -10,7 +10,7 @@
 namespace dlrun {
 namespace {
 
-constexpr std::array kFlags{
+constexpr std::array kPaddleFlags{
     PaddleFlag{"master", "[etcd://]HOST:PORT", "The same as --rdzv-endpoint. Nodes need no --rank."},
     PaddleFlag{"rank", "N", "The same as --node-rank; -1 for any."},
     PaddleFlag{"devices", "ID,...", "Use only these GPUs of each node, with a rank for each."},
@@ -93,15 +93,15 @@ void choose_devices(const Setting& devices, Settings& settings, Environment& env
 
 }  // namespace
 
-std::span<const PaddleFlag> paddle_flag_table() { return kFlags; }
+std::span<const PaddleFlag> paddle_flag_table() { return kPaddleFlags; }
 
 bool is_paddle_flag(std::string_view name) {
-  return std::ranges::any_of(kFlags, [&](const PaddleFlag& flag) { return flag.name == name; });
+  return std::ranges::any_of(kPaddleFlags, [&](const PaddleFlag& flag) { return flag.name == name; });
 }
 
 void translate_paddle_flags(Settings& settings, Environment& environment) {
   Settings given;
-  for (const PaddleFlag& flag : kFlags) given.insert(settings.extract(flag.name));
+  for (const PaddleFlag& flag : kPaddleFlags) given.insert(settings.extract(flag.name));
   if (given.empty()) return;
   Setting& framework = settings.at("framework");
   if (framework.value != "paddle" && framework.value != "paddle-ps") {

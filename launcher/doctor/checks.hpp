@@ -8,7 +8,7 @@
 
 #include "dlrun/base/network.hpp"
 #include "dlrun/job/options.hpp"
-#include "dlrun/placement/gpu_visibility.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
 #include "doctor/finding.hpp"
 #include "doctor/slurm_site.hpp"
 

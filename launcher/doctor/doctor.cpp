@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "dlrun/base/text.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/gpus.hpp"

@@ -5,6 +5,8 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
+#include "dlrun/placement/nvml.hpp"
 
 namespace dlrun::doctor {
 namespace {

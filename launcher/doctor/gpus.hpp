@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 #include "doctor/finding.hpp"
 

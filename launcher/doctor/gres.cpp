@@ -5,6 +5,7 @@
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
 #include "doctor/checks.hpp"
 
 namespace dlrun::doctor {

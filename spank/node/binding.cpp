@@ -3,9 +3,13 @@
 #include <fmt/core.h>
 
 #include "dlrun/base/number_set.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/plan_node.hpp"
-#include "spank/submit/user_binding.hpp"
+#include "dlrun/placement/plan_task.hpp"
+#include "dlrun/placement/read_node.hpp"
+#include "dlrun/placement/records.hpp"
+#include "dlrun/slurm/user_binding.hpp"
 
 namespace dlrun::spank {
 namespace {
@@ -30,7 +34,7 @@ std::vector<int> first_threads(const std::vector<Core>& cores, const std::vector
 }  // namespace
 
 NodeBinding survey_binding(const NodeRequest& request, int cpu_count) {
-  const UserBinding user = UserBinding::from_variables(request.environment);
+  const slurm::UserBinding user = slurm::UserBinding::from_variables(request.environment);
   NodeFindings findings = read_node(request, user.cpus ? std::vector<int>() : granted_cpus(cpu_count),
                                     user.memory ? std::vector<int>() : own_numa_nodes(""));
   findings.visible = step_gpus(findings.inventory, request.environment);
@@ -49,7 +53,7 @@ NodePlacement place_task(NodeRequest request, const NodeBinding& binding, int lo
   const auto mask = own_cpus();
   if (common(mask, findings.cpus) != mask) findings.cpus.clear();
   const Options& options = request.options;
-  const UserBinding user = UserBinding::from_variables(request.environment);
+  const slurm::UserBinding user = slurm::UserBinding::from_variables(request.environment);
   const bool is_wanted = options.bind != Bind::kNone && !user.cpus;
   const bool matters = options.bind == Bind::kStrict || findings.machine.numa_distances.size() > 1;
   std::optional<std::string> notice;

@@ -6,6 +6,7 @@
 
 #include "dlrun/base/environment.hpp"
 #include "dlrun/job/placement.hpp"
+#include "dlrun/placement/read_node.hpp"
 
 namespace dlrun::spank {
 

@@ -4,8 +4,8 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/job/master.hpp"
+#include "dlrun/job/options.hpp"
 #include "dlrun/slurm/step_variables.hpp"
-#include "spank/submit/flags.hpp"
 
 namespace dlrun::spank {
 
@@ -14,7 +14,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, interface, interface_address, binding
 
 Survey survey_node(const Environment& job_environment, const std::string& host, int cpu_count) {
   const slurm::Step step = slurm::step_from_variables(job_environment);
-  const Options options = parse_settings(step.settings, kFlagPrefix);
+  const Options options = parse_settings(step.settings, kSrunFlagPrefix);
   const bool several_hosts = step.nodes.size() > 1;
   Survey survey{.binding =
                     survey_binding({.options = options, .environment = job_environment, .host = host}, cpu_count)};

@@ -6,21 +6,22 @@
 #include <csignal>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/apptainer.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/master.hpp"
+#include "dlrun/job/nested_launcher.hpp"
 #include "dlrun/job/rank_plan.hpp"
+#include "dlrun/placement/affinity.hpp"
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
-#include "dlrun/placement/plan_node.hpp"
+#include "dlrun/placement/records.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/node/address_exchange.hpp"
+#include "spank/node/node_state.hpp"
+#include "spank/node/step_environment.hpp"
 #include "spank/node/survey.hpp"
-#include "spank/root/slurmstepd.hpp"
-#include "spank/submit/flags.hpp"
-#include "spank/submit/review_request.hpp"
-#include "spank/submit/send_step.hpp"
 
 namespace dlrun::spank {
 namespace {
@@ -85,9 +86,9 @@ void explain_when_last(const NodeState& node, TaskRecord& own, const Job& job, i
 void plan_and_apply(spank_t spank, const NodeState& node) {
   if (!node.survey_error.empty()) throw Error(node.survey_exit_code, node.survey_error);
   const Survey survey = decode_survey(node.survey);
-  const Environment environment = step_environment(spank);
+  const Environment environment = step_environment(spank, node.received);
   const slurm::Step step = slurm::step_from_variables(environment);
-  Request request{.options = parse_settings(step.settings, kFlagPrefix),
+  Request request{.options = parse_settings(step.settings, kSrunFlagPrefix),
                   .nodes = step.nodes,
                   .run_id = step.run_id,
                   .command = task_command(spank),
@@ -142,14 +143,16 @@ void become_stoppable() {
 
 }  // namespace
 
-void start_rank(spank_t spank) {
-  const NodeState* node = node_state();
-  if (node == nullptr) return;
+void restore_variables(spank_t spank, const Environment& variables) {
+  for (const auto& [name, value] : variables) spank_setenv(spank, name.c_str(), value.c_str(), /*overwrite=*/0);
+}
+
+void start_rank(spank_t spank, const NodeState& node) {
   become_stoppable();
   try {
-    plan_and_apply(spank, *node);
+    plan_and_apply(spank, node);
   } catch (const std::exception& error) {
-    say_once_per_node(*node, error.what());
+    say_once_per_node(node, error.what());
     ::_exit(exit_code_of(error));
   }
 }

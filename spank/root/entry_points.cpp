@@ -1,20 +1,25 @@
-// The entry points that Slurm calls. Each hands over to the file for its context:
+// The hooks that Slurm calls. Everything that the plugin does as root starts here, and stays in this folder until a
+// child or a task has given up its privileges.
 //
-//   srun, sbatch, salloc   init, init_post_opt   flags.cpp, submit.cpp   check options, set the task count
-//   srun                   init_post_opt         hand_over.cpp           become dlrun, if the run is supervised
-//   srun                   local_user_init       srun.cpp                find rank 0 and a port
-//   slurmstepd, as root    user_init, task_exit  stepd.cpp               have the node surveyed, name a failed rank
-//   each task, as the user task_init             task.cpp                apply the rank's plan
+//   hook              process, user            goes to                 to
+//   init              all; slurmstepd as root  root/register_flags     declare the --dl-* flags
+//   init_post_opt     srun, sbatch, salloc     submit/review_request   check options, set the task count, hand over
+//   local_user_init   srun                     submit/plan_step        assign ranks, choose the master and ports
+//   user_init         slurmstepd, as root      root/slurmstepd         have an unprivileged child survey the node
+//   task_init         each task, as the user   node/task               apply the rank's plan
+//   task_exit         slurmstepd, as root      root/slurmstepd         name the node's first rank to fail
 //
 // No hook returns an error: an optional plugin's is ignored, and a required one's drains the node.
 #include <cstdlib>
 
 #include "dlrun/base/error.hpp"
 #include "spank/api/spank.hpp"
+#include "spank/node/node_state.hpp"
 #include "spank/node/task.hpp"
+#include "spank/root/received_step.hpp"
+#include "spank/root/register_flags.hpp"
 #include "spank/root/slurmstepd.hpp"
 #include "spank/submit/flags.hpp"
-#include "spank/submit/hand_over.hpp"
 #include "spank/submit/plan_step.hpp"
 #include "spank/submit/review_request.hpp"
 
@@ -78,8 +83,8 @@ int slurm_spank_user_init(spank_t spank, int /*argc*/, char** /*argv*/) {
 
 int slurm_spank_task_init(spank_t spank, int /*argc*/, char** /*argv*/) {
   return guarded([&] {
-    restore_step_gpus(spank);
-    start_rank(spank);
+    restore_variables(spank, remembered_step_gpus());
+    if (const NodeState* node = node_state()) start_rank(spank, *node);
   });
 }
 

@@ -12,9 +12,10 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
+#include "spank/node/node_state.hpp"
+#include "spank/node/step_environment.hpp"
 #include "spank/node/survey.hpp"
-#include "spank/submit/flags.hpp"
-#include "spank/submit/send_step.hpp"
+#include "spank/root/received_step.hpp"
 
 namespace dlrun::spank {
 namespace {
@@ -58,6 +59,7 @@ void prepare_node(spank_t spank) {
   if (!is_planned_step(spank)) return;
   NodeState& node = state().emplace();
   try {
+    node.received = received_variables();
     node.refusals = share_with_tasks<std::atomic<int>>(1).data();
     node.progress = share_with_tasks<NodeProgress>(1).data();
     node.tasks = share_with_tasks<TaskRecord>(job_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT));
@@ -66,9 +68,10 @@ void prepare_node(spank_t spank) {
     const int cpu_count = job_item<std::uint16_t>(spank, S_JOB_NCPUS);
     const std::string what = fmt::format(
         "looking up the master and reading the topology and GPU driver of {} ({}bind=none skips the reading)", host,
-        kFlagPrefix);
-    node.survey = run_confined(what, {user, kSurveyPatience, kMaxSurveySize},
-                               [&] { return encode_survey(survey_node(step_environment(spank), host, cpu_count)); });
+        kSrunFlagPrefix);
+    node.survey = run_confined(what, {user, kSurveyPatience, kMaxSurveySize}, [&] {
+      return encode_survey(survey_node(step_environment(spank, node.received), host, cpu_count));
+    });
   } catch (const std::exception& error) {
     // Failing here would drain the node. The tasks refuse instead.
     node.survey_error = error.what();

@@ -1,38 +1,10 @@
 // slurmstepd itself. This runs as root, so it interprets nothing that the user wrote.
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <span>
-#include <string>
-
 #include "spank/api/spank.hpp"
+#include "spank/node/node_state.hpp"
 
 namespace dlrun::spank {
-
-// What a task leaves for slurmstepd and its siblings. It lies in shared memory, which the task loses at exec.
-struct TaskRecord {
-  std::atomic<int> rank;
-  std::atomic<bool> started;
-  std::size_t placement_size;
-  std::array<char, 32768> placement;  // Encoded, for the table of --dl-explain. Only tasks read it.
-};
-
-struct NodeProgress {
-  std::atomic<bool> notices_said;
-  std::atomic<std::size_t> tasks_placed;
-};
-
-// Made before the tasks are forked, so each of them has a copy.
-struct NodeState {
-  std::string survey;        // Unread bytes from the surveyor.
-  std::string survey_error;  // Or else why there are none.
-  int survey_exit_code = 0;
-  std::span<TaskRecord> tasks;
-  std::atomic<int>* refusals = nullptr;  // Shared too: only the first task to refuse says why.
-  NodeProgress* progress = nullptr;
-  bool ending = false;
-};
 
 // Null unless srun has planned this step.
 const NodeState* node_state();

@@ -4,13 +4,11 @@
 #include <string_view>
 
 #include "dlrun/job/options.hpp"
-#include "spank/api/spank.hpp"
 
 namespace dlrun::spank {
 
-inline constexpr const char* kFlagPrefix = "--dl-";
-
-void register_flags(spank_t spank);
+// Keeps the value of a flag that the user typed. `index` is its row in the table of options.
+void remember_typed_flag(int index, const char* value);
 
 // Slurm reports flags inherited from sbatch or salloc as if they had been typed, though they rank below DLRUN_*
 // variables. So they leave the environment while Slurm parses, and pass_on() puts them back.

@@ -10,6 +10,7 @@
 
 #include "dlrun/base/command.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 
@@ -103,11 +104,6 @@ std::vector<std::string> dlrun_flags(Settings settings, const SlurmParser& parse
   return flags;
 }
 
-Environment& step_gpus() {
-  static Environment variables;
-  return variables;
-}
-
 }  // namespace
 
 std::string take_dlrun_path(std::vector<std::string>& site_arguments) {
@@ -178,21 +174,6 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
 void prepare_agents_step(const SlurmParser& parser, bool isolates_gpus) {
   parser.reset("label");  // It would be the agent's number on every line. dlrun puts the rank's there.
   if (isolates_gpus) parser.set("gpu-bind", "none");
-}
-
-void remember_step_gpus(spank_t spank) {
-  std::array<char, 8192> value{};
-  const auto read = [&](const char* name) {
-    return spank_getenv(spank, name, value.data(), value.size()) == ESPANK_SUCCESS;
-  };
-  if (!read(slurm::kHandedOver)) return;
-  for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS"}) {
-    if (read(name)) step_gpus()[name] = value.data();
-  }
-}
-
-void restore_step_gpus(spank_t spank) {
-  for (const auto& [name, value] : step_gpus()) spank_setenv(spank, name.c_str(), value.c_str(), /*overwrite=*/0);
 }
 
 }  // namespace dlrun::spank

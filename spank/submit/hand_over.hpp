@@ -8,7 +8,6 @@
 
 #include "dlrun/job/options.hpp"
 #include "dlrun/job/site_policy.hpp"
-#include "spank/api/spank.hpp"
 #include "spank/submit/slurm_parser.hpp"
 
 namespace dlrun::spank {
@@ -28,10 +27,5 @@ void check_policy(const SitePolicy& policy, const Settings& settings);
 
 // In the second srun, once it has its task count.
 void prepare_agents_step(const SlurmParser& parser, bool isolates_gpus);
-
-// On a node, in user_init and then in task_init. Given --gpu-bind=none, 22.05 drops the variables that name the
-// step's GPUs in between.
-void remember_step_gpus(spank_t spank);
-void restore_step_gpus(spank_t spank);
 
 }  // namespace dlrun::spank

@@ -6,10 +6,12 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"
 #include "dlrun/slurm/step_variables.hpp"
+#include "dlrun/slurm/user_binding.hpp"
 #include "spank/submit/review_request.hpp"
 #include "spank/submit/send_step.hpp"
 #include "spank/submit/slurmctld.hpp"
@@ -79,7 +81,7 @@ void plan_step(spank_t spank) {
 
   slurm::Step step{.settings = accepted.settings, .run_id = fmt::format("{}.{}", first.job, first.step)};
   std::optional<std::string> mismatch;
-  UserBinding user_binding;
+  slurm::UserBinding user_binding;
   bool hides_peers = false;
   for (std::size_t i = 0; i < accepted.components.size(); ++i) {
     const StepLayout layout = load_step_layout(steps[i]);

@@ -6,6 +6,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
@@ -55,7 +56,7 @@ void refuse_flags_without_framework() {
   for (const auto& [name, setting] : typed_flags()) {
     if (name == "framework") continue;
     throw usage_error("{} does nothing without a framework; add {}framework with one of: {}", setting.origin,
-                      kFlagPrefix, framework_names());
+                      kSrunFlagPrefix, framework_names());
   }
 }
 
@@ -69,9 +70,9 @@ Submission accept(const Settings& users, const std::vector<std::string>& site_ar
         topology->second.origin);
   }
   const Settings site = settings_from_site(site_arguments, "plugstack.conf");
-  parse_settings(site, kFlagPrefix);  // A fault is reported even where the user overrides the setting.
+  parse_settings(site, kSrunFlagPrefix);  // A fault is reported even where the user overrides the setting.
   Settings settings = merge_settings({users, site});
-  Options options = parse_settings(settings, kFlagPrefix);
+  Options options = parse_settings(settings, kSrunFlagPrefix);
   return {std::move(settings), std::move(options)};
 }
 
@@ -194,7 +195,7 @@ Component review_without_parser(const Environment& environment) {
     throw usage_error(
         "this Slurm does not let the plugin set a task count; run it as: SLURM_NTASKS_PER_NODE=GPUS_PER_NODE "
         "SLURM_KILL_BAD_EXIT=1 srun ..., and give sbatch --ntasks-per-node in place of {}framework",
-        kFlagPrefix);
+        kSrunFlagPrefix);
   }
   return {};
 }
@@ -215,13 +216,13 @@ void review_request(std::vector<std::string> site_arguments) {
   const bool changes_its_mind = state.accepted ? users.at("framework").value != state.accepted->options.framework
                                                : !is_first && names_framework(users);
   if (changes_its_mind) {
-    throw usage_error("all components form one world; give {}framework once, before the first ':'", kFlagPrefix);
+    throw usage_error("all components form one world; give {}framework once, before the first ':'", kSrunFlagPrefix);
   }
   const auto parser = names_framework(users) ? SlurmParser::find() : std::nullopt;
   const bool is_shell_of_salloc = in_srun() && parser && parser->is_set("interactive");
   if (!names_framework(users) || is_shell_of_salloc) {
     if (in_srun() && !is_shell_of_salloc) refuse_flags_without_framework();
-    if (!in_srun()) parse_settings(typed_flags(), kFlagPrefix);
+    if (!in_srun()) parse_settings(typed_flags(), kSrunFlagPrefix);
     pass_on(inherited);
     return;
   }
@@ -250,14 +251,5 @@ void review_request(std::vector<std::string> site_arguments) {
 }
 
 const std::optional<Submission>& submission() { return review().accepted; }
-
-void refuse_nested_launcher(const std::vector<std::string>& command) {
-  const auto launcher = find_nested_launcher(command);
-  if (!launcher) return;
-  throw usage_error(
-      "{0} starts ranks itself, and so does {1}framework: each rank would start a full set more. Run the script "
-      "directly (srun {1}framework=torch ... python train.py), or keep {0} and give {1}framework={2}",
-      *launcher, kFlagPrefix, kFrameworkOff);
-}
 
 }  // namespace dlrun::spank

@@ -7,7 +7,8 @@
 
 #include "dlrun/job/options.hpp"
 #include "dlrun/slurm/task_count.hpp"
-#include "spank/submit/user_binding.hpp"
+#include "dlrun/slurm/user_binding.hpp"
+#include "spank/submit/binding_options.hpp"
 
 namespace dlrun::spank {
 
@@ -15,7 +16,7 @@ namespace dlrun::spank {
 struct Component {
   std::optional<int> het_group;
   slurm::GpuRequest gpus;
-  UserBinding user_binding;
+  slurm::UserBinding user_binding;
   bool isolates_gpus = false;
 };
 
@@ -30,8 +31,5 @@ void review_request(std::vector<std::string> site_arguments);
 
 // What the reviews accepted. Nothing if no framework was named.
 const std::optional<Submission>& submission();
-
-// Throws if the command would start ranks of its own in each of ours.
-void refuse_nested_launcher(const std::vector<std::string>& command);
 
 }  // namespace dlrun::spank

@@ -5,17 +5,9 @@
 #pragma once
 
 #include "dlrun/base/environment.hpp"
-#include "spank/api/spank.hpp"
 
 namespace dlrun::spank {
 
 void send_to_nodes(const Environment& variables, bool heterogeneous);
-
-// These two run as root, and look no further than a prefix.
-void receive_flag_value(const char* value);
-bool step_was_sent(spank_t spank);
-
-// The job's environment, with the step's variables. Not for root.
-Environment step_environment(spank_t spank);
 
 }  // namespace dlrun::spank

@@ -9,7 +9,9 @@
 #include "cli/command_line.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/hostlist.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "supervise/launch/local_ranks.hpp"
 

@@ -1,7 +1,7 @@
 # One program holds every target, since linking takes longer than a short run.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fuzzer ${sources})
-target_link_libraries(fuzzer PRIVATE dlrun_cli)
+dlrun_use(fuzzer ${core_folders} ${launcher_folders})
 target_compile_options(fuzzer PRIVATE -O0)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 # Other builds only list the sources, for the linter.

@@ -7,6 +7,7 @@
 #include "clusters/detectors.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/hang_report.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "doctor/node_steps.hpp"

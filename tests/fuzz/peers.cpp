@@ -5,11 +5,12 @@
 
 #include <thread>
 
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 #include "dlrun/base/text.hpp"
 #include "fuzz.hpp"
 #include "supervise/etcd/job_keys.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
+#include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/messages.hpp"
 #include "supervise/protocol/secret.hpp"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sandbox import HOME
 
-REPORT = f"{HOME}/probe"
+REPORT = f"{HOME}/report"
 """A program that records its environment, host, CPUs and arguments."""
 
 TORCH = "--dl-framework=torch"
@@ -19,7 +19,7 @@ _FALLBACK = re.compile(
     r"|cannot tell which cores|tasks on \S+ share or interleave"
 )
 
-_RECORDS = f"{HOME}/probed"
+_RECORDS = f"{HOME}/reported"
 _SCRIPT = f"""#!/bin/sh
 read -r host < /proc/sys/kernel/hostname
 while read -r key cpus; do [ "$key" = Cpus_allowed_list: ] && break; done < /proc/$$/status

@@ -3,7 +3,8 @@ find_package(rapidcheck REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${sources})
-target_link_libraries(unit_tests PRIVATE dlrun_cli GTest::gmock_main rapidcheck)
+dlrun_use(unit_tests ${core_folders} ${launcher_folders})
+target_link_libraries(unit_tests PRIVATE GTest::gmock_main rapidcheck)
 # Optimising the tests themselves would triple their build time.
 target_compile_options(unit_tests PRIVATE -O0)
 

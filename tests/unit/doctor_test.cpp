@@ -3,6 +3,8 @@
 
 #include "checks.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
 #include "doctor/checks.hpp"
 #include "doctor/gpus.hpp"
 #include "doctor/node_steps.hpp"

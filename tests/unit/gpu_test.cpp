@@ -6,8 +6,11 @@
 #include "checks.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/granted_resources.hpp"
-#include "dlrun/placement/plan_node.hpp"
+#include "dlrun/placement/plan_task.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "fake_root.hpp"
 #include "supervise/agent/rank_cgroups.hpp"
 

@@ -3,6 +3,7 @@
 #include "cli/command_line.hpp"
 #include "dlrun/base/text.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
+#include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/messages.hpp"
 #include "supervise/protocol/secret.hpp"
 

@@ -2,6 +2,7 @@
 
 #include "checks.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 
 namespace dlrun {

@@ -8,7 +8,11 @@
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/rank_plan.hpp"
+#include "dlrun/placement/core_plan.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/plan_node.hpp"
+#include "dlrun/placement/plan_task.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "fake_root.hpp"
 
 namespace dlrun {

@@ -1,6 +1,7 @@
 #include "dlrun/job/rank_plan.hpp"
 
 #include "checks.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/nested_launcher.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 

@@ -6,6 +6,7 @@
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/placement/explain.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "fake_root.hpp"
 
 namespace dlrun {

@@ -8,8 +8,10 @@
 #include <random>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/agent/agent.hpp"
 #include "supervise/coordinator/coordinator.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 

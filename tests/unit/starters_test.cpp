@@ -1,6 +1,6 @@
 // Starters that number their processes: mpirun, torchrun and its imitators, and Kubernetes.
 #include "checks.hpp"
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 #include "clusters/detectors.hpp"
 
 namespace dlrun::clusters {

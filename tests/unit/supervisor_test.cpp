@@ -1,5 +1,7 @@
 #include "checks.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
 #include "dlrun/diagnosis/hang_report.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "simulation.hpp"
 #include "supervise/output/line_splitter.hpp"
 

@@ -1,17 +1,15 @@
 // An owned file descriptor, and whole reads and writes.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-namespace dlrun {
+#include "dlrun/base/time.hpp"
 
-using Clock = std::chrono::steady_clock;
-using Duration = std::chrono::milliseconds;
+namespace dlrun {
 
 class FileDescriptor {
  public:

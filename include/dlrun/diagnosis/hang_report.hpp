@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "dlrun/base/file_descriptor.hpp"
-#include "dlrun/diagnosis/blame.hpp"
+#include "dlrun/base/time.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 
 namespace dlrun {
 

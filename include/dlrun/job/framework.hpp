@@ -1,4 +1,4 @@
-// A framework is a few pure functions, one file in launcher/frameworks/ and one line in its table.
+// A framework is a few pure functions, one file in launcher/core/frameworks/ and one line in its table.
 #pragma once
 
 #include <map>
@@ -39,16 +39,7 @@ struct Framework {
   std::string_view own_options;                      // Which of "servers trainers groups" it takes.
 };
 
-// Throws a usage error for an option that the chosen framework does not take.
-Needs framework_needs(const Options& options);
-
 // The value of the framework option that leaves a launch alone.
 inline constexpr std::string_view kFrameworkOff = "off";
-
-// Throws a usage error that names `origin` and the frameworks there are.
-const Framework& find_framework(std::string_view name, std::string_view origin = "the framework");
-
-// "torch, generic"
-std::string framework_names();
 
 }  // namespace dlrun

@@ -11,4 +11,7 @@ namespace dlrun {
 // of the program itself.
 std::optional<std::string> find_nested_launcher(const std::vector<std::string>& command);
 
+// For srun: throws if the command would start ranks of its own in each of ours.
+void refuse_nested_launcher(const std::vector<std::string>& command);
+
 }  // namespace dlrun

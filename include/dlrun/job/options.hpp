@@ -69,6 +69,7 @@ struct Setting {
 };
 using Settings = std::map<std::string, Setting, std::less<>>;
 
+inline constexpr const char* kSrunFlagPrefix = "--dl-";
 inline constexpr std::string_view kOptionVariablePrefix = "DLRUN_";
 
 // The options that non-empty variables give.

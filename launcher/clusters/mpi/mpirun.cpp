@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 #include "clusters/detectors.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"

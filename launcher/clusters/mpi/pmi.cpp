@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 

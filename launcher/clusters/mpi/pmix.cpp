@@ -1,6 +1,6 @@
 // PMIx, as Open MPI's daemons serve it. The library is loaded in a child, so that neither its threads nor its memory
 // stay with us.
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 
 #if __has_include(<pmix.h>)
 

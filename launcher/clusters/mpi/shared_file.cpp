@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "clusters/broadcasts.hpp"
+#include "clusters/broadcast.hpp"
 #include "clusters/detectors.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"

@@ -9,7 +9,6 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/job/hostlist.hpp"
 
 namespace dlrun {
 namespace {
@@ -88,13 +87,6 @@ bool cannot_run(const RankEnded& ended) {
 }
 
 }  // namespace
-
-std::string name_hosts(std::vector<std::string> hosts) {
-  std::ranges::sort(hosts, [](const auto& a, const auto& b) { return ::strverscmp(a.c_str(), b.c_str()) < 0; });
-  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
-  const std::string list = fold_hosts(hosts);
-  return list.size() > kQuotedWidth ? list.substr(0, kQuotedWidth) + "..." : list;
-}
 
 void Blame::rank_ended(RankEnded ended, const std::string& host) {
   std::optional<Ending>* first = nullptr;

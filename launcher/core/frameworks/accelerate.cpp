@@ -4,7 +4,7 @@
 namespace dlrun::frameworks {
 namespace {
 
-Wiring environment(const Job& job, const Rank& rank) {
+Wiring accelerate_environment(const Job& job, const Rank& rank) {
   Wiring wiring = torch_environment(job, rank);
   // Accelerate joins ranks on CPUs only when told to. Otherwise each trains alone.
   if (rank.gpus.empty() && job.world_size > 1) wiring.tuning["ACCELERATE_USE_CPU"] = "true";
@@ -13,6 +13,6 @@ Wiring environment(const Job& job, const Rank& rank) {
 
 }  // namespace
 
-constinit const Framework kAccelerate{"accelerate", generic_layout, environment};
+constinit const Framework kAccelerate{"accelerate", generic_layout, accelerate_environment};
 
 }  // namespace dlrun::frameworks

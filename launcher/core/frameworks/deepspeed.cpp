@@ -4,7 +4,7 @@
 namespace dlrun::frameworks {
 namespace {
 
-Wiring environment(const Job& job, const Rank& rank) {
+Wiring deepspeed_environment(const Job& job, const Rank& rank) {
   Wiring wiring = torch_environment(job, rank);
   wiring.identity.insert({
       {"LOCAL_SIZE", std::to_string(job.nodes.at(rank.node).rank_count)},
@@ -18,6 +18,6 @@ Wiring environment(const Job& job, const Rank& rank) {
 
 }  // namespace
 
-constinit const Framework kDeepSpeed{"deepspeed", generic_layout, environment};
+constinit const Framework kDeepSpeed{"deepspeed", generic_layout, deepspeed_environment};
 
 }  // namespace dlrun::frameworks

@@ -20,7 +20,7 @@ void imitate_slurm(Wiring& wiring, const Job& job, const Rank& rank) {
   wiring.tuning.insert({{"SLURM_JOB_ID", "0"}, {"SLURM_STEP_NODELIST", job.nodes.at(0).host}});
 }
 
-Wiring environment(const Job& job, const Rank& rank) {
+Wiring jax_environment(const Job& job, const Rank& rank) {
   Wiring wiring = generic_environment(job, rank);
   wiring.identity.insert({
       // JAX's own choice of port is the same for all steps of a job.
@@ -36,10 +36,10 @@ Wiring environment(const Job& job, const Rank& rank) {
   return wiring;
 }
 
-Needs needs(const Options& /*options*/) { return {.takes_several_gpus = true}; }
+Needs jax_needs(const Options& /*options*/) { return {.takes_several_gpus = true}; }
 
 }  // namespace
 
-constinit const Framework kJax{"jax", generic_layout, environment, needs};
+constinit const Framework kJax{"jax", generic_layout, jax_environment, jax_needs};
 
 }  // namespace dlrun::frameworks

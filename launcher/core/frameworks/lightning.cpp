@@ -12,7 +12,7 @@ bool ranks_pass_for_nodes(const Job& job) {
   return job.options.gpu_visibility == GpuVisibility::kOwn && job.world_size > std::ssize(job.nodes);
 }
 
-Job layout(Request request) {
+Job lightning_layout(Request request) {
   Job job = generic_layout(std::move(request));
   const auto differ = [](const Node& a, const Node& b) { return a.rank_count != b.rank_count; };
   const auto odd = std::adjacent_find(job.nodes.begin(), job.nodes.end(), differ);
@@ -25,7 +25,7 @@ Job layout(Request request) {
       slurm_counts ? "--gpus-per-node or --ntasks-per-node" : "--nproc-per-node", job.options.flag("gpu-visibility"));
 }
 
-Wiring environment(const Job& job, const Rank& rank) {
+Wiring lightning_environment(const Job& job, const Rank& rank) {
   Wiring wiring = torch_environment(job, rank);
   Environment& identity = wiring.identity;
   if (ranks_pass_for_nodes(job)) {
@@ -61,6 +61,6 @@ Wiring environment(const Job& job, const Rank& rank) {
 
 }  // namespace
 
-constinit const Framework kLightning{"lightning", layout, environment};
+constinit const Framework kLightning{"lightning", lightning_layout, lightning_environment};
 
 }  // namespace dlrun::frameworks

@@ -1,3 +1,5 @@
+#include "dlrun/frameworks/table.hpp"
+
 #include <array>
 
 #include "dlrun/base/error.hpp"

@@ -12,7 +12,7 @@ RoleCounts counts_for(const Options& options) {
   return options.servers ? role_counts(options, /*chiefs=*/1) : RoleCounts();
 }
 
-Needs needs(const Options& options) {
+Needs tensorflow_needs(const Options& options) {
   if (options.trainers && !options.servers) {
     throw usage_error("{} is for parameter-server training; add {}=1, or give a count of ranks for workers alone",
                       options.flag("trainers"), options.flag("servers"));
@@ -25,7 +25,7 @@ Needs needs(const Options& options) {
           .supervised = options.servers.has_value()};
 }
 
-Job layout(Request request) {
+Job tensorflow_layout(Request request) {
   if (request.options.servers) {
     check_role_counts(request, counts_for(request.options));
   } else {
@@ -41,7 +41,7 @@ const char* task_type(Role role) {
   return role == Role::kServer ? "ps" : "worker";
 }
 
-Wiring environment(const Job& job, const Rank& rank) {
+Wiring tensorflow_environment(const Job& job, const Rank& rank) {
   const Roles roles = deal_roles(job, rank, counts_for(job.options));
   Wiring wiring = generic_environment(job, rank);
   nlohmann::json cluster{{task_type(Role::kTrainer), roles.trainers}};
@@ -61,6 +61,7 @@ Wiring environment(const Job& job, const Rank& rank) {
 
 }  // namespace
 
-constinit const Framework kTensorFlow{"tensorflow", layout, environment, needs, "servers trainers"};
+constinit const Framework kTensorFlow{"tensorflow", tensorflow_layout, tensorflow_environment, tensorflow_needs,
+                                      "servers trainers"};
 
 }  // namespace dlrun::frameworks

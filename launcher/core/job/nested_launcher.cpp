@@ -4,7 +4,9 @@
 #include <initializer_list>
 #include <span>
 
+#include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/framework.hpp"
 
 namespace dlrun {
 namespace {
@@ -63,6 +65,15 @@ std::optional<std::string> find_nested_launcher(const std::vector<std::string>& 
   const bool is_shell_line = words.size() > 2 && is_one_of(base_name(words[0]), {"sh", "bash", "zsh"}) &&
                              words[1].starts_with('-') && words[1].ends_with('c');
   return is_shell_line ? launcher_in(without_wrappers(split_words(words[2]))) : launcher_in(words);
+}
+
+void refuse_nested_launcher(const std::vector<std::string>& command) {
+  const auto launcher = find_nested_launcher(command);
+  if (!launcher) return;
+  throw usage_error(
+      "{0} starts ranks itself, and so does {1}framework: each rank would start a full set more. Run the script "
+      "directly (srun {1}framework=torch ... python train.py), or keep {0} and give {1}framework={2}",
+      *launcher, kSrunFlagPrefix, kFrameworkOff);
 }
 
 }  // namespace dlrun

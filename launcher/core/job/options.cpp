@@ -47,7 +47,7 @@ bool is_module_name(std::string_view text) {
 constexpr const char* kCount = "a number from 1 to 1024";
 constexpr const char* kDuration = "seconds, or a number with ms, s, m or h";
 
-constexpr std::array kTable{
+constexpr std::array kOptions{
     OptionSpec{"framework", "NAME", "Start the program as the ranks of this framework.", "a framework's name", false,
                [](Options& options, std::string_view value) {
                  options.framework = value;
@@ -158,13 +158,13 @@ constexpr std::array kTable{
 };
 
 const OptionSpec* find_option(std::string_view name) {
-  const auto found = std::find_if(kTable.begin(), kTable.end(), [&](const auto& spec) { return spec.name == name; });
-  return found == kTable.end() ? nullptr : &*found;
+  const auto found = std::find_if(kOptions.begin(), kOptions.end(), [&](const auto& spec) { return spec.name == name; });
+  return found == kOptions.end() ? nullptr : &*found;
 }
 
 std::string site_option_names() {
   std::vector<std::string> names;
-  for (const auto& spec : kTable) {
+  for (const auto& spec : kOptions) {
     if (spec.site_may_set) names.emplace_back(spec.name);
   }
   for (const auto& spec : policy_table()) names.emplace_back(spec.name);
@@ -173,7 +173,7 @@ std::string site_option_names() {
 
 }  // namespace
 
-std::span<const OptionSpec> option_table() { return kTable; }
+std::span<const OptionSpec> option_table() { return kOptions; }
 
 std::string variable_name(std::string_view prefix, std::string_view option) {
   std::string name(prefix);
@@ -183,7 +183,7 @@ std::string variable_name(std::string_view prefix, std::string_view option) {
 
 Settings settings_from_variables(const Environment& environment, std::string_view prefix) {
   Settings settings;
-  for (const auto& spec : kTable) {
+  for (const auto& spec : kOptions) {
     const std::string variable = variable_name(prefix, spec.name);
     if (const auto value = lookup(environment, variable)) settings[spec.name] = {*value, variable};
   }
@@ -219,7 +219,7 @@ Error invalid_value(const Setting& setting, std::string_view valid_values) {
 Options parse_settings(const Settings& settings, std::string flag_prefix) {
   Options options;
   options.flag_prefix = std::move(flag_prefix);
-  for (const auto& spec : kTable) {
+  for (const auto& spec : kOptions) {
     const auto found = settings.find(spec.name);
     if (found != settings.end() && !spec.store(options, found->second.value)) {
       throw invalid_value(found->second, spec.valid_values);

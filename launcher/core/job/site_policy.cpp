@@ -9,7 +9,7 @@
 namespace dlrun {
 namespace {
 
-constexpr std::array kTable{
+constexpr std::array kPolicies{
     PolicySpec{"supervision", "allow|forbid", "With forbid, refuse every supervised run.", "allow or forbid",
                [](SitePolicy& policy, std::string_view value) {
                  policy.forbids_supervision = value == "forbid";
@@ -39,12 +39,12 @@ void SitePolicy::check_restarts(const Settings& settings) const {
                     asked.value, counted(*restart_limit, "restart"), file, *restart_limit);
 }
 
-std::span<const PolicySpec> policy_table() { return kTable; }
+std::span<const PolicySpec> policy_table() { return kPolicies; }
 
 const PolicySpec* find_policy(std::string_view word) {
   const auto found =
-      std::ranges::find_if(kTable, [&](const auto& spec) { return word.starts_with(std::string(spec.name) + "="); });
-  return found == kTable.end() ? nullptr : &*found;
+      std::ranges::find_if(kPolicies, [&](const auto& spec) { return word.starts_with(std::string(spec.name) + "="); });
+  return found == kPolicies.end() ? nullptr : &*found;
 }
 
 SitePolicy policy_from_site(const std::vector<std::string>& words, std::string_view file) {

@@ -1,4 +1,6 @@
 // The system calls for a process's CPUs and memory policy. They need no topology, so hwloc is not involved.
+#include "dlrun/placement/affinity.hpp"
+
 #include <linux/mempolicy.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -8,10 +10,8 @@
 #include <climits>
 
 #include "dlrun/base/error.hpp"
-#include "dlrun/base/kernel_files.hpp"
+#include "dlrun/base/text.hpp"
 #include "dlrun/job/placement.hpp"
-#include "dlrun/placement/affinity.hpp"
-#include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/machine.hpp"
 
 namespace dlrun {
@@ -47,24 +47,6 @@ std::vector<unsigned long> memory_policy_call(const std::vector<int>& nodes) {
   std::vector<unsigned long> call{SYS_set_mempolicy, mode, kMaxCpu + 1UL};
   for (const unsigned long word : mask) call.push_back(word);
   return call;
-}
-
-std::vector<int> own_cpus() {
-  Mask mask{};
-  if (::syscall(SYS_sched_getaffinity, 0, sizeof mask, mask.data()) < 0) throw system_failure("read the CPU affinity");
-  std::vector<int> cpus;
-  for (int cpu = 0; cpu <= kMaxCpu; ++cpu) {
-    if ((mask[cpu / kWordBits] >> (cpu % kWordBits)) & 1UL) cpus.push_back(cpu);
-  }
-  return cpus;
-}
-
-std::vector<int> own_numa_nodes(const std::string& root) {
-  int policy = MPOL_DEFAULT;
-  ::syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL);
-  if (policy != MPOL_DEFAULT) return {};
-  const std::string allowed = field(file_text(root + "/proc/self/status"), "Mems_allowed_list:");
-  return parse_ranges(allowed, kMaxCpu).value_or(std::vector<int>());
 }
 
 void apply_placement(const Placement& placement) {

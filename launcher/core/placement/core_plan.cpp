@@ -3,6 +3,8 @@
 //   1. each core goes to the group nearest to it, and evenly where several are equally near;
 //   2. a group that is left with too few takes the cores that others miss least;
 //   3. each group deals its cores to its ranks, the nearest first, so that every rank gets some of those.
+#include "dlrun/placement/core_plan.hpp"
+
 #include <algorithm>
 #include <climits>
 #include <map>
@@ -10,7 +12,6 @@
 #include <tuple>
 
 #include "dlrun/base/number_set.hpp"
-#include "dlrun/placement/plan_node.hpp"
 
 namespace dlrun {
 namespace {

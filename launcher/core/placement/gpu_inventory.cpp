@@ -1,10 +1,11 @@
 // The GPUs that a driver has taken on. Asking the driver leaves out a BMC's display and NVSwitches.
+#include "dlrun/placement/gpu_inventory.hpp"
+
 #include <fmt/core.h>
 
 #include <cstdlib>
 
 #include "dlrun/base/kernel_files.hpp"
-#include "dlrun/placement/gpu_visibility.hpp"
 
 namespace dlrun {
 namespace {

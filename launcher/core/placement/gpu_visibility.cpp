@@ -1,4 +1,6 @@
 // Reads the visibility variables as CUDA and ROCm do.
+#include "dlrun/placement/gpu_visibility.hpp"
+
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -7,7 +9,6 @@
 #include <utility>
 
 #include "dlrun/base/text.hpp"
-#include "dlrun/placement/gpu_visibility.hpp"
 
 namespace dlrun {
 namespace {

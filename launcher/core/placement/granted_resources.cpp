@@ -1,5 +1,12 @@
 // Finds this process in the cgroup tree, v1 or v2, and reads the limits that Slurm wrote there.
 #include "dlrun/placement/granted_resources.hpp"
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <array>
+
+#include "dlrun/base/error.hpp"
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/placement/machine.hpp"
 
@@ -21,6 +28,24 @@ std::optional<CpusetCgroup> find_mounted(const std::string& root, std::string_vi
 }
 
 }  // namespace
+
+std::vector<int> own_cpus() {
+  std::array<cpu_set_t, (kMaxCpu + 1) / CPU_SETSIZE> mask{};
+  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) throw system_failure("read the CPU affinity");
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu <= kMaxCpu; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+std::vector<int> own_numa_nodes(const std::string& root) {
+  int policy = MPOL_DEFAULT;
+  ::syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL);
+  if (policy != MPOL_DEFAULT) return {};
+  const std::string allowed = field(file_text(root + "/proc/self/status"), "Mems_allowed_list:");
+  return parse_ranges(allowed, kMaxCpu).value_or(std::vector<int>());
+}
 
 // A line of /proc/self/cgroup is ID:CONTROLLERS:PATH, with no controllers for v2.
 std::optional<CpusetCgroup> own_cpuset_cgroup(const std::string& root) {

@@ -1,8 +1,10 @@
 // Finds each GPU's adapters: those below the lowest bridge that it shares with any, or else on the nearest NUMA node.
+#include "dlrun/placement/nic_plan.hpp"
+
 #include <algorithm>
 #include <map>
 
-#include "dlrun/placement/plan_node.hpp"
+#include "dlrun/placement/core_plan.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,10 +1,10 @@
 // NVML, loaded at run time, for the names that the driver's files do not give. The few declarations that it takes
 // are part of its stable binary interface, so no header is needed.
+#include "dlrun/placement/nvml.hpp"
+
 #include <dlfcn.h>
 
 #include <array>
-
-#include "dlrun/placement/gpu_visibility.hpp"
 
 namespace dlrun {
 namespace {

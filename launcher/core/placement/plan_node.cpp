@@ -1,10 +1,14 @@
 // Puts a node's plan together: GPUs first, then what lies beside them, and a word about whatever fell short.
+#include "dlrun/placement/plan_node.hpp"
+
 #include <algorithm>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/placement/plan_node.hpp"
+#include "dlrun/placement/core_plan.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
+#include "dlrun/placement/nic_plan.hpp"
 
 namespace dlrun {
 namespace {

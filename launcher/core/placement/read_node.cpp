@@ -1,4 +1,6 @@
 // Reads what planning needs from a node, and no more than that.
+#include "dlrun/placement/read_node.hpp"
+
 #include "dlrun/job/placement.hpp"
 
 #include "dlrun/base/error.hpp"
@@ -6,8 +8,11 @@
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/placement/core_plan.hpp"
 #include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/placement/nvml.hpp"
 #include "dlrun/placement/plan_node.hpp"
+#include "dlrun/placement/records.hpp"
 
 namespace dlrun {
 namespace {

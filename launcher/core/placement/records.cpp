@@ -1,7 +1,10 @@
 // Findings and placements as CBOR, which unlike JSON carries text that is not UTF-8.
+#include "dlrun/placement/records.hpp"
+
 #include <nlohmann/json.hpp>
 
-#include "dlrun/placement/plan_node.hpp"
+#include "dlrun/placement/gpu_inventory.hpp"
+#include "dlrun/placement/gpu_visibility.hpp"
 
 namespace dlrun {
 

@@ -1,6 +1,6 @@
 # The man pages, the completion and docs/reference.md get their tables from the program's own.
 add_executable(fill_tables fill_tables.cpp)
-target_link_libraries(fill_tables PRIVATE dlrun_cli)
+dlrun_use(fill_tables ${core_folders} ${launcher_folders})
 add_custom_target(manual ALL)
 
 function(install_filled language source name destination component)

@@ -7,6 +7,7 @@
 #include "cli/help.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/site_policy.hpp"
 

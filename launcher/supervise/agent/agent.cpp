@@ -4,6 +4,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
 
 namespace dlrun {
 namespace {

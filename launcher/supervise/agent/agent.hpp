@@ -7,6 +7,7 @@
 #include <string>
 
 #include "dlrun/base/file_descriptor.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
 #include "supervise/protocol/messages.hpp"
 
 namespace dlrun {

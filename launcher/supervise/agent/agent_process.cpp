@@ -7,6 +7,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
 #include "io/child_process.hpp"
 #include "supervise/agent/node_runner.hpp"
 #include "supervise/agent/slurm_signals.hpp"

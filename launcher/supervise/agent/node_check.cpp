@@ -12,7 +12,8 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
-#include "dlrun/placement/gpu_visibility.hpp"
+#include "dlrun/placement/nvml.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "io/child_process.hpp"
 
 namespace dlrun {

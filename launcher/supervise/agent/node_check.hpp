@@ -8,6 +8,7 @@
 #include <string>
 
 #include "dlrun/job/placement.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "io/event_loop.hpp"
 #include "supervise/protocol/messages.hpp"
 

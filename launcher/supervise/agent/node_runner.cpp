@@ -6,7 +6,9 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
 #include "dlrun/job/master.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "io/child_process.hpp"
 #include "io/proc_files.hpp"
 

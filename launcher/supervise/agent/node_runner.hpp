@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "dlrun/diagnosis/evidence.hpp"
 #include "io/port_finder.hpp"
 #include "supervise/agent/hang_evidence.hpp"
 #include "supervise/agent/node_check.hpp"

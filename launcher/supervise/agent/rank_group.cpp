@@ -7,6 +7,8 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
+#include "dlrun/placement/affinity.hpp"
 #include "io/child_process.hpp"
 
 namespace dlrun {

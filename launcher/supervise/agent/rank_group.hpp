@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 
+#include "dlrun/diagnosis/evidence.hpp"
 #include "supervise/agent/input_copier.hpp"
 #include "supervise/agent/preloader.hpp"
 #include "supervise/agent/rank_cgroups.hpp"

@@ -5,9 +5,12 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
 #include "dlrun/diagnosis/hang_report.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "supervise/agent/node_check.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 namespace {
@@ -26,14 +29,6 @@ constexpr Duration kWarnAfterFirstSuccess = 5min;
 constexpr std::size_t kExplainedChecks = 5;
 
 }  // namespace
-
-std::optional<Clock::time_point> earliest(std::initializer_list<std::optional<Clock::time_point>> times) {
-  std::optional<Clock::time_point> first;
-  for (const auto& time : times) {
-    if (time && (!first || *time < *first)) first = time;
-  }
-  return first;
-}
 
 Attempt::Attempt(int number, Progress progress, AttemptPlan plan, Duration patience, CoordinatorEffects& effects)
     : number_(number), progress_(progress), plan_(std::move(plan)), patience_(patience), effects_(effects) {

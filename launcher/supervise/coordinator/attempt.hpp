@@ -8,9 +8,11 @@
 #include <string>
 
 #include "dlrun/diagnosis/blame.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/coordinator/attempt_plan.hpp"
 #include "supervise/coordinator/hang_timer.hpp"
-#include "supervise/output/job_record.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 
@@ -25,8 +27,6 @@ class CoordinatorEffects : public Resolver {
   virtual void record(const JobEvent& event) = 0;
   virtual void finish(const Verdict& verdict) = 0;
 };
-
-std::optional<Clock::time_point> earliest(std::initializer_list<std::optional<Clock::time_point>> times);
 
 class Attempt {
  public:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"

@@ -5,7 +5,9 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/master.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 namespace {

@@ -13,8 +13,10 @@
 #include <string>
 
 #include "dlrun/base/notice_filter.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/coordinator/attempt.hpp"
 #include "supervise/coordinator/restart_policy.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 

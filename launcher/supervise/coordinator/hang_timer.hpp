@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "dlrun/diagnosis/evidence.hpp"
 #include "supervise/coordinator/roster.hpp"
 #include "supervise/protocol/messages.hpp"
 

@@ -1,8 +1,11 @@
 #include "supervise/etcd/election.hpp"
 
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/launch/local_ranks.hpp"
+#include "supervise/output/job_record.hpp"
 #include "supervise/protocol/connection.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 namespace {

@@ -5,7 +5,9 @@
 #include <string>
 #include <variant>
 
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/etcd/lease_keeper.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 
 namespace dlrun {
 namespace {

@@ -8,10 +8,11 @@
 #include <set>
 #include <string>
 
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/etcd/client.hpp"
 #include "supervise/launch/launch.hpp"
-#include "supervise/output/job_record.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 

@@ -2,6 +2,9 @@
 
 #include <sys/mman.h>
 
+#include "dlrun/diagnosis/verdict.hpp"
+#include "supervise/protocol/job_event.hpp"
+
 namespace dlrun {
 namespace {
 

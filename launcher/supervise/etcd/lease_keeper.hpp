@@ -11,8 +11,10 @@
 #include <mutex>
 #include <thread>
 
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/etcd/job_keys.hpp"
 #include "supervise/etcd/lease_deadline.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 

@@ -8,11 +8,13 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/apptainer.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 #include "supervise/protocol/secret.hpp"
 

@@ -6,6 +6,7 @@
 
 #include "dlrun/job/placement.hpp"
 #include "dlrun/job/rank_plan.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "supervise/launch/launch.hpp"
 #include "supervise/protocol/messages.hpp"
 

@@ -9,6 +9,8 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/file_descriptor.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 namespace {

@@ -5,25 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "dlrun/diagnosis/blame.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
-
-// What a coordinator that takes over must know.
-struct Progress {
-  int starts = 0;
-  int restarts_used = 0;
-};
-
-struct JobEvent {
-  enum class Kind { kNodeJoined, kNodeLost, kNodeUnfit, kAttemptStarted, kAttemptEnded, kJobEnded };
-  Kind kind = Kind::kNodeJoined;
-  std::string hosts;  // Folded.
-  std::string problem;
-  int world_size = 0;
-  Verdict verdict;
-  Progress progress;
-};
 
 class JobRecord {
  public:

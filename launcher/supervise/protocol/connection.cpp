@@ -10,6 +10,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
+#include "supervise/protocol/frames.hpp"
 
 namespace dlrun {
 namespace {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "io/event_loop.hpp"
+#include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/messages.hpp"
 
 namespace dlrun {

@@ -6,6 +6,7 @@
 
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
+#include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/secret.hpp"
 
 namespace dlrun {

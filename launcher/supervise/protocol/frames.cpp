@@ -1,10 +1,13 @@
 // Turns messages and briefings into bytes and back.
+#include "supervise/protocol/frames.hpp"
+
 #include <arpa/inet.h>
 
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
 #include "supervise/protocol/messages.hpp"
 

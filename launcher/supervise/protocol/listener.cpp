@@ -7,6 +7,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
+#include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/secret.hpp"
 
 namespace dlrun {

@@ -20,6 +20,8 @@
 #include <variant>
 #include <vector>
 
+#include "dlrun/diagnosis/evidence.hpp"
+
 namespace dlrun {
 
 inline constexpr int kProtocolVersion = 1;
@@ -97,24 +99,8 @@ struct Activity {
 
 struct AskStacks {};
 
-struct RankStack {
-  int rank = 0;
-  std::string host;
-  bool stopped = false;  // By a signal or a debugger.
-  std::string stack;     // As Python's faulthandler prints it. Empty if the rank gave none.
-};
-
 struct Stacks {
   std::vector<RankStack> ranks;
-};
-
-struct RankEnded {
-  int rank = 0;
-  int wait_status = 0;
-  bool after_stop = false;     // We had signalled it.
-  bool out_of_memory = false;  // Its cgroup says so.
-  std::string gpu;
-  std::string last_errors;
 };
 
 // No process of the attempt is left on the node, and its output has been written.
@@ -167,17 +153,6 @@ struct Message {
   int attempt = 0;
   Body body;
 };
-
-inline constexpr std::size_t kMaxHandshakeSize = 1024;
-inline constexpr std::size_t kMaxMessageSize = std::size_t{64} << 20;
-
-// A frame: "dlrun\n", the version, "\n", the payload's size in four bytes, and the payload in MessagePack. The line
-// ends make a web server answer at once, which tells us that it is not a coordinator.
-std::string encode_message(const Message& message);
-
-// Takes the first frame off `bytes`. Nothing if it is not whole yet. Throws as soon as the bytes cannot become a
-// frame of our version and of at most `limit` bytes, with a text that goes on from "the peer ".
-std::optional<Message> decode_message(std::string_view& bytes, std::size_t limit);
 
 // For std::visit.
 template <typename... Visitors>

@@ -1,6 +1,8 @@
 #include "supervise/session/coordinator_sockets.hpp"
 
+#include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/master.hpp"
+#include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 

@@ -5,8 +5,11 @@
 #include <map>
 #include <memory>
 
+#include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/coordinator/coordinator.hpp"
 #include "supervise/output/console.hpp"
+#include "supervise/output/job_record.hpp"
+#include "supervise/protocol/job_event.hpp"
 #include "supervise/protocol/listener.hpp"
 
 namespace dlrun {

@@ -8,9 +8,11 @@
 #include <cerrno>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "io/child_process.hpp"
 #include "supervise/etcd/lease_keeper.hpp"
 #include "supervise/launch/local_ranks.hpp"
+#include "supervise/protocol/job_event.hpp"
 #include "supervise/session/coordinator_sockets.hpp"
 
 namespace dlrun {

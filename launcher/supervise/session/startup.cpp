@@ -9,7 +9,9 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/master.hpp"
+#include "dlrun/placement/affinity.hpp"
 #include "io/child_process.hpp"
 #include "io/port_finder.hpp"
 #include "supervise/agent/input_copier.hpp"

@@ -36,7 +36,7 @@ def ssh_hosts(plugin):
 
 @pytest.fixture(params=["srun", pytest.param("dlrun", marks=launcher)])
 def start(request):
-    """Runs the probe on n1 and n2, under each front end."""
+    """Runs REPORT on n1 and n2, under each front end."""
     site = request.getfixturevalue("cluster" if request.param == "srun" else "ssh_hosts")
 
     def launch(env="", script=None, **options):

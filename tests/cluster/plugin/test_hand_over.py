@@ -32,7 +32,7 @@ def test_a_bare_srun_gives_a_rank_per_gpu(cluster, request_, layout):
     outcome.assert_rank_per_gpu(layout)
     assert is_supervised(outcome)
     assert len(outcome.said) <= 1
-    assert outcome.value("SLURM_JOB_NAME") == "probe"
+    assert outcome.value("SLURM_JOB_NAME") == "report"
     ours = ("SLURM_DL", "DLRUN_", "_dl_dl_")
     assert not [name for name in outcome.tasks[0] if any(part in name for part in ours)]
 

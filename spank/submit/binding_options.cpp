@@ -1,14 +1,13 @@
-#include "spank/submit/user_binding.hpp"
+#include "spank/submit/binding_options.hpp"
 
 #include <algorithm>
 
 #include "dlrun/base/text.hpp"
+#include "dlrun/slurm/user_binding.hpp"
 
 namespace dlrun::spank {
 namespace {
 
-constexpr const char* kVariable = "SLURM_DL_USER_BINDS";
-constexpr const char* kThreadsVariable = "SLURM_DL_THREADS_PER_CORE";
 constexpr int kTaskSharingSince = 2311;
 
 bool mentions(std::string_view text, std::string_view word) { return text.find(word) != std::string_view::npos; }
@@ -23,26 +22,8 @@ bool chooses_binding(const slurm::GivenOption& option) {
 
 }  // namespace
 
-void UserBinding::add(const UserBinding& other) {
-  cpus |= other.cpus;
-  memory |= other.memory;
-  gpus |= other.gpus;
-  if (threads_per_core == 0) threads_per_core = other.threads_per_core;
-}
-
-Environment UserBinding::to_variables() const {
-  return {{kVariable, std::string(cpus ? "cpus," : "") + (memory ? "memory," : "") + (gpus ? "gpus," : "")},
-          {kThreadsVariable, std::to_string(threads_per_core)}};
-}
-
-UserBinding UserBinding::from_variables(const Environment& environment) {
-  const std::string list = lookup(environment, kVariable).value_or("");
-  return {mentions(list, "cpus"), mentions(list, "memory"), mentions(list, "gpus"),
-          parse_number(lookup(environment, kThreadsVariable).value_or("")).value_or(0)};
-}
-
-UserBinding read_user_binding(const SlurmParser& parser, const Environment& environment) {
-  UserBinding binding;
+slurm::UserBinding read_user_binding(const SlurmParser& parser, const Environment& environment) {
+  slurm::UserBinding binding;
   for (const auto& [name, option] : parser.given({"cpu-bind", "mem-bind", "gpu-bind"})) {
     if (!chooses_binding(option)) continue;
     // A step leaves its masks in the environment, with their type beside them, for any srun inside it to inherit.

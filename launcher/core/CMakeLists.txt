@@ -1,0 +1,12 @@
+# The planning core: all that the plugin may link. Its headers are in include/dlrun.
+function(core_folder name)
+  dlrun_folder(dlrun/${name} SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/${name}
+               HEADERS ${PROJECT_SOURCE_DIR}/include/dlrun/${name} ${ARGN})
+endfunction()
+
+core_folder(base LIBRARIES nlohmann_json::nlohmann_json)
+core_folder(job USES dlrun/base)
+core_folder(frameworks USES dlrun/base dlrun/job)
+core_folder(placement USES dlrun/base dlrun/job LIBRARIES PkgConfig::hwloc ${CMAKE_DL_LIBS})
+core_folder(slurm USES dlrun/base dlrun/job)
+core_folder(diagnosis USES dlrun/base dlrun/job)

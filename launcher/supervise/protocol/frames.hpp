@@ -1,0 +1,23 @@
+// Turns messages into bytes and back, in every process that has a connection.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "supervise/protocol/messages.hpp"
+
+namespace dlrun {
+
+inline constexpr std::size_t kMaxHandshakeSize = 1024;
+inline constexpr std::size_t kMaxMessageSize = std::size_t{64} << 20;
+
+// A frame: "dlrun\n", the version, "\n", the payload's size in four bytes, and the payload in MessagePack. The line
+// ends make a web server answer at once, which tells us that it is not a coordinator.
+std::string encode_message(const Message& message);
+
+// Takes the first frame off `bytes`. Nothing if it is not whole yet. Throws as soon as the bytes cannot become a
+// frame of our version and of at most `limit` bytes, with a text that goes on from "the peer ".
+std::optional<Message> decode_message(std::string_view& bytes, std::size_t limit);
+
+}  // namespace dlrun

@@ -1,0 +1,36 @@
+// What slurmstepd prepares for a step's tasks on one node, and the memory that they share.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <span>
+#include <string>
+
+namespace dlrun::spank {
+
+// What a task leaves for slurmstepd and its siblings. It lies in shared memory, which the task loses at exec.
+struct TaskRecord {
+  std::atomic<int> rank;
+  std::atomic<bool> started;
+  std::size_t placement_size;
+  std::array<char, 32768> placement;  // Encoded, for the table of --dl-explain. Only tasks read it.
+};
+
+struct NodeProgress {
+  std::atomic<bool> notices_said;
+  std::atomic<std::size_t> tasks_placed;
+};
+
+// Made before the tasks are forked, so each of them has a copy.
+struct NodeState {
+  std::string received;      // See step_environment.
+  std::string survey;        // Unread bytes from the surveyor.
+  std::string survey_error;  // Or else why there are none.
+  int survey_exit_code = 0;
+  std::span<TaskRecord> tasks;
+  std::atomic<int>* refusals = nullptr;  // Shared too: only the first task to refuse says why.
+  NodeProgress* progress = nullptr;
+  bool ending = false;
+};
+
+}  // namespace dlrun::spank
