@@ -158,7 +158,8 @@ constexpr std::array kOptions{
 };
 
 const OptionSpec* find_option(std::string_view name) {
-  const auto found = std::find_if(kOptions.begin(), kOptions.end(), [&](const auto& spec) { return spec.name == name; });
+  const auto found =
+      std::find_if(kOptions.begin(), kOptions.end(), [&](const auto& spec) { return spec.name == name; });
   return found == kOptions.end() ? nullptr : &*found;
 }
 

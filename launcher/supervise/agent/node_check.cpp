@@ -56,17 +56,19 @@ std::string check_gpus(const NodeRequest& node, const NodePlacement& placement) 
 NodeCheck::NodeCheck(EventLoop& loop, const NodeRequest& node, const NodePlacement& placement, const Check& order,
                      Done done)
     : done_(std::move(done)), timer_(loop) {
-  std::string problem = check_gpus(node, placement);
+  Checked result{check_gpus(node, placement)};
   errno = EHOSTUNREACH;  // Stands if the name does not resolve.
-  if (problem.empty() && !connect_to(order.master_address, order.master_port, Clock::now() + kConnectPatience)) {
+  if (result.problem.empty() && !connect_to(order.master_address, order.master_port, Clock::now() + kConnectPatience)) {
     const char* const reason = std::strerror(errno);
-    problem = fmt::format("{} at {} ({})", kMasterIsUnreachable,
-                          format_endpoint(order.master_address, order.master_port), reason);
+    result = {fmt::format("it cannot reach the master at {} ({})",
+                          format_endpoint(order.master_address, order.master_port), reason),
+              /*master_is_unreachable=*/true};
   }
-  if (!problem.empty() || node.options.check_command.empty()) {
-    done_(problem);
+  if (!result.problem.empty() || node.options.check_command.empty()) {
+    done_(std::move(result));
     return;
   }
+
   Pipe output = make_pipe();
   const FileDescriptor nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   command_ = spawn({.argv = {"/bin/sh", "-c", node.options.check_command},
@@ -102,9 +104,9 @@ void NodeCheck::note_ended(pid_t child, int wait_status) {
   const std::string_view said = trim(said_);
   const std::string how =
       timed_out_ ? "ran for over " + format_duration(kCommandPatience) : describe_wait_status(wait_status);
-  done_(wait_status == 0 ? ""
-                         : fmt::format("the check command {}{}{}", how, said.empty() ? "" : ": ",
-                                       said.substr(said.rfind('\n') + 1)));
+  done_({wait_status == 0 ? ""
+                          : fmt::format("the check command {}{}{}", how, said.empty() ? "" : ": ",
+                                        said.substr(said.rfind('\n') + 1))});
 }
 
 }  // namespace dlrun

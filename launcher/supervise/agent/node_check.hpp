@@ -14,15 +14,12 @@
 
 namespace dlrun {
 
-// How that problem's text begins.
-inline constexpr std::string_view kMasterIsUnreachable = "it cannot reach the master";
-
 // What is wrong with the ranks' GPUs, or nothing.
 std::string check_gpus(const NodeRequest& node, const NodePlacement& placement);
 
 class NodeCheck {
  public:
-  using Done = std::function<void(const std::string& problem)>;
+  using Done = std::function<void(Checked result)>;
 
   // Calls `done` once, perhaps before it returns.
   NodeCheck(EventLoop& loop, const NodeRequest& node, const NodePlacement& placement, const Check& order, Done done);

@@ -47,8 +47,7 @@ Ready NodeRunner::prepare(const Prepare& order) {
 }
 
 void NodeRunner::check(const Check& order, const Answer& answer) {
-  check_ = std::make_unique<NodeCheck>(loop_, node_request(launch_, setting_.place), placement_, order,
-                                       [answer](const std::string& problem) { answer(Checked{problem}); });
+  check_ = std::make_unique<NodeCheck>(loop_, node_request(launch_, setting_.place), placement_, order, answer);
 }
 
 std::string NodeRunner::interface_for(const Start& order) const {

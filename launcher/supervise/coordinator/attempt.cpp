@@ -9,7 +9,6 @@
 #include "dlrun/diagnosis/hang_report.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/hostlist.hpp"
-#include "supervise/agent/node_check.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
@@ -88,6 +87,7 @@ void Attempt::on_checked(const Seat& seat, const Checked& checked) {
   if (phase_ != Phase::kChecking) return;
   awaited_.erase(seat.agent);
   if (!checked.problem.empty()) unfit_[seat.agent] = printable(checked.problem);
+  if (checked.master_is_unreachable) cut_off_from_master_.insert(seat.agent);
   if (!awaited_.empty()) return;
   if (unfit_.empty()) {
     start();
@@ -101,7 +101,7 @@ void Attempt::on_checked(const Seat& seat, const Checked& checked) {
 // If none of several nodes reaches the master, it is not they who should be replaced.
 void Attempt::suspect_the_master() {
   const auto is_cut_off = [this](const Seat& seat) {
-    return seat.node == 0 || (unfit_.contains(seat.agent) && unfit_.at(seat.agent).starts_with(kMasterIsUnreachable));
+    return seat.node == 0 || cut_off_from_master_.contains(seat.agent);
   };
   const Job& job = plan_.job();
   if (job.nodes.size() < 3 || !std::ranges::all_of(plan_.seats(), is_cut_off)) return;

@@ -96,6 +96,7 @@ class Attempt {
   bool is_resizing_ = false;
   bool has_succeeded_ = false;
   std::map<AgentId, std::string> unfit_;  // With what is wrong.
+  std::set<AgentId> cut_off_from_master_;
   std::set<AgentId> unresponsive_;
 };
 

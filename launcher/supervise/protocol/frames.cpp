@@ -25,7 +25,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start, run_id, run_name, hosts, rank_counts, 
                                    node, first_rank, first_local_rank, rank_count, earlier_starts, in_blocks, addresses,
                                    ports)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Check, master_address, master_port)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checked, problem)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checked, problem, master_is_unreachable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Joined, connections)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, any, silent_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStack, rank, host, stopped, stack)

@@ -63,7 +63,8 @@ struct Check {
 };
 
 struct Checked {
-  std::string problem;  // Empty if the node is fit.
+  std::string problem;                 // Empty if the node is fit.
+  bool master_is_unreachable = false;  // That is the problem, so the fault may be the master's.
 };
 
 struct Start {
