@@ -173,30 +173,30 @@ void check_combination(const Launch& launch) {
 }
 
 // The site's words are left unread: a mistake among them is one of the doctor's findings.
-doctor::Checkup to_checkup(Typed typed, Environment environment, const std::string& site_file) {
+doctor::DoctorRequest to_doctor_request(Typed typed, Environment environment, const std::string& site_file) {
   if (!typed.program.empty()) throw usage_error("--doctor runs no program; leave out {}", quote(typed.program[0]));
   const auto take = [&](const char* name) {
     const auto given = typed.flags.extract(name);
     return given ? std::optional(given.mapped()) : std::nullopt;
   };
   take("doctor");
-  doctor::Checkup checkup{.site_file = site_file,
-                          .site_words = read_site_file(site_file),
-                          .standalone = take("standalone").has_value(),
-                          .json = take("json").has_value()};
+  doctor::DoctorRequest doctor_request{.site_file = site_file,
+                                       .site_words = read_site_file(site_file),
+                                       .standalone = take("standalone").has_value(),
+                                       .json = take("json").has_value()};
   if (const auto hosts = take("hosts")) {
-    if (checkup.standalone) throw usage_error("give only one of --hosts and --standalone");
-    checkup.hosts = expand_hosts(hosts->value);
+    if (doctor_request.standalone) throw usage_error("give only one of --hosts and --standalone");
+    doctor_request.hosts = expand_hosts(hosts->value);
   }
   if (const auto wait = take("doctor-wait")) {
     const auto duration = parse_duration(wait->value);
     if (!duration) throw invalid_value(*wait, "seconds, or a number with ms, s, m or h");
-    checkup.wait = *duration;
+    doctor_request.wait = *duration;
   }
   const Settings variables = settings_from_variables(environment);
   for (const char* name : {"port-range", "iface", "master-addr"}) {
-    if (variables.contains(name)) checkup.settings[name] = variables.at(name);
-    if (const auto flag = take(name)) checkup.settings[name] = *flag;
+    if (variables.contains(name)) doctor_request.settings[name] = variables.at(name);
+    if (const auto flag = take(name)) doctor_request.settings[name] = *flag;
   }
   if (!typed.flags.empty()) {
     throw usage_error(
@@ -204,9 +204,9 @@ doctor::Checkup to_checkup(Typed typed, Environment environment, const std::stri
         "and --master-addr",
         typed.flags.begin()->second.origin);
   }
-  parse_settings(checkup.settings, "--");
-  checkup.environment = std::move(environment);
-  return checkup;
+  parse_settings(doctor_request.settings, "--");
+  doctor_request.environment = std::move(environment);
+  return doctor_request;
 }
 
 }  // namespace
@@ -216,7 +216,7 @@ Parsed parse_command_line(const std::vector<std::string>& arguments, Environment
   Typed typed = read_words(arguments);
   if (typed.flags.contains("help")) return Answer{help_text()};
   if (typed.flags.contains("version")) return Answer{"dlrun " DLRUN_VERSION "\n"};
-  if (typed.flags.contains("doctor")) return to_checkup(std::move(typed), std::move(environment), site_file);
+  if (typed.flags.contains("doctor")) return to_doctor_request(std::move(typed), std::move(environment), site_file);
 
   const std::vector<std::string> site = read_site_file(site_file);
   Settings variables = settings_from_variables(environment);

@@ -15,7 +15,7 @@ struct Answer {
   std::string text;
 };
 
-using Parsed = std::variant<Launch, Answer, doctor::Checkup>;
+using Parsed = std::variant<Launch, Answer, doctor::DoctorRequest>;
 
 // Flags end at the first word that is not one, so all that follows the program is the program's. Throws a usage error.
 Parsed parse_command_line(const std::vector<std::string>& arguments, Environment environment,

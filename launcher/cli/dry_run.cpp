@@ -23,7 +23,7 @@ using Json = nlohmann::ordered_json;
 constexpr int kFormatVersion = 1;
 
 struct ForeseenNode {
-  Place place;
+  AgentPlace place;
   bool is_here = false;
 };
 
@@ -32,13 +32,13 @@ std::vector<ForeseenNode> foresee_nodes(const Cluster& cluster) {
   if (cluster.nodes.max == 0)
     throw usage_error("the nodes are not known before Slurm allocates them; run this inside salloc");
   std::optional<int> own = 0;
-  Place own_place;
+  AgentPlace own_place;
   if (const auto* alone = std::get_if<Alone>(&cluster.start)) own_place = alone->place;
   if (const auto* fan_out = std::get_if<FanOut>(&cluster.start)) own = fan_out->own_node;
-  if (const auto* meeting = std::get_if<Meeting>(&cluster.start)) {
-    if (meeting->place.one_rank)
+  if (const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start)) {
+    if (rendezvous->place.one_rank)
       throw usage_error("this process is only one rank; run --dry-run once, without its starter");
-    own_place = meeting->place;
+    own_place = rendezvous->place;
     own = own_place.index.value_or(0);
   }
   apply_placement({.cpus = own_place.cpus});
@@ -55,12 +55,12 @@ std::vector<ForeseenNode> foresee_nodes(const Cluster& cluster) {
 
 Master foresee_master(const Launch& launch, const Cluster& cluster, const std::string& first_host) {
   const bool is_alone = cluster.nodes.max == 1;
-  const auto wishes = master_wishes(launch.options(), without_leftovers(launch.environment()), first_host, false);
-  const auto* meeting = std::get_if<Meeting>(&cluster.start);
-  const bool has_endpoint = meeting != nullptr && meeting->endpoint;
-  const std::string derived = has_endpoint ? meeting->endpoint->host : first_host;
-  return {wishes.address.value_or(is_alone && std::holds_alternative<Alone>(cluster.start) ? "127.0.0.1" : derived),
-          has_endpoint && meeting->ranks_take_port ? meeting->endpoint->port : wishes.port.value_or(0)};
+  const auto fixed = user_master(launch.options(), without_leftovers(launch.environment()), first_host, false);
+  const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
+  const bool has_endpoint = rendezvous != nullptr && rendezvous->endpoint;
+  const std::string derived = has_endpoint ? rendezvous->endpoint->host : first_host;
+  return {fixed.address.value_or(is_alone && std::holds_alternative<Alone>(cluster.start) ? "127.0.0.1" : derived),
+          has_endpoint && rendezvous->ranks_take_port ? rendezvous->endpoint->port : fixed.port.value_or(0)};
 }
 
 void say_if_counts_are_guessed(const Launch& launch, const std::vector<ForeseenNode>& nodes) {
@@ -105,7 +105,7 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
     if (is_new) count->second = count_ranks(launch, place).ranks;
     nodes.push_back({place.host.name, count->second});
   }
-  const Needs needs = framework_needs(launch.options());
+  const FrameworkNeeds needs = framework_needs(launch.options());
   nodes[0].rank_count += needs.extra_on_first_node;
   const auto [hosts, rank_counts] = fold_nodes(nodes);
   const Master master = foresee_master(launch, cluster, nodes[0].host);
@@ -124,7 +124,7 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
   for (const auto& [place, is_here] : foreseen) {
     const int count = order.rank_count = nodes[order.node].rank_count;
     const NodeRequest request = node_request(launch, place);
-    const bool is_placed = is_here || request.imagined;
+    const bool is_placed = is_here || request.from_file_only;
     if (is_placed && !placements.contains(count)) {
       for (const auto& notice : (placements[count] = place_node(request, count)).notices) say(notice);
     }

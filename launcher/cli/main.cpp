@@ -18,19 +18,20 @@ int print(std::string_view text) {
 }
 
 // It acts on the command line that the user typed elsewhere.
-[[noreturn]] void be_started_agent(std::string_view channel, Environment environment) {
-  ReceivedBriefing received = receive_briefing(channel, environment);
-  const Briefing& briefing = received.briefing;
-  environment.erase(kBriefingVariable);
-  for (const auto& [name, value] : briefing.environment) environment[name] = value;
-  if (!briefing.directory.empty()) {
-    if (::chdir(briefing.directory.c_str()) != 0) {
+[[noreturn]] void run_as_started_agent(std::string_view channel, Environment environment) {
+  ReceivedBootstrap received = receive_bootstrap(channel, environment);
+  const AgentBootstrap& bootstrap = received.bootstrap;
+  environment.erase(kBootstrapVariable);
+  for (const auto& [name, value] : bootstrap.environment) environment[name] = value;
+  if (!bootstrap.directory.empty()) {
+    if (::chdir(bootstrap.directory.c_str()) != 0) {
       throw system_failure(
-          fmt::format("enter the working directory {} on {}", quote(briefing.directory), local_host_name()));
+          fmt::format("enter the working directory {} on {}", quote(bootstrap.directory), local_host_name()));
     }
-    environment["PWD"] = briefing.directory;
+    environment["PWD"] = bootstrap.directory;
   }
-  const auto launch = std::get<Launch>(parse_command_line(briefing.arguments, std::move(environment), DLRUN_SITE_FILE));
+  const auto launch =
+      std::get<Launch>(parse_command_line(bootstrap.arguments, std::move(environment), DLRUN_SITE_FILE));
   run_started_agent(launch, std::move(received));
 }
 
@@ -38,12 +39,12 @@ int run(const std::vector<std::string>& arguments) {
   prepare_process();
   Environment environment = to_environment(environ);
   if (arguments.size() == 1 && arguments[0].starts_with(kAgentFlag)) {
-    be_started_agent(std::string_view(arguments[0]).substr(kAgentFlag.size()), std::move(environment));
+    run_as_started_agent(std::string_view(arguments[0]).substr(kAgentFlag.size()), std::move(environment));
   }
   const auto parsed = parse_command_line(arguments, std::move(environment), DLRUN_SITE_FILE);
   if (const auto* answer = std::get_if<Answer>(&parsed)) return print(answer->text);
-  if (const auto* checkup = std::get_if<doctor::Checkup>(&parsed)) {
-    const doctor::Report report = doctor::examine(*checkup);
+  if (const auto* doctor_request = std::get_if<doctor::DoctorRequest>(&parsed)) {
+    const doctor::Report report = doctor::examine(*doctor_request);
     print(report.text);
     return report.exit_code;
   }

@@ -1,4 +1,4 @@
-// Ways to get one line from process 0 of a starter to all its other processes: see Meeting::broadcast.
+// Ways to get one line from process 0 of a starter to all its other processes: see Rendezvous::broadcast.
 #pragma once
 
 #include <optional>
@@ -20,14 +20,14 @@ class Pmi {
   int rank() const { return rank_; }
   int size() const { return size_; }
   int count_hosts() const;
-  std::string broadcast(const std::optional<std::string>& line, Duration patience) const;
+  std::string broadcast(const std::optional<std::string>& line, Duration timeout) const;
   void finalize() const;
 
  private:
   using Fields = Environment;
 
-  Fields read_reply(Duration patience) const;
-  Fields ask(const std::string& request, Duration patience) const;
+  Fields read_reply(Duration timeout) const;
+  Fields ask(const std::string& request, Duration timeout) const;
   std::string get(const std::string& key) const;
 
   FileDescriptor dialled_;
@@ -42,12 +42,12 @@ std::optional<int> count_hosts_in_mapping(std::string_view mapping, int process_
 
 // These give nothing if there is no PMIx library, or if it cannot reach the starter.
 std::optional<int> count_hosts_through_pmix();
-std::optional<std::string> broadcast_through_pmix(const std::optional<std::string>& line, Duration patience);
+std::optional<std::string> broadcast_through_pmix(const std::optional<std::string>& line, Duration timeout);
 
 // Through a file that only this user can read. Whoever gave the line removes it later.
-std::string broadcast_through_file(const std::string& path, const std::optional<std::string>& line, Duration patience);
+std::string broadcast_through_file(const std::string& path, const std::optional<std::string>& line, Duration timeout);
 
 // Through the store of torchrun's agent.
-void use_torch_store(Meeting& meeting, const Endpoint& store);
+void use_torch_store(Rendezvous& rendezvous, const Endpoint& store);
 
 }  // namespace dlrun::clusters

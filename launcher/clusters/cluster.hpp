@@ -48,7 +48,7 @@ struct Host {
 };
 
 // This process, among the job's agents.
-struct Place {
+struct AgentPlace {
   Host host;
   std::optional<int> index;  // Its node rank or, with `one_rank`, its rank. Else the coordinator deals one.
   bool one_rank = false;     // There is an agent for each rank, rather than for each node.
@@ -62,15 +62,15 @@ struct Place {
 
 // This process is the only one.
 struct Alone {
-  Place place;
+  AgentPlace place;
 };
 
 // Someone else has started one dlrun on each node, or for each rank, and they meet.
-struct Meeting {
-  enum class Role { kCoordinator, kGuest, kFirstToListen };
+struct Rendezvous {
+  enum class Role { kCoordinator, kAgentOnly, kFirstToListen };
 
-  Place place;
-  Role role = Role::kGuest;
+  AgentPlace place;
+  Role role = Role::kAgentOnly;
   bool shared_console = false;  // One screen shows the messages of all, so the coordinator alone speaks and fails.
   bool on_one_host = false;     // So a broadcast invites to loopback.
   bool master_port_is_taken = false;  // MASTER_PORT is where the starter listens, and no wish of the user's.
@@ -81,7 +81,7 @@ struct Meeting {
 
   // ...or the coordinator gives this a line of letters and digits, and the guests get it back by giving nothing.
   // The line holds a secret. Called once, before any fork.
-  std::function<std::string(const std::optional<std::string>& line, Duration patience)> broadcast;
+  std::function<std::string(const std::optional<std::string>& line, Duration timeout)> broadcast;
 
   // If set, it is called once when the job has ended, to take leave of whatever carried the broadcast.
   std::function<void()> leave;
@@ -90,10 +90,10 @@ struct Meeting {
 // How a starter gets a briefing, which holds the secret, to its agents.
 enum class Channel {
   kStdin,     // It stays open, and the agent ends its ranks when it closes.
-  kVariable,  // In kBriefingVariable. The starter gets our standard input.
+  kVariable,  // In kBootstrapVariable. The starter gets our standard input.
   kFile,      // A private file in the working directory, which all hosts share.
 };
-inline constexpr const char* kBriefingVariable = "SLURM_DLRUN_BRIEFING";  // The prefix passes srun's --export=NONE.
+inline constexpr const char* kBootstrapVariable = "SLURM_DLRUN_BRIEFING";  // The prefix passes srun's --export=NONE.
 
 // A command that starts agents, as data.
 struct Starter {
@@ -122,14 +122,14 @@ struct Cluster {
   std::string job_id;       // Agents with different ones never join.
   NodeRange nodes;          // Counts agents.
   std::vector<Host> hosts;  // In order, where they are known.
-  std::variant<Alone, Meeting, FanOut> start;
+  std::variant<Alone, Rendezvous, FanOut> start;
 };
 
 // Contacts no host. Throws rather than run on one node what was meant for several.
 Cluster find_cluster(const ClusterQuery& query);
 
 struct StartedTask {
-  Place place;
+  AgentPlace place;
   int agent_count = 0;
 };
 

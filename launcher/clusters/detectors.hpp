@@ -36,7 +36,7 @@ inline bool asks_for_several_ranks(const ClusterQuery& query) {
 void check_node_rank(const ClusterQuery& query, NodeRange nodes);
 
 // With --rdzv-endpoint, that is where they meet, whatever other way `meeting` has.
-void meet_at_any_given_endpoint(Meeting& meeting, const ClusterQuery& query);
+void meet_at_any_given_endpoint(Rendezvous& rendezvous, const ClusterQuery& query);
 
 // The CPUs of the nearest ancestor that began without `variable`. None unless they are more than our own.
 std::vector<int> wider_cpus_of_starter(std::string_view variable);

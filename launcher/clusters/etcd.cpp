@@ -20,7 +20,7 @@ std::optional<Cluster> detect_etcd(const ClusterQuery& query) {
   return Cluster{.description = "started node by node, meeting through etcd at " + query.rdzv_endpoint,
                  .job_id = query.rdzv_id,
                  .nodes = nodes,
-                 .start = Meeting{.place = {.index = query.node_rank}}};
+                 .start = Rendezvous{.place = {.index = query.node_rank}}};
 }
 
 }  // namespace dlrun::clusters

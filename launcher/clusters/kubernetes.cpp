@@ -13,9 +13,9 @@ constexpr std::string_view kIndexVariable = "JOB_COMPLETION_INDEX";
 std::string find_first_pod(const ClusterQuery& query, int index) {
   const std::string own = local_host_name();
   const auto derived = name_first_pod(own, index, read_file("/etc/hosts").value_or(""));
-  const auto wishes = master_wishes(query.options, without_leftovers(query.environment), derived.value_or(own), true);
-  if (wishes.notice && derived && index == 0) say(*wishes.notice);
-  if (wishes.address) return *wishes.address;
+  const auto fixed = user_master(query.options, without_leftovers(query.environment), derived.value_or(own), true);
+  if (fixed.notice && derived && index == 0) say(*fixed.notice);
+  if (fixed.address) return *fixed.address;
   if (derived) return *derived;
   throw usage_error(
       "cannot derive pod 0's name from this pod's, {}; give the pods a subdomain and a headless Service of that name, "

@@ -31,8 +31,8 @@ std::string content(const FileDescriptor& file) {
 
 using Running = std::map<pid_t, Outcome*>;
 
-void wait_for(Running& running, Duration patience, bool notes_exit_codes) {
-  for (const auto deadline = Clock::now() + patience; !running.empty() && Clock::now() < deadline; ::usleep(2000)) {
+void wait_for(Running& running, Duration timeout, bool notes_exit_codes) {
+  for (const auto deadline = Clock::now() + timeout; !running.empty() && Clock::now() < deadline; ::usleep(2000)) {
     std::erase_if(running, [&](const auto& child) {
       int status = 0;
       if (::waitpid(child.first, &status, WNOHANG) != child.first) return false;
@@ -58,7 +58,7 @@ std::string Outcome::complaint() const {
 }
 
 std::vector<Outcome> run_commands(const std::vector<Command>& commands, const Environment& environment,
-                                  Duration patience) {
+                                  Duration timeout) {
   const FileDescriptor nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   std::vector<Outcome> outcomes(commands.size());
   std::vector<std::pair<FileDescriptor, FileDescriptor>> files;
@@ -77,7 +77,7 @@ std::vector<Outcome> run_commands(const std::vector<Command>& commands, const En
       write_all(errors.get(), error.what());
     }
   }
-  wait_for(running, patience, /*notes_exit_codes=*/true);
+  wait_for(running, timeout, /*notes_exit_codes=*/true);
   for (const int signal : {SIGTERM, SIGKILL}) {
     for (const auto& [child, outcome] : running) ::kill(child, signal);
     wait_for(running, 5s, /*notes_exit_codes=*/false);

@@ -22,7 +22,7 @@ struct Outcome {
 };
 
 std::vector<Outcome> run_commands(const std::vector<Command>& commands, const Environment& environment,
-                                  Duration patience);
+                                  Duration timeout);
 
 Outcome run_command(const Command& command, const Environment& environment);
 

@@ -19,8 +19,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kPatience = 30s;
-constexpr Duration kCudaPatience = 1min;  // Without persistence mode, a driver takes seconds for each GPU.
+constexpr Duration kTimeout = 30s;
+constexpr Duration kCudaTimeout = 1min;  // Without persistence mode, a driver takes seconds for each GPU.
 
 std::string own_path() {
   std::string path(PATH_MAX, '\0');
@@ -31,11 +31,12 @@ std::string own_path() {
 
 class Examination {
  public:
-  explicit Examination(const Checkup& checkup) : checkup_(checkup), environment_(checkup.environment) {}
+  explicit Examination(const DoctorRequest& doctor_request)
+      : request_(doctor_request), environment_(doctor_request.environment) {}
 
   Findings run() {
     const bool has_slurm = is_on_path("scontrol", environment_);
-    if (!has_slurm && !checkup_.hosts.empty()) {
+    if (!has_slurm && !request_.hosts.empty()) {
       throw usage_error(
           "with --doctor, --hosts names nodes of Slurm, and scontrol is not on the PATH; run dlrun "
           "--doctor on each host");
@@ -54,7 +55,7 @@ class Examination {
     }
     examine_network();
     examine_gpus();
-    if (controller_answers_ && !checkup_.standalone) examine_other_nodes();
+    if (controller_answers_ && !request_.standalone) examine_other_nodes();
     return fold(findings_);
   }
 
@@ -140,7 +141,7 @@ class Examination {
   }
 
   void examine_settings() {
-    const SiteSettings launcher = check_site_settings(checkup_.site_words, checkup_.site_file);
+    const SiteSettings launcher = check_site_settings(request_.site_words, request_.site_file);
     here("settings", launcher.faults);
     SiteSettings plugin;
     if (entry_) {
@@ -150,12 +151,12 @@ class Examination {
       here("settings", plugin.faults);
       here("settings", compare_site_settings(plugin, launcher));
     }
-    options_ = parse_settings(merge_settings({checkup_.settings, plugin.valid, launcher.valid}), "--");
+    options_ = parse_settings(merge_settings({request_.settings, plugin.valid, launcher.valid}), "--");
   }
 
   void examine_network() {
     const NetworkView view{local_host_name(), local_interfaces(), resolve, interface_towards};
-    here("names", in_child("looking up the nodes' names", kPatience, "see whether the name servers answer",
+    here("names", in_child("looking up the nodes' names", kTimeout, "see whether the name servers answer",
                            [&] { return check_names(view, site_.nodes, options_); }));
     here("interfaces", check_interfaces(view, options_, /*runs_ranks=*/node_ != nullptr || !controller_answers_));
     here("ports", check_ports(options_.port_range, read_port_use(""), site_.config));
@@ -164,17 +165,17 @@ class Examination {
   // Even the driver's files hang once a GPU has fallen off the bus, so each of these has a child.
   void examine_gpus() {
     const std::string fix = "see whether lstopo and nvidia-smi work, and what the kernel's log says";
-    Findings driver = in_child("reading the machine", kPatience, fix,
+    Findings driver = in_child("reading the machine", kTimeout, fix,
                                [] { return check_driver(read_gpu_inventory(""), load_machine({})); });
     const bool is_readable = count(driver, Severity::kFault) == 0;
     here("gpus", std::move(driver));
     if (!is_readable) return;
-    here("gpus", examine_cuda(read_gpu_inventory(""), environment_, "libcuda.so.1", kCudaPatience));
+    here("gpus", examine_cuda(read_gpu_inventory(""), environment_, "libcuda.so.1", kCudaTimeout));
     if (node_ == nullptr) return;
     if (const std::string& file = options_.topology; !file.empty()) {
       const std::string write_anew = "write it anew on this node: lstopo --disallowed --of xml " + file;
       here(
-          "settings", in_child("reading the topology file " + quote(file), kPatience, write_anew, [&]() -> Findings {
+          "settings", in_child("reading the topology file " + quote(file), kTimeout, write_anew, [&]() -> Findings {
             const Machine real = load_machine({.with_devices = false});
             const Machine cached = load_machine({.xml_file = file});
             if (std::ranges::equal(real.cores, cached.cores, {}, &Core::cpus, &Core::cpus))
@@ -182,7 +183,7 @@ class Examination {
             return {fault(fmt::format("the topology file {} has other cores than this node", quote(file)), write_anew)};
           }));
     }
-    here("gres", in_child("reading gres.conf", kPatience, "correct gres.conf", [&] {
+    here("gres", in_child("reading gres.conf", kTimeout, "correct gres.conf", [&] {
            return check_gres(*node_, read_config_lines(config_directory_ + "/gres.conf"), read_gpu_inventory(""),
                              load_machine({}));
          }));
@@ -197,12 +198,12 @@ class Examination {
       add(findings_, "nodes", "", {skipped("this is one task of several, so it checks only its own node")});
       return;
     }
-    StepRequest request{.hosts = checkup_.hosts,
-                        .wait = checkup_.wait,
+    StepRequest request{.hosts = request_.hosts,
+                        .wait = request_.wait,
                         .through_plugin = srun_has_plugin_,
                         .doctor = {own_path(), "--doctor", "--standalone", "--json"},
                         .environment = environment_};
-    for (const auto& [name, setting] : checkup_.settings) {
+    for (const auto& [name, setting] : request_.settings) {
       request.doctor.push_back(fmt::format("--{}={}", name, setting.value));
     }
     try {
@@ -214,7 +215,7 @@ class Examination {
     }
   }
 
-  const Checkup& checkup_;
+  const DoctorRequest& request_;
   const Environment& environment_;
   std::string host_ = local_host_name();
   Findings findings_;
@@ -231,9 +232,9 @@ class Examination {
 
 }  // namespace
 
-Report examine(const Checkup& checkup) {
-  const Findings findings = Examination(checkup).run();
-  return {checkup.json ? to_json(findings) : to_text(findings), count(findings, Severity::kFault) > 0 ? 1 : 0};
+Report examine(const DoctorRequest& doctor_request) {
+  const Findings findings = Examination(doctor_request).run();
+  return {doctor_request.json ? to_json(findings) : to_text(findings), count(findings, Severity::kFault) > 0 ? 1 : 0};
 }
 
 }  // namespace dlrun::doctor

@@ -8,7 +8,7 @@
 
 namespace dlrun::doctor {
 
-struct Checkup {
+struct DoctorRequest {
   Environment environment;
   Settings settings;  // The user's.
   std::string site_file;
@@ -24,6 +24,6 @@ struct Report {
   int exit_code = 0;  // 1 if it has a fault.
 };
 
-Report examine(const Checkup& checkup);
+Report examine(const DoctorRequest& doctor_request);
 
 }  // namespace dlrun::doctor

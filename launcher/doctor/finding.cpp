@@ -94,11 +94,11 @@ Findings from_json(std::string_view json) {
   return findings;
 }
 
-Findings in_child(std::string_view what, Duration patience, const std::string& fix,
+Findings in_child(std::string_view what, Duration timeout, const std::string& fix,
                   const std::function<Findings()>& check) {
   try {
     return from_json(
-        run_confined(what, {.patience = patience, .max_record_size = 1 << 20}, [&] { return to_json(check()); }));
+        run_unprivileged(what, {.timeout = timeout, .max_record_size = 1 << 20}, [&] { return to_json(check()); }));
   } catch (const Error& error) {
     return {fault(error.what(), fix)};
   }

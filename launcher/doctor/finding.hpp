@@ -49,7 +49,7 @@ std::string to_json(const Findings& findings);
 Findings from_json(std::string_view json);
 
 // Runs a check that may hang or crash in a child. If it does, that is a fault of `what`, with this fix.
-Findings in_child(std::string_view what, Duration patience, const std::string& fix,
+Findings in_child(std::string_view what, Duration timeout, const std::string& fix,
                   const std::function<Findings()>& check);
 
 }  // namespace dlrun::doctor

@@ -57,7 +57,7 @@ Finding check_peers(const CudaView& cuda) {
 
 Findings check_driver(const GpuInventory& inventory, const Machine& machine) {
   std::vector<std::string> unclaimed;
-  const GpuInventory on_the_bus = imagine_gpu_inventory(machine);
+  const GpuInventory on_the_bus = gpu_inventory_of_topology(machine);
   for (const InstalledGpu& gpu : on_the_bus.gpus) {
     if (std::ranges::count(inventory.gpus, gpu.pci, &InstalledGpu::pci) == 0) unclaimed.push_back(gpu.pci);
   }
@@ -89,11 +89,11 @@ Findings check_cuda(const VisibleGpus& ours, const CudaView& cuda) {
 }
 
 Findings examine_cuda(const GpuInventory& inventory, Environment environment, const std::string& library,
-                      Duration patience) {
+                      Duration timeout) {
   if (inventory.gpus.empty()) return {};
   if (inventory.amd) return {skipped("ROCm's ordinals and peer access are not checked")};
   if (!lookup(environment, kOrder)) environment[kOrder] = "PCI_BUS_ID";  // As for a rank.
-  return in_child("asking CUDA", patience, kMendDriver, [&]() -> Findings {
+  return in_child("asking CUDA", timeout, kMendDriver, [&]() -> Findings {
     for (const auto& [name, value] : environment) ::setenv(name.c_str(), value.c_str(), 1);
     GpuInventory named = inventory;
     if (visible_gpus(named, environment).need_nvml()) named.pci_by_name.merge(ask_nvml_for_names("libnvidia-ml.so.1"));

@@ -29,6 +29,6 @@ Findings check_cuda(const VisibleGpus& ours, const CudaView& cuda);
 
 // Asks and checks CUDA in a child, with the GPUs that a rank with this environment would see.
 Findings examine_cuda(const GpuInventory& inventory, Environment environment, const std::string& library,
-                      Duration patience);
+                      Duration timeout);
 
 }  // namespace dlrun::doctor

@@ -65,13 +65,13 @@ Findings check_count(const SlurmNode& node, const ListedGpus& listed, const GpuI
 
 Findings check_files(const SlurmNode& node, const ListedGpus& listed, const GpuInventory& inventory,
                      const Machine& machine) {
-  std::vector<std::string> strangers;
+  std::vector<std::string> earlier_children;
   std::vector<std::string> misplaced;
   std::vector<std::string> corrections;
   for (const auto& [file, cores] : listed.cores_by_file) {
     const auto gpu = std::ranges::find(inventory.gpus, file, &InstalledGpu::device_file);
     if (gpu == inventory.gpus.end()) {
-      strangers.push_back(file);
+      earlier_children.push_back(file);
       continue;
     }
     const auto near = near_cores(machine, gpu->pci);
@@ -86,12 +86,13 @@ Findings check_files(const SlurmNode& node, const ListedGpus& listed, const GpuI
     corrections.push_back(fmt::format("File={} Cores={}", file, format_ranges(sockets)));
   }
   Findings findings;
-  if (!strangers.empty()) {
+  if (!earlier_children.empty()) {
     std::vector<std::string> files;
     for (const InstalledGpu& gpu : inventory.gpus) files.push_back(gpu.device_file);
     std::ranges::sort(files);
-    findings.push_back(fault(fmt::format("gres.conf lists {}, but the driver has no GPU there", fold_hosts(strangers)),
-                             fmt::format("write File={} in gres.conf", fold_hosts(files))));
+    findings.push_back(
+        fault(fmt::format("gres.conf lists {}, but the driver has no GPU there", fold_hosts(earlier_children)),
+              fmt::format("write File={} in gres.conf", fold_hosts(files))));
   }
   const std::string fix = fmt::format("use AutoDetect={} in gres.conf, or give each its line: {}",
                                       inventory.amd ? "rsmi" : "nvml", join(corrections, "; "));
@@ -113,7 +114,8 @@ Findings check_gres(const SlurmNode& node, const std::vector<ConfigLine>& gres_c
     const std::string message =
         fmt::format("Slurm has {} here, but no driver of NVIDIA's or AMD's has any", counted(node.gpus, "GPU"));
     const std::string fix = "load the driver, or take the node's Gres out of slurm.conf";
-    const bool are_on_the_bus = !imagine_gpu_inventory(machine).gpus.empty();  // Or else they may be another maker's.
+    const bool are_on_the_bus =
+        !gpu_inventory_of_topology(machine).gpus.empty();  // Or else they may be another maker's.
     return {are_on_the_bus ? fault(message, fix) : warning(message, fix)};
   }
   const ListedGpus listed = listed_gpus(node, gres_conf);

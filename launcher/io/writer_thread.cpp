@@ -4,7 +4,7 @@
 
 namespace dlrun {
 
-Writer::~Writer() {
+WriterThread::~WriterThread() {
   if (!thread_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
@@ -14,7 +14,7 @@ Writer::~Writer() {
   thread_.join();
 }
 
-void Writer::write(int fd, std::string bytes, Done done) {
+void WriterThread::write(int fd, std::string bytes, Done done) {
   {
     const std::lock_guard lock(mutex_);
     tasks_.push_back({fd, std::move(bytes), std::move(done)});
@@ -23,7 +23,7 @@ void Writer::write(int fd, std::string bytes, Done done) {
   changed_.notify_one();
 }
 
-void Writer::work() {
+void WriterThread::work() {
   for (;;) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return closing_ || !tasks_.empty(); });

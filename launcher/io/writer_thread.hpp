@@ -13,15 +13,15 @@
 namespace dlrun {
 
 // Writes happen in order, across all descriptors. Callers bound its memory by waiting for `done`.
-class Writer {
+class WriterThread {
  public:
   // Runs on the loop, with 0, or with errno and the bytes.
   using Done = std::function<void(int error, std::string bytes)>;
 
-  explicit Writer(EventLoop& loop) : loop_(loop) {}
+  explicit WriterThread(EventLoop& loop) : loop_(loop) {}
 
   // Waits for the write in progress, so a process that must not wait ends with _exit instead.
-  ~Writer();
+  ~WriterThread();
 
   void write(int fd, std::string bytes, Done done);
   bool is_unused() const { return !thread_.joinable(); }

@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Long enough for a slow node's prolog.
-constexpr auto kPatience = 300s;
+constexpr auto kTimeout = 300s;
 constexpr std::size_t kMaxOpenConnections = 256;
 
 // The question is a few bytes, sent at once, so it arrives in one piece.
@@ -32,12 +32,12 @@ bool answer(int connection, const std::string& run_id, const std::string& addres
 
 void tell_master_address(const FileDescriptor& listener, const std::string& run_id, const std::string& address,
                          int askers) {
-  const auto deadline = Clock::now() + kPatience;
+  const auto deadline = Clock::now() + kTimeout;
   std::deque<FileDescriptor> connections;
   while (askers > 0) {
     if (Clock::now() > deadline) {
       throw failure("{} ranks did not ask rank 0 for its address within {} s; give it with --dl-master-addr", askers,
-                    kPatience.count());
+                    kTimeout.count());
     }
     std::vector<pollfd> watched{{listener.get(), POLLIN, 0}};
     for (const auto& connection : connections) watched.push_back({connection.get(), POLLIN, 0});
@@ -54,7 +54,7 @@ void tell_master_address(const FileDescriptor& listener, const std::string& run_
 }
 
 std::string ask_master_address(const std::string& host, int port, const std::string& run_id) {
-  const auto deadline = Clock::now() + kPatience;
+  const auto deadline = Clock::now() + kTimeout;
   for (Duration pause = 2ms; Clock::now() < deadline; pause = std::min<Duration>(pause * 2, 500ms)) {
     const FileDescriptor connection = connect_to(host, port, deadline);
     if (connection && ::send(connection.get(), run_id.data(), run_id.size(), MSG_NOSIGNAL) > 0) {
@@ -64,7 +64,7 @@ std::string ask_master_address(const std::string& host, int port, const std::str
     ::usleep(std::chrono::microseconds(pause).count());
   }
   throw failure("rank 0 did not tell its address at {} within {} s; give it with --dl-master-addr",
-                format_endpoint(host, port), kPatience.count());
+                format_endpoint(host, port), kTimeout.count());
 }
 
 }  // namespace dlrun::spank

@@ -24,7 +24,7 @@ Survey survey_node(const Environment& job_environment, const std::string& host, 
     interface = chosen_interface(options, host, several_hosts);
   } else if (several_hosts) {
     const std::string master =
-        master_wishes(options, without_leftovers(job_environment), step.nodes[0].host, several_hosts)
+        user_master(options, without_leftovers(job_environment), step.nodes[0].host, several_hosts)
             .address.value_or(step.master_address);
     if (resolve(master).empty()) {
       survey.notices.push_back(fmt::format(

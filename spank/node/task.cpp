@@ -46,13 +46,13 @@ std::string address_on_chosen_interface(const slurm::Step& step, const Options& 
 Master find_master(const slurm::Step& step, const Options& options, const Rank& rank, const Survey& survey,
                    const Environment& environment) {
   const std::string& host = step.nodes[0].host;
-  const MasterWishes wishes = master_wishes(options, without_leftovers(environment), host, step.nodes.size() > 1);
-  Master master{wishes.address.value_or(step.master_address), wishes.port.value_or(step.ports[0])};
+  const UserMaster fixed = user_master(options, without_leftovers(environment), host, step.nodes.size() > 1);
+  Master master{fixed.address.value_or(step.master_address), fixed.port.value_or(step.ports[0])};
   if (rank.global == 0) {
-    if (wishes.notice) say(*wishes.notice);
+    if (fixed.notice) say(*fixed.notice);
     claim_port(master.port, host, options.flag("master-port"));  // Let go at once: the program will listen there.
   }
-  if (!wishes.address && !options.iface.empty()) {
+  if (!fixed.address && !options.iface.empty()) {
     master.address =
         address_on_chosen_interface(step, options, rank, survey, require_number(environment, "SLURM_STEP_NUM_TASKS"));
   }

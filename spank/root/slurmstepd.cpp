@@ -20,7 +20,7 @@
 namespace dlrun::spank {
 namespace {
 
-constexpr Duration kSurveyPatience = std::chrono::seconds(20);
+constexpr Duration kSurveyTimeout = std::chrono::seconds(20);
 constexpr std::size_t kMaxSurveySize = 1 << 20;
 
 std::optional<NodeState>& state() {
@@ -69,7 +69,7 @@ void prepare_node(spank_t spank) {
     const std::string what = fmt::format(
         "looking up the master and reading the topology and GPU driver of {} ({}bind=none skips the reading)", host,
         kSrunFlagPrefix);
-    node.survey = run_confined(what, {user, kSurveyPatience, kMaxSurveySize}, [&] {
+    node.survey = run_unprivileged(what, {user, kSurveyTimeout, kMaxSurveySize}, [&] {
       return encode_survey(survey_node(step_environment(spank, node.received), host, cpu_count));
     });
   } catch (const std::exception& error) {

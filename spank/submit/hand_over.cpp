@@ -122,7 +122,7 @@ std::optional<std::string> reason_to_supervise(const Settings& settings) {
   }
   // Only agents can tell each other their addresses on a chosen network.
   const Options options = parse_settings(settings, "--dl-");
-  const Needs needs = framework_needs(options);
+  const FrameworkNeeds needs = framework_needs(options);
   if (needs.supervised || (needs.lists_peers && !options.iface.empty())) {
     return fmt::format("{}={}", options.flag("framework"), options.framework);
   }

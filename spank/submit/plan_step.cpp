@@ -94,7 +94,7 @@ void plan_step(spank_t spank) {
     hides_peers |= accepted.components[i].isolates_gpus && std::any_of(nodes.begin(), nodes.end(), has_peers);
     step.nodes.insert(step.nodes.end(), nodes.begin(), nodes.end());
   }
-  const Needs needs = framework_needs(accepted.options);
+  const FrameworkNeeds needs = framework_needs(accepted.options);
   const Framework& framework = find_framework(accepted.options.framework);
   Request request{.options = accepted.options, .nodes = step.nodes, .in_blocks = step.in_blocks, .under_slurm = true};
   framework.layout(request);
@@ -111,7 +111,7 @@ void plan_step(spank_t spank) {
 
   const std::string& master_host = step.nodes.at(0).host;
   // Refuses here, once, what every node would refuse.
-  master_wishes(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
+  user_master(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
   step.master_address = name_or_address(master_host, load_node_addrs(master_host)[master_host]);
   if (needs.lists_peers) {
     add_addresses(step.nodes, accepted.options);

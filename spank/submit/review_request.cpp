@@ -238,7 +238,7 @@ void review_request(std::vector<std::string> site_arguments) {
   }
   if (state.accepted) next.components = std::move(state.accepted->components);
   if (in_srun()) {
-    master_wishes(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
+    user_master(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
     if (is_first) refuse_nested_launcher(first_program());
     hand_over_if_supervised(dlrun, next.settings, policy, parser);
   } else {

@@ -36,14 +36,15 @@ std::string seconds_to_load(bool with_devices) {
 // A program loads a topology once, and a first load is slower than the next. So each has a new process, whose
 // making is not counted.
 void hwloc_load(benchmark::State& state, bool with_devices) {
-  const dlrun::Confinement confinement{std::nullopt, std::chrono::seconds(20), 1000};
+  const dlrun::ChildLimits limits{std::nullopt, std::chrono::seconds(20), 1000};
   const auto load = [&] { return seconds_to_load(with_devices); };
-  while (state.KeepRunning()) state.SetIterationTime(std::stod(run_confined("hwloc", confinement, load)));
+  while (state.KeepRunning()) state.SetIterationTime(std::stod(run_unprivileged("hwloc", limits, load)));
 }
 
 // All of it: the confined child, hwloc's load, the record that comes back, and the plan.
 void place_node(benchmark::State& state) {
-  const dlrun::NodeRequest request{.options = {.topology = file != nullptr ? file : ""}, .imagined = file != nullptr};
+  const dlrun::NodeRequest request{.options = {.topology = file != nullptr ? file : ""},
+                                   .from_file_only = file != nullptr};
   const int ranks = std::max(dlrun::count_gpus(request), 1);
   while (state.KeepRunning()) benchmark::DoNotOptimize(dlrun::place_node(request, ranks));
 }

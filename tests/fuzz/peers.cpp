@@ -60,13 +60,13 @@ void message(std::string_view input) {
   frames(frame.append(input));
 }
 
-void briefing(std::string_view input) {
-  const std::string line = encode_briefing(decode_briefing(to_hex(input)));
-  expect(encode_briefing(decode_briefing(line)) == line, "briefings are read as written");
+void bootstrap(std::string_view input) {
+  const std::string line = encode_bootstrap(decode_bootstrap(to_hex(input)));
+  expect(encode_bootstrap(decode_bootstrap(line)) == line, "briefings are read as written");
 }
 
-void invitation(std::string_view input) {
-  const Invitation read = decode_invitation(to_hex(input));
+void contact(std::string_view input) {
+  const CoordinatorContact read = decode_contact(to_hex(input));
   expect(!read.addresses.empty(), "an invitation has an address");
   for (const auto& address : read.addresses) expect_printable(address);
 }
@@ -80,9 +80,9 @@ void pmi(std::string_view input) {
 
 void torch_store(std::string_view input) {
   const Server server(input);
-  Meeting meeting;
-  clusters::use_torch_store(meeting, Server::endpoint());
-  meeting.broadcast(std::nullopt, 1min);
+  Rendezvous rendezvous;
+  clusters::use_torch_store(rendezvous, Server::endpoint());
+  rendezvous.broadcast(std::nullopt, 1min);
 }
 
 void etcd_answer(std::string_view input) {
@@ -109,14 +109,20 @@ void etcd_record(std::string_view input) {
   }
   const std::string answer = "HTTP/1.0 200 OK\r\n\r\n{\"header\":{},\"responses\":[" + join(responses, ",") + "]}";
   const Server server(answer);
-  EtcdJob({.query = {.rdzv_endpoint = Server::address()}}).read();
+  JobKeys({.query = {.rdzv_endpoint = Server::address()}}).read();
 }
 
 }  // namespace
 
 Targets peer_targets() {
-  return {{"frames", frames}, {"message", message},         {"briefing", briefing},       {"invitation", invitation},
-          {"pmi", pmi},       {"torch_store", torch_store}, {"etcd_answer", etcd_answer}, {"etcd_record", etcd_record}};
+  return {{"frames", frames},
+          {"message", message},
+          {"agent_bootstrap", bootstrap},
+          {"coordinator_contact", contact},
+          {"pmi", pmi},
+          {"torch_store", torch_store},
+          {"etcd_answer", etcd_answer},
+          {"etcd_record", etcd_record}};
 }
 
 }  // namespace dlrun::fuzz

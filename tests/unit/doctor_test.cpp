@@ -149,10 +149,10 @@ TEST(DoctorSteps, NameWhatEndedThem) {
               ElementsAre(line("ok"), line("warning", "'too old'")));
 }
 
-std::vector<std::string> cuda(Environment environment, const char* library = CUDA_STAND_IN, Duration patience = 2min) {
+std::vector<std::string> cuda(Environment environment, const char* library = CUDA_STAND_IN, Duration timeout = 2min) {
   environment.try_emplace("STAND_IN_BUSES", "41 42 C1");
   return lines(
-      examine_cuda({.gpus = {{"0000:41:00.0"}, {"0000:42:00.0"}, {"0000:c1:00.0"}}}, environment, library, patience));
+      examine_cuda({.gpus = {{"0000:41:00.0"}, {"0000:42:00.0"}, {"0000:c1:00.0"}}}, environment, library, timeout));
 }
 
 bool cuda_is_left_out() { return ask_cuda("/nowhere").state == CudaView::State::kLeftOut; }

@@ -137,7 +137,7 @@ TEST(Nvml, IsLoadedOnlyForNamesAndMayHang) {
   NodeRequest request{.environment = {{kCuda, "1,GPU-ffff"}}, .root = root.path(), .nvml_library = NVML_THAT_HANGS};
   EXPECT_EQ(buses(place_node(request, 1).ranks[0].gpus), "42 82");
   request.environment[kCuda] = "MIG-dddd4444";
-  request.patience = Duration(200);
+  request.timeout = Duration(200);
   EXPECT_THAT(error_of([&] { place_node(request, 1); }), AllOf(StartsWith("exit 125"), HasSubstr("GPU driver"),
                                                                HasSubstr("--bind=none"), HasSubstr("within 0.2 s")));
   request.options.bind = Bind::kNone;
@@ -180,7 +180,7 @@ TEST(RankCgroups, LeaveNothingBehindWhereTheyCannotBeMade) {
 
 // The runtime's device numbers are those of the driver library below it. CUDA reads its variables once per process.
 std::string addresses_from_cuda(const Environment& environment) {
-  return run_confined("CUDA", {std::nullopt, std::chrono::minutes(2), 1 << 16}, [&] {
+  return run_unprivileged("CUDA", {std::nullopt, std::chrono::minutes(2), 1 << 16}, [&] {
     for (const auto& [name, value] : environment) ::setenv(name.c_str(), value.c_str(), 1);
     void* cuda = ::dlopen("libcuda.so.1", RTLD_NOW);
     if (cuda == nullptr) return std::string();

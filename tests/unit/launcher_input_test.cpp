@@ -101,7 +101,7 @@ TEST(Wire, OtherBytesAreRefusedAtOnce) {
   EXPECT_THAT(refusal_of("dlrun\n\x63\n\0\0\0\0"s), HasSubstr("version 99"));
   EXPECT_THAT(refusal_of("dlrun\n\1\n\x7f\0\0\0"s), HasSubstr("over the limit"));
   EXPECT_THAT(refusal_of("dlrun\n\1\n\0\x08\0\0"s + std::string(1 << 19, '\x91')), HasSubstr("malformed"));
-  EXPECT_THAT(error_of([] { decode_briefing("hello"); }), HasSubstr("briefing"));
+  EXPECT_THAT(error_of([] { decode_bootstrap("hello"); }), HasSubstr("briefing"));
 }
 
 TEST(Secret, AProofFitsOneSideOfOneConnection) {

@@ -61,24 +61,24 @@ TEST(Endpoints, BracketOnlyIpv6) {
   EXPECT_EQ(format_endpoint("oak", 1), "oak:1");
 }
 
-TEST(MasterWishes, AnOptionBeatsAVariableWhichBeatsAPattern) {
+TEST(UserMaster, AnOptionBeatsAVariableWhichBeatsAPattern) {
   const Environment exported{{"MASTER_ADDR", "ash"}, {"MASTER_PORT", "1234"}};
-  const auto by_option = master_wishes({.master_addr = "elm", .master_port = 99}, exported, "oak", true);
+  const auto by_option = user_master({.master_addr = "elm", .master_port = 99}, exported, "oak", true);
   EXPECT_EQ(by_option.address, "elm");
   EXPECT_EQ(by_option.port, 99);
-  const auto by_variable = master_wishes({.master_addr = "{host}-ib"}, exported, "oak", true);
+  const auto by_variable = user_master({.master_addr = "{host}-ib"}, exported, "oak", true);
   EXPECT_EQ(by_variable.address, "ash");
   EXPECT_EQ(by_variable.port, 1234);
-  EXPECT_EQ(master_wishes({.master_addr = "{host}-ib"}, {}, "oak", true).address, "oak-ib");
+  EXPECT_EQ(user_master({.master_addr = "{host}-ib"}, {}, "oak", true).address, "oak-ib");
 }
 
-TEST(MasterWishes, LoopbackServesOneHostOnly) {
+TEST(UserMaster, LoopbackServesOneHostOnly) {
   for (const char* name : {"localhost", "127.0.1.1", "::1", "0.0.0.0"}) {
-    EXPECT_EQ(master_wishes({}, {{"MASTER_ADDR", name}}, "oak", false).address, name);
-    const auto wishes = master_wishes({}, {{"MASTER_ADDR", name}}, "oak", true);
-    EXPECT_FALSE(wishes.address);
-    EXPECT_THAT(wishes.notice.value_or(""), AllOf(HasSubstr(name), HasSubstr("oak")));
-    EXPECT_THAT(error_of([&] { master_wishes({.master_addr = name}, {}, "oak", true); }), HasSubstr("several nodes"));
+    EXPECT_EQ(user_master({}, {{"MASTER_ADDR", name}}, "oak", false).address, name);
+    const auto fixed = user_master({}, {{"MASTER_ADDR", name}}, "oak", true);
+    EXPECT_FALSE(fixed.address);
+    EXPECT_THAT(fixed.notice.value_or(""), AllOf(HasSubstr(name), HasSubstr("oak")));
+    EXPECT_THAT(error_of([&] { user_master({.master_addr = name}, {}, "oak", true); }), HasSubstr("several nodes"));
   }
 }
 

@@ -157,7 +157,7 @@ TEST(TaskPlan, AVariableThatHidesATasksGpuIsSaid) {
 
 TEST(RankPlan, TellsARankWhereItIs) {
   const auto echo_gpu = [](const Job& /*job*/, const Rank& rank) {
-    return Wiring{{{"LOCAL_RANK", std::to_string(rank.local)}, {"GPUS", format_ranges(rank.gpus)}}};
+    return FrameworkVariables{{{"LOCAL_RANK", std::to_string(rank.local)}, {"GPUS", format_ranges(rank.gpus)}}};
   };
   const auto variables = [&](GpuVisibility visibility, const Environment& inherited) {
     Placement placement = plan_node(in_slurm({.gpu_visibility = visibility}), crossed(), 4).ranks[3];
@@ -186,7 +186,7 @@ TEST(TopologyFile, ABadOneIsAUsageErrorThatNamesIt) {
                    {root.write("/empty.xml", ""), "is not XML that hwloc"},
                    {root.write("/cut.xml", "<topology version=\"2.0\"><object ty"), "is not XML"},
                    {"/dev/zero", "larger than 16 MiB"}}) {
-    const NodeRequest request{.options = {.topology = file}, .imagined = true};
+    const NodeRequest request{.options = {.topology = file}, .from_file_only = true};
     EXPECT_THAT(error_of([&] { place_node(request, 1); }),
                 AllOf(StartsWith("exit 2"), HasSubstr(file), HasSubstr(fault)));
   }

@@ -16,7 +16,7 @@ class RealMachine : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     if (!std::filesystem::exists(file_)) GTEST_SKIP() << file_ << " is missing";
-    const NodeRequest request{.options = {.topology = file_}, .imagined = true};
+    const NodeRequest request{.options = {.topology = file_}, .from_file_only = true};
     plan_ = place_node(request, count_gpus(request));
   }
 

@@ -6,7 +6,7 @@
 namespace dlrun::clusters {
 namespace {
 
-Meeting meeting_of(const ClusterQuery& query) { return std::get<Meeting>(find_cluster(query).start); }
+Rendezvous meeting_of(const ClusterQuery& query) { return std::get<Rendezvous>(find_cluster(query).start); }
 
 std::string refusal_of(const ClusterQuery& query) {
   return error_of([&] { find_cluster(query); });
@@ -51,9 +51,9 @@ TEST(Mpirun, RefusesFlagsThatContradictIt) {
 }
 
 TEST(Mpirun, NumbersTheNodesOfAGivenEndpoint) {
-  const Meeting meeting = meeting_of({.environment = open_mpi(1, 2, 1, 2), .rdzv_endpoint = "a:5000"});
-  EXPECT_EQ(meeting.place.index, 1);
-  EXPECT_EQ(meeting.endpoint.value_or(Endpoint()).port, 5000);
+  const Rendezvous rendezvous = meeting_of({.environment = open_mpi(1, 2, 1, 2), .rdzv_endpoint = "a:5000"});
+  EXPECT_EQ(rendezvous.place.index, 1);
+  EXPECT_EQ(rendezvous.endpoint.value_or(Endpoint()).port, 5000);
 }
 
 TEST(Mpirun, IsNotWhatSrunsPluginsSet) {

@@ -314,7 +314,7 @@ TEST(Blame, TheReportStaysShortAndHarmless) {
 }
 
 // Ranks 0 and 1 have lost a peer before rank 2 ends in this way.
-Verdict after_two_victims(RankEnded last) {
+Verdict after_two_victims(RankExit last) {
   Blame blame;
   for (const int rank : {0, 1})
     blame.rank_ended({.rank = rank, .wait_status = 1 << 8, .last_errors = Simulation::kLostPeer}, "a");

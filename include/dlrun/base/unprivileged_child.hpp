@@ -17,15 +17,15 @@ struct Credentials {
   gid_t gid;
 };
 
-struct Confinement {
+struct ChildLimits {
   std::optional<Credentials> become;  // Taken on for good before the work starts.
-  Duration patience;
+  Duration timeout;
   std::size_t max_record_size;
 };
 
 // Returns the bytes that `work` returned, unread. Rethrows its Error, and throws a failure that starts with `what`
 // if it crashes, returns too much or outlasts the patience. Never waits for a child that cannot be killed.
-std::string run_confined(std::string_view what, const Confinement& confinement,
-                         const std::function<std::string()>& work);
+std::string run_unprivileged(std::string_view what, const ChildLimits& limits,
+                             const std::function<std::string()>& work);
 
 }  // namespace dlrun

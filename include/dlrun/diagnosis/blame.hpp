@@ -13,7 +13,7 @@ namespace dlrun {
 // Uses no clock: nodes' clocks differ, and a cause can be reported after its effects.
 class Blame {
  public:
-  void rank_ended(RankEnded ended, const std::string& host);
+  void rank_ended(RankExit ended, const std::string& host);
 
   // Something other than a rank failed. The first such fault outranks every rank's.
   void fault(Verdict verdict);
@@ -33,13 +33,13 @@ class Blame {
 
  private:
   struct Ending {
-    RankEnded ended;
+    RankExit ended;
     std::string host;
   };
 
   const Ending* culprit() const;
   Verdict accuse(const Ending& culprit) const;
-  void suspect_the_silent(Verdict& verdict) const;
+  void suspect_stuck_rank(Verdict& verdict) const;
 
   std::optional<Verdict> fault_;
   std::optional<Ending> first_own_failure_;

@@ -5,7 +5,7 @@
 
 namespace dlrun {
 
-struct RankEnded {
+struct RankExit {
   int rank = 0;
   int wait_status = 0;
   bool after_stop = false;     // We had signalled it.

@@ -18,7 +18,7 @@ extern const Framework kTvm;
 
 // Every process is a rank of one world.
 Job generic_layout(Request request);
-Wiring generic_environment(const Job& job, const Rank& rank);
-Wiring torch_environment(const Job& job, const Rank& rank);
+FrameworkVariables generic_environment(const Job& job, const Rank& rank);
+FrameworkVariables torch_environment(const Job& job, const Rank& rank);
 
 }  // namespace dlrun::frameworks

@@ -15,6 +15,6 @@ const Framework& find_framework(std::string_view name, std::string_view origin =
 std::string framework_names();
 
 // Throws a usage error for an option that the chosen framework does not take.
-Needs framework_needs(const Options& options);
+FrameworkNeeds framework_needs(const Options& options);
 
 }  // namespace dlrun

@@ -11,7 +11,7 @@
 
 namespace dlrun {
 
-struct Wiring {
+struct FrameworkVariables {
   Environment identity;  // Says who the rank is, and always overwrites.
   Environment tuning;    // Yields to a value that the user set.
   std::vector<std::string> unset;
@@ -22,7 +22,7 @@ struct Wiring {
 };
 
 // What must be known before there are nodes.
-struct Needs {
+struct FrameworkNeeds {
   int ranks_per_node = 0;           // Unless the user gives a count. 0 for one per GPU.
   int extra_on_first_node = 0;      // Takes a supervisor.
   bool takes_several_gpus = false;  // So fewer ranks than GPUs leave none idle.
@@ -34,9 +34,9 @@ struct Needs {
 struct Framework {
   std::string_view name;
   Job (*layout)(Request request);  // Throws, with the fix, for a layout that the framework cannot use.
-  Wiring (*environment)(const Job& job, const Rank& rank);
-  Needs (*needs)(const Options& options) = nullptr;  // Null for none.
-  std::string_view own_options;                      // Which of "servers trainers groups" it takes.
+  FrameworkVariables (*environment)(const Job& job, const Rank& rank);
+  FrameworkNeeds (*needs)(const Options& options) = nullptr;  // Null for none.
+  std::string_view own_options;                               // Which of "servers trainers groups" it takes.
 };
 
 // The value of the framework option that leaves a launch alone.

@@ -13,7 +13,7 @@
 namespace dlrun {
 
 // What the user fixed, by option or by exporting MASTER_ADDR and MASTER_PORT. We derive the rest.
-struct MasterWishes {
+struct UserMaster {
   std::optional<std::string> address;
   std::optional<int> port;
   std::optional<std::string> notice;  // Why a wish was passed over.
@@ -21,8 +21,8 @@ struct MasterWishes {
 
 // `user_environment` must be free of leftovers. Throws for values that are malformed, and for an option that cannot
 // work on several hosts.
-MasterWishes master_wishes(const Options& options, const Environment& user_environment, std::string_view master_host,
-                           bool several_hosts);
+UserMaster user_master(const Options& options, const Environment& user_environment, std::string_view master_host,
+                       bool several_hosts);
 
 std::string fill_in_host(std::string_view pattern, std::string_view host);
 

@@ -12,7 +12,7 @@
 namespace dlrun {
 
 // What only the node itself can know about a rank.
-struct RankSite {
+struct RankContext {
   std::string interface;  // Leads to the other nodes. Empty if there are none, or if no route is known.
   Placement placement;
 };
@@ -28,7 +28,7 @@ struct RankPlan {
 std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank);
 
 // `inherited` is the environment that the rank would get without us.
-RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
+RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankContext& site,
                    const Environment& inherited);
 
 }  // namespace dlrun

@@ -25,6 +25,6 @@ struct GpuInventory {
 GpuInventory read_gpu_inventory(const std::string& root);
 
 // For a machine whose driver cannot be asked.
-GpuInventory imagine_gpu_inventory(const Machine& machine);
+GpuInventory gpu_inventory_of_topology(const Machine& machine);
 
 }  // namespace dlrun

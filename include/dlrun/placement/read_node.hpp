@@ -17,13 +17,13 @@ namespace dlrun {
 struct NodeRequest {
   Options options;
   Environment environment;
-  bool imagined = false;          // For --dry-run: options.topology is the machine, whole, whatever this one has.
+  bool from_file_only = false;    // For --dry-run: options.topology is the machine, whole, whatever this one has.
   bool leave_cpus = false;        // Whoever started us has bound each rank already.
   bool sharing_was_said = false;  // The user has been told of any more ranks than GPUs.
   std::string host;               // For messages. Empty for this machine's own name.
   std::string root;               // Put before /proc, /sys and /dev.
   std::string nvml_library = "libnvidia-ml.so.1";
-  Duration patience = std::chrono::seconds(20);  // With hwloc and NVML.
+  Duration timeout = std::chrono::seconds(20);  // With hwloc and NVML.
 };
 
 struct NodeFindings {

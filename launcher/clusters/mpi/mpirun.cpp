@@ -26,7 +26,7 @@ struct MpiJob {
   int hosts = 0;
   std::vector<int> starter_cpus;  // If they are more than ours.
   bool is_bound_by_default = false;
-  Meeting meeting;  // With only its broadcast and leave.
+  Rendezvous rendezvous;  // With only its broadcast and leave.
 };
 
 bool is_under_open_mpi(const Environment& environment) { return environment.contains(kOpenMpiMark); }
@@ -58,7 +58,7 @@ int count_open_mpi_hosts(const Environment& environment) {
 }
 
 // The same on all hosts, and different for each mpirun.
-std::string invitation_path(const Environment& environment, int hosts) {
+std::string contact_file_path(const Environment& environment, int hosts) {
   const std::string job = lookup(environment, "PMIX_NAMESPACE").value_or("") +
                           lookup(environment, "OMPI_MCA_orte_precondition_transports").value_or("");
   const auto session = hosts == 1 ? lookup(environment, "PMIX_SERVER_TMPDIR") : std::nullopt;
@@ -73,35 +73,35 @@ MpiJob ask_open_mpi(const Environment& environment, bool explains) {
              .hosts = count_open_mpi_hosts(environment),
              .starter_cpus = wider_cpus_of_starter(kOpenMpiMark),
              .is_bound_by_default = !asks_open_mpi_to_bind(environment)};
-  const std::string path = invitation_path(environment, job.hosts);
+  const std::string path = contact_file_path(environment, job.hosts);
   // Once a process has exchanged data through PMIx, MPI_Init fails under its name. A rank may want to call that.
   const bool wants_pmix = job.hosts > 1 && job.size == job.hosts;
-  job.meeting.broadcast = [=](const std::optional<std::string>& line, Duration patience) {
-    if (const auto passed = wants_pmix ? broadcast_through_pmix(line, patience) : std::nullopt) {
+  job.rendezvous.broadcast = [=](const std::optional<std::string>& line, Duration timeout) {
+    if (const auto passed = wants_pmix ? broadcast_through_pmix(line, timeout) : std::nullopt) {
       if (line && explains) say("meeting through PMIx");
       return *passed;
     }
     if (line && (explains || wants_pmix)) {
       say(fmt::format("{}meeting through the file {}", wants_pmix ? "PMIx cannot be used, so " : "", printable(path)));
     }
-    return broadcast_through_file(path, line, patience);
+    return broadcast_through_file(path, line, timeout);
   };
-  if (job.rank == 0) job.meeting.leave = [path] { ::unlink(path.c_str()); };
+  if (job.rank == 0) job.rendezvous.leave = [path] { ::unlink(path.c_str()); };
   return job;
 }
 
 MpiJob ask_hydra(const Environment& environment, bool explains) {
   const auto pmi = std::make_shared<Pmi>(environment);
-  const auto broadcast = [pmi, explains](const std::optional<std::string>& line, Duration patience) {
+  const auto broadcast = [pmi, explains](const std::optional<std::string>& line, Duration timeout) {
     if (line && explains) say("meeting through PMI");
-    return pmi->broadcast(line, patience);
+    return pmi->broadcast(line, timeout);
   };
   return {.starter = "MPICH's mpiexec",
           .rank = pmi->rank(),
           .size = pmi->size(),
           .hosts = pmi->count_hosts(),
           .starter_cpus = wider_cpus_of_starter(kHydraMark),
-          .meeting = {.broadcast = broadcast, .leave = [pmi] { pmi->finalize(); }}};
+          .rendezvous = {.broadcast = broadcast, .leave = [pmi] { pmi->finalize(); }}};
 }
 
 // All processes have the same numbers and flags, so all find the same.
@@ -143,7 +143,7 @@ std::optional<Cluster> detect_mpirun(const ClusterQuery& query) {
   const Environment environment = without_leftovers(query.environment);
   const MpiJob job = (is_under_open_mpi(environment) ? ask_open_mpi : ask_hydra)(environment, query.options.explain);
   if (const auto error = objection(query, job)) {
-    if (job.meeting.leave) job.meeting.leave();
+    if (job.rendezvous.leave) job.rendezvous.leave();
     if (job.rank != 0) throw Error(0, "");  // A failure here would have process 0 killed before it has spoken.
     throw Error(*error);
   }
@@ -153,21 +153,21 @@ std::optional<Cluster> detect_mpirun(const ClusterQuery& query) {
                       job.starter);
   }
 
-  Meeting meeting = job.meeting;
-  meeting.role = job.rank == 0 ? Meeting::Role::kCoordinator : Meeting::Role::kGuest;
-  meeting.shared_console = true;
-  meeting.on_one_host = job.hosts == 1;
-  meeting.place = {.index = job.rank,
-                   .one_rank = one_rank,
-                   .leave_cpus = one_rank && !job.is_bound_by_default && !job.starter_cpus.empty(),
-                   .cpus = job.is_bound_by_default ? job.starter_cpus : std::vector<int>(),
-                   .starter_variables = identity_variables(environment)};
-  meet_at_any_given_endpoint(meeting, query);
+  Rendezvous rendezvous = job.rendezvous;
+  rendezvous.role = job.rank == 0 ? Rendezvous::Role::kCoordinator : Rendezvous::Role::kAgentOnly;
+  rendezvous.shared_console = true;
+  rendezvous.on_one_host = job.hosts == 1;
+  rendezvous.place = {.index = job.rank,
+                      .one_rank = one_rank,
+                      .leave_cpus = one_rank && !job.is_bound_by_default && !job.starter_cpus.empty(),
+                      .cpus = job.is_bound_by_default ? job.starter_cpus : std::vector<int>(),
+                      .starter_variables = identity_variables(environment)};
+  meet_at_any_given_endpoint(rendezvous, query);
   return Cluster{.description = fmt::format("{} under {}, each process {}", counted(job.hosts, "host"), job.starter,
                                             one_rank ? "one rank" : "its host's agent"),
                  .job_id = query.rdzv_id,
                  .nodes = {job.size, job.size},
-                 .start = meeting};
+                 .start = rendezvous};
 }
 
 }  // namespace dlrun::clusters

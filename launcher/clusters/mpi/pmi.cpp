@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kReplyPatience = 60s;
+constexpr Duration kReplyTimeout = 60s;
 constexpr std::size_t kLongestReply = 1 << 16;
 constexpr std::size_t kPieceSize = 256;  // Hydra's values end at 1024 characters.
 
@@ -22,11 +22,11 @@ constexpr std::size_t kPieceSize = 256;  // Hydra's values end at 1024 character
 Pmi::Pmi(const Environment& environment) {
   if (const auto port = lookup(environment, "PMI_PORT")) {
     const Endpoint proxy = parse_endpoint(*port, 0);
-    dialled_ = connect_to(proxy.host, proxy.port, Clock::now() + kReplyPatience);
+    dialled_ = connect_to(proxy.host, proxy.port, Clock::now() + kReplyTimeout);
     if (!dialled_) throw system_failure("reach mpiexec at PMI_PORT=" + printable(*port));
     socket_ = dialled_.get();
-    Fields told = ask(fmt::format("cmd=initack pmiid={}", require_number(environment, "PMI_ID")), kReplyPatience);
-    while (!told.contains("debug")) told.merge(read_reply(kReplyPatience));
+    Fields told = ask(fmt::format("cmd=initack pmiid={}", require_number(environment, "PMI_ID")), kReplyTimeout);
+    while (!told.contains("debug")) told.merge(read_reply(kReplyTimeout));
     rank_ = require_number(told, "rank");
     size_ = require_number(told, "size");
   } else {
@@ -34,19 +34,19 @@ Pmi::Pmi(const Environment& environment) {
     rank_ = require_number(environment, "PMI_RANK");
     size_ = require_number(environment, "PMI_SIZE");
   }
-  ask("cmd=init pmi_version=1 pmi_subversion=1", kReplyPatience);
-  store_ = ask("cmd=get_my_kvsname", kReplyPatience)["kvsname"];
+  ask("cmd=init pmi_version=1 pmi_subversion=1", kReplyTimeout);
+  store_ = ask("cmd=get_my_kvsname", kReplyTimeout)["kvsname"];
 }
 
 // Byte by byte, since whatever follows the line may be meant for a rank.
-Pmi::Fields Pmi::read_reply(Duration patience) const {
-  const auto deadline = Clock::now() + patience;
+Pmi::Fields Pmi::read_reply(Duration timeout) const {
+  const auto deadline = Clock::now() + timeout;
   std::string line;
   for (char byte = 0; byte != '\n'; line += byte) {
     if (!wait_until_ready(socket_, POLLIN, deadline)) {
       throw Error(kExitTimeout,
                   fmt::format("no answer from mpiexec on {} within {}; each of its processes must run dlrun",
-                              local_host_name(), format_duration(patience)));
+                              local_host_name(), format_duration(timeout)));
     }
     if (::read(socket_, &byte, 1) != 1 || line.size() > kLongestReply) {
       throw failure("lost mpiexec on {}; start each dlrun with an mpiexec of its own", local_host_name());
@@ -60,12 +60,12 @@ Pmi::Fields Pmi::read_reply(Duration patience) const {
   return fields;
 }
 
-Pmi::Fields Pmi::ask(const std::string& request, Duration patience) const {
+Pmi::Fields Pmi::ask(const std::string& request, Duration timeout) const {
   if (!write_all(socket_, request + "\n")) {
     throw failure("{}; start each dlrun with an mpiexec of its own, and keep the descriptor PMI_FD open",
                   system_failure("talk to mpiexec on " + local_host_name()).what());
   }
-  Fields reply = read_reply(patience);
+  Fields reply = read_reply(timeout);
   if (lookup(reply, "rc").value_or("0") != "0") {
     throw failure("mpiexec refused {} with {}; start dlrun with --hosts instead", request.substr(0, request.find(' ')),
                   quote(reply["msg"]));
@@ -74,7 +74,7 @@ Pmi::Fields Pmi::ask(const std::string& request, Duration patience) const {
 }
 
 std::string Pmi::get(const std::string& key) const {
-  return ask(fmt::format("cmd=get kvsname={} key={}", store_, key), kReplyPatience)["value"];
+  return ask(fmt::format("cmd=get kvsname={} key={}", store_, key), kReplyTimeout)["value"];
 }
 
 int Pmi::count_hosts() const {
@@ -85,14 +85,14 @@ int Pmi::count_hosts() const {
   return *count;
 }
 
-std::string Pmi::broadcast(const std::optional<std::string>& line, Duration patience) const {
+std::string Pmi::broadcast(const std::optional<std::string>& line, Duration timeout) const {
   // The last piece is the one with a full stop.
   std::string text = line ? *line + "." : "";
   for (std::size_t at = 0; at < text.size(); at += kPieceSize) {
     ask(fmt::format("cmd=put kvsname={} key=dlrun-{} value={}", store_, at, text.substr(at, kPieceSize)),
-        kReplyPatience);
+        kReplyTimeout);
   }
-  ask("cmd=barrier_in", patience);
+  ask("cmd=barrier_in", timeout);
   while (!text.ends_with('.')) {
     const std::string piece = get(fmt::format("dlrun-{}", text.size()));
     if (piece.empty() || text.size() > kLongestReply) {

@@ -44,7 +44,7 @@ struct Session {
 };
 
 // `work` must return some text.
-std::optional<std::string> in_session(Duration patience, const std::function<std::string(const Session&)>& work) {
+std::optional<std::string> in_session(Duration timeout, const std::function<std::string(const Session&)>& work) {
   const auto connect_and_work = [&]() -> std::string {
     Session session{.library = ::dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL)};
     if (session.library == nullptr) return "";
@@ -57,7 +57,7 @@ std::optional<std::string> in_session(Duration patience, const std::function<std
   };
   try {
     const std::string result =
-        run_confined("the exchange through PMIx", {std::nullopt, patience, 1 << 16}, connect_and_work);
+        run_unprivileged("the exchange through PMIx", {std::nullopt, timeout, 1 << 16}, connect_and_work);
     return result.empty() ? std::nullopt : std::optional(result);
   } catch (const Error& error) {
     throw failure("{} on {}; check that each process of mpirun runs dlrun and finds libpmix.so.2, or {}", error.what(),
@@ -80,8 +80,8 @@ std::optional<int> count_hosts_through_pmix() {
   return count ? std::optional(std::stoi(*count)) : std::nullopt;
 }
 
-std::optional<std::string> broadcast_through_pmix(const std::optional<std::string>& line, Duration patience) {
-  return in_session(patience, [&](const Session& session) -> std::string {
+std::optional<std::string> broadcast_through_pmix(const std::optional<std::string>& line, Duration timeout) {
+  return in_session(timeout, [&](const Session& session) -> std::string {
     if (line) {
       std::string text = *line;
       pmix_value_t value{.type = PMIX_STRING, .data = {.string = text.data()}};
@@ -102,7 +102,7 @@ namespace dlrun::clusters {
 
 std::optional<int> count_hosts_through_pmix() { return std::nullopt; }
 
-std::optional<std::string> broadcast_through_pmix(const std::optional<std::string>& /*line*/, Duration /*patience*/) {
+std::optional<std::string> broadcast_through_pmix(const std::optional<std::string>& /*line*/, Duration /*timeout*/) {
   return std::nullopt;
 }
 

@@ -42,13 +42,13 @@ std::optional<std::string> read_line(const std::string& path) {
 
 }  // namespace
 
-std::string broadcast_through_file(const std::string& path, const std::optional<std::string>& line, Duration patience) {
+std::string broadcast_through_file(const std::string& path, const std::optional<std::string>& line, Duration timeout) {
   if (line) {
     write_line(path, *line);
     return *line;
   }
   // Sooner than the coordinator gives up, which cannot know the reason.
-  const Duration limit = std::min(patience / 2, kLongestWait);
+  const Duration limit = std::min(timeout / 2, kLongestWait);
   for (const auto deadline = Clock::now() + limit; Clock::now() < deadline; std::this_thread::sleep_for(50ms)) {
     if (const auto found = read_line(path)) return *found;
   }

@@ -90,7 +90,7 @@ Cluster as_task(const ClusterQuery& query, const std::vector<Node>& nodes) {
     ::_exit(error.exit_code());
   }
 
-  Place place{.host = {.name = nodes.at(node).host}, .one_rank = most_tasks > 1, .copy_stdin = true};
+  AgentPlace place{.host = {.name = nodes.at(node).host}, .one_rank = most_tasks > 1, .copy_stdin = true};
   place.index = place.one_rank ? task : query.node_rank.value_or(node);
   place.leave_cpus = place.one_rank && task_masks(environment).size() > 1;
   const int agents = require_number(environment, "SLURM_STEP_NUM_TASKS");
@@ -107,10 +107,11 @@ Cluster as_task(const ClusterQuery& query, const std::vector<Node>& nodes) {
   const int port = step_ports(query.options.port_range, require_number(environment, "SLURM_JOB_ID"),
                               require_number(environment, "SLURM_STEP_ID"), 1)[0];
   const bool is_first = node == 0 && require_number(environment, "SLURM_LOCALID") == 0;
-  cluster.start = Meeting{.place = place,
-                          .role = is_first ? Meeting::Role::kCoordinator : Meeting::Role::kGuest,
-                          .shared_console = true,
-                          .endpoint = Endpoint{nodes.size() == 1 ? "localhost" : reachable_name(nodes[0].host), port}};
+  cluster.start =
+      Rendezvous{.place = place,
+                 .role = is_first ? Rendezvous::Role::kCoordinator : Rendezvous::Role::kAgentOnly,
+                 .shared_console = true,
+                 .endpoint = Endpoint{nodes.size() == 1 ? "localhost" : reachable_name(nodes[0].host), port}};
   return cluster;
 }
 

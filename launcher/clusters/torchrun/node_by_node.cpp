@@ -29,25 +29,25 @@ bool starter_knows_more(const ClusterQuery& query) {
 
 Cluster meet_at(const Endpoint& endpoint, bool ranks_take_port, const ClusterQuery& query) {
   const NodeRange nodes = query.nnodes.value_or(NodeRange());
-  Meeting meeting{.place = {.index = query.node_rank}, .endpoint = endpoint, .ranks_take_port = ranks_take_port};
+  Rendezvous rendezvous{.place = {.index = query.node_rank}, .endpoint = endpoint, .ranks_take_port = ranks_take_port};
   if (is_static(query)) {
-    meeting.place.index = query.node_rank.value_or(0);
-    meeting.role = meeting.place.index == 0 ? Meeting::Role::kCoordinator : Meeting::Role::kGuest;
+    rendezvous.place.index = query.node_rank.value_or(0);
+    rendezvous.role = rendezvous.place.index == 0 ? Rendezvous::Role::kCoordinator : Rendezvous::Role::kAgentOnly;
   } else if (query.is_host) {
-    meeting.role = *query.is_host ? Meeting::Role::kCoordinator : Meeting::Role::kGuest;
+    rendezvous.role = *query.is_host ? Rendezvous::Role::kCoordinator : Rendezvous::Role::kAgentOnly;
   } else {
-    meeting.role = Meeting::Role::kFirstToListen;
+    rendezvous.role = Rendezvous::Role::kFirstToListen;
   }
   check_node_rank(query, nodes);
   if (endpoint.port == 0) throw port_zero();
   return {.description = "started node by node, meeting at " + format_endpoint(endpoint.host, endpoint.port),
           .job_id = query.rdzv_id,
           .nodes = nodes,
-          .start = meeting};
+          .start = rendezvous};
 }
 
 Cluster meet_at_master(const std::string& host, const ClusterQuery& query) {
-  const auto port = master_wishes(query.options, without_leftovers(query.environment), host, false).port;
+  const auto port = user_master(query.options, without_leftovers(query.environment), host, false).port;
   return meet_at({host, port.value_or(kStaticPort)}, /*ranks_take_port=*/true, query);
 }
 
@@ -60,11 +60,11 @@ void check_node_rank(const ClusterQuery& query, NodeRange nodes) {
   }
 }
 
-void meet_at_any_given_endpoint(Meeting& meeting, const ClusterQuery& query) {
+void meet_at_any_given_endpoint(Rendezvous& rendezvous, const ClusterQuery& query) {
   if (query.rdzv_endpoint.empty()) return;
-  meeting.endpoint = given_endpoint(query);
-  if (meeting.endpoint->port == 0) throw port_zero();
-  meeting.ranks_take_port = query.options.master_port == meeting.endpoint->port;
+  rendezvous.endpoint = given_endpoint(query);
+  if (rendezvous.endpoint->port == 0) throw port_zero();
+  rendezvous.ranks_take_port = query.options.master_port == rendezvous.endpoint->port;
 }
 
 std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query) {
@@ -90,7 +90,7 @@ std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query) {
 
 std::optional<Cluster> detect_node_by_node(const ClusterQuery& query) {
   if (!query.nnodes || query.nnodes->max == 1) return std::nullopt;
-  const auto address = master_wishes(query.options, without_leftovers(query.environment), "localhost", false).address;
+  const auto address = user_master(query.options, without_leftovers(query.environment), "localhost", false).address;
   if (address) return meet_at_master(*address, query);
   return query.node_rank ? std::optional(meet_at_master("127.0.0.1", query)) : std::nullopt;
 }

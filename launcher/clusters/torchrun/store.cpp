@@ -29,9 +29,9 @@ std::string with_size(std::string_view text) { return bytes_of<std::uint64_t>(te
 
 class Store {
  public:
-  Store(const Endpoint& endpoint, Duration patience)
+  Store(const Endpoint& endpoint, Duration timeout)
       : name_(format_endpoint(endpoint.host, endpoint.port)),
-        deadline_(Clock::now() + patience),
+        deadline_(Clock::now() + timeout),
         socket_(connect_to(endpoint.host, endpoint.port, deadline_)) {
     send(Opcode::kValidate, bytes_of(kMagic));
   }
@@ -71,18 +71,18 @@ class Store {
 
 }  // namespace
 
-void use_torch_store(Meeting& meeting, const Endpoint& store) {
-  meeting.broadcast = [store](const std::optional<std::string>& line, Duration patience) {
-    const Store client(store, patience);
+void use_torch_store(Rendezvous& rendezvous, const Endpoint& store) {
+  rendezvous.broadcast = [store](const std::optional<std::string>& line, Duration timeout) {
+    const Store client(store, timeout);
     if (line) client.send(Opcode::kSet, with_size(kKey) + with_size(*line));
     client.send(Opcode::kWait, bytes_of<std::uint64_t>(1) + with_size(kKey));
     client.receive(1);
     client.send(Opcode::kGet, with_size(kKey));
     return client.receive(client.receive_number());
   };
-  if (meeting.role != Meeting::Role::kCoordinator) return;
+  if (rendezvous.role != Rendezvous::Role::kCoordinator) return;
   // torchrun keeps its store when it restarts us.
-  meeting.leave = [store] {
+  rendezvous.leave = [store] {
     try {
       const Store client(store, 1s);
       client.send(Opcode::kDelete, with_size(kKey));

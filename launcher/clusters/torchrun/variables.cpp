@@ -60,28 +60,28 @@ std::optional<Cluster> detect_torchrun_variables(const ClusterQuery& query) {
         counted(query.nnodes->max, "node"), size);
   }
 
-  const MasterWishes wishes = master_wishes(query.options, environment, "localhost", false);
-  const Endpoint master{wishes.address.value_or(""), wishes.port.value_or(0)};
-  Meeting meeting{.place = {.index = rank, .one_rank = one_rank},
-                  .role = rank == 0 ? Meeting::Role::kCoordinator : Meeting::Role::kGuest,
-                  .master_port_is_taken = has_agent_store(environment)};
-  meeting.on_one_host = parse_number(lookup(environment, "LOCAL_WORLD_SIZE").value_or("")) == size;
-  meeting.place.leave_cpus = one_rank && !wider_cpus_of_starter("RANK").empty();
-  if (meeting.master_port_is_taken) {
-    use_torch_store(meeting,
+  const UserMaster fixed = user_master(query.options, environment, "localhost", false);
+  const Endpoint master{fixed.address.value_or(""), fixed.port.value_or(0)};
+  Rendezvous rendezvous{.place = {.index = rank, .one_rank = one_rank},
+                        .role = rank == 0 ? Rendezvous::Role::kCoordinator : Rendezvous::Role::kAgentOnly,
+                        .master_port_is_taken = has_agent_store(environment)};
+  rendezvous.on_one_host = parse_number(lookup(environment, "LOCAL_WORLD_SIZE").value_or("")) == size;
+  rendezvous.place.leave_cpus = one_rank && !wider_cpus_of_starter("RANK").empty();
+  if (rendezvous.master_port_is_taken) {
+    use_torch_store(rendezvous,
                     {require(environment, "MASTER_ADDR"), read_number(environment, "MASTER_PORT", 1, kMaxPort)});
     // torchrun ends a node's processes when the first fails, so one speaks and fails for all of them.
-    meeting.shared_console = lookup(environment, "LOCAL_RANK").value_or("0") != "0";
+    rendezvous.shared_console = lookup(environment, "LOCAL_RANK").value_or("0") != "0";
   } else {
-    meeting.endpoint = master;
-    meeting.ranks_take_port = true;
+    rendezvous.endpoint = master;
+    rendezvous.ranks_take_port = true;
   }
-  meet_at_any_given_endpoint(meeting, query);
+  meet_at_any_given_endpoint(rendezvous, query);
   return Cluster{
       .description = fmt::format("the {} that RANK and WORLD_SIZE describe", counted(size, one_rank ? "rank" : "node")),
       .job_id = query.rdzv_id.empty() ? lookup(environment, "TORCHELASTIC_RUN_ID").value_or("") : query.rdzv_id,
       .nodes = {size, size},
-      .start = meeting};
+      .start = rendezvous};
 }
 
 }  // namespace dlrun::clusters

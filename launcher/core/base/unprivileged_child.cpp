@@ -33,12 +33,12 @@ void keep_only(int record) {
   ::closefrom(kRecordFd + 1);
 }
 
-[[noreturn]] void be_child(int record, const Confinement& confinement, const std::function<std::string()>& work) {
+[[noreturn]] void run_as_child(int record, const ChildLimits& limits, const std::function<std::string()>& work) {
   keep_only(record);
   std::string bytes;
   int exit_code = 0;
   try {
-    if (confinement.become) drop_privileges(*confinement.become);
+    if (limits.become) drop_privileges(*limits.become);
     bytes = work();
   } catch (const std::exception& error) {
     bytes = error.what();
@@ -61,22 +61,22 @@ std::optional<int> reap(pid_t child) {
 
 }  // namespace
 
-std::string run_confined(std::string_view what, const Confinement& confinement,
-                         const std::function<std::string()>& work) {
+std::string run_unprivileged(std::string_view what, const ChildLimits& limits,
+                             const std::function<std::string()>& work) {
   Pipe pipe = make_pipe();
   const pid_t child = ::fork();
   if (child < 0) throw system_failure("start a process");
-  if (child == 0) be_child(pipe.write_end.get(), confinement, work);
+  if (child == 0) run_as_child(pipe.write_end.get(), limits, work);
   pipe.write_end.reset();
 
-  auto record = read_to_end(pipe.read_end.get(), confinement.max_record_size, Clock::now() + confinement.patience);
-  const bool cut_short = !record || record->size() > confinement.max_record_size;
+  auto record = read_to_end(pipe.read_end.get(), limits.max_record_size, Clock::now() + limits.timeout);
+  const bool cut_short = !record || record->size() > limits.max_record_size;
   if (cut_short) ::kill(child, SIGKILL);
   const auto status = reap(child);
   if (!record) {
-    throw failure("{} did not finish within {}", what, format_duration(confinement.patience));
+    throw failure("{} did not finish within {}", what, format_duration(limits.timeout));
   }
-  if (cut_short) throw failure("{} returned more than {} bytes", what, confinement.max_record_size);
+  if (cut_short) throw failure("{} returned more than {} bytes", what, limits.max_record_size);
   if (record->empty() || !std::string_view(*record).substr(0, record->size() - 1).ends_with(kEndMark)) {
     throw failure("{} {}", what, status ? describe_wait_status(*status) : "ended early");
   }

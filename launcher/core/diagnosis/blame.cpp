@@ -50,12 +50,12 @@ std::vector<std::string_view> last_lines(std::string_view text, std::size_t coun
 }
 
 // No library answers the loss of a peer in these ways, whatever it has logged before.
-bool crashed(const RankEnded& ended) {
+bool crashed(const RankExit& ended) {
   const int signal = exit_code_of_wait_status(ended.wait_status) - 128;
   return !ended.after_stop && (signal == SIGKILL || signal == SIGSEGV || signal == SIGBUS);
 }
 
-bool last_words_hold(const RankEnded& ended, std::span<const std::string_view> signs) {
+bool last_lines_hold(const RankExit& ended, std::span<const std::string_view> signs) {
   for (const auto line : last_lines(ended.last_errors, kLinesOfAnError)) {
     const auto is_in_line = [&](std::string_view sign) { return line.find(sign) != std::string_view::npos; };
     if (std::ranges::any_of(signs, is_in_line) && std::ranges::none_of(kSignsOfPythonsSocket, is_in_line)) return true;
@@ -63,22 +63,22 @@ bool last_words_hold(const RankEnded& ended, std::span<const std::string_view> s
   return false;
 }
 
-bool lost_a_peer(const RankEnded& ended) {
-  return !crashed(ended) && (last_words_hold(ended, kSignsOfLostPeer) || last_words_hold(ended, kSignsOfTimeOut));
+bool lost_a_peer(const RankExit& ended) {
+  return !crashed(ended) && (last_lines_hold(ended, kSignsOfLostPeer) || last_lines_hold(ended, kSignsOfTimeOut));
 }
 
-bool shows_traceback(const RankEnded& ended) {
+bool shows_traceback(const RankExit& ended) {
   return ended.last_errors.find("Traceback (most recent call last)") != std::string::npos;
 }
 
 // Not one that the script caught, printed and went on from.
-bool ends_with_traceback(const RankEnded& ended) {
+bool ends_with_traceback(const RankExit& ended) {
   const auto is_frame = [](std::string_view line) { return line.find("  File \"") != std::string_view::npos; };
   return shows_traceback(ended) && std::ranges::any_of(last_lines(ended.last_errors, kLinesOfAnError), is_frame);
 }
 
 // Another attempt would end the same way: the program is missing, or has refused its arguments.
-bool cannot_run(const RankEnded& ended) {
+bool cannot_run(const RankExit& ended) {
   const int code = exit_code_of_wait_status(ended.wait_status);
   const auto said = [&](std::string_view text) { return ended.last_errors.find(text) != std::string::npos; };
   return code == 126 || code == 127 ||
@@ -88,7 +88,7 @@ bool cannot_run(const RankEnded& ended) {
 
 }  // namespace
 
-void Blame::rank_ended(RankEnded ended, const std::string& host) {
+void Blame::rank_ended(RankExit ended, const std::string& host) {
   std::optional<Ending>* first = nullptr;
   if (ended.wait_status != 0 && lost_a_peer(ended)) {
     ++followers_;
@@ -129,7 +129,7 @@ const Blame::Ending* Blame::culprit() const {
 }
 
 Verdict Blame::accuse(const Ending& culprit) const {
-  const RankEnded& ended = culprit.ended;
+  const RankExit& ended = culprit.ended;
   const bool only_raised = ended.after_stop && !lost_a_peer(ended);
   Verdict verdict{.exit_code = only_raised ? 1 : exit_code_of_wait_status(ended.wait_status),  // Python would give 1.
                   .cause = {.kind = cannot_run(ended) ? Cause::Kind::kCannotRun : Cause::Kind::kRankFailed,
@@ -149,15 +149,15 @@ Verdict Blame::accuse(const Ending& culprit) const {
     verdict.report.push_back(
         fmt::format("it lost a connection after {} had exited with code 0, which may be the cause", *first_success()));
   } else if (lost_a_peer(ended) && first_stopped_ &&
-             stopped_ < followers_ + (last_words_hold(ended, kSignsOfTimeOut) ? 1 : 0)) {
-    suspect_the_silent(verdict);
+             stopped_ < followers_ + (last_lines_hold(ended, kSignsOfTimeOut) ? 1 : 0)) {
+    suspect_stuck_rank(verdict);
   }
   return verdict;
 }
 
 // Most ranks gave up on a peer, or half of them timed out, and none failed by itself: they were waiting for those that
 // we had to stop.
-void Blame::suspect_the_silent(Verdict& verdict) const {
+void Blame::suspect_stuck_rank(Verdict& verdict) const {
   const auto& [ended, host] = *first_stopped_;
   verdict.report.insert(
       verdict.report.begin(),

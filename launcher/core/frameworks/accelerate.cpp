@@ -4,11 +4,11 @@
 namespace dlrun::frameworks {
 namespace {
 
-Wiring accelerate_environment(const Job& job, const Rank& rank) {
-  Wiring wiring = torch_environment(job, rank);
+FrameworkVariables accelerate_environment(const Job& job, const Rank& rank) {
+  FrameworkVariables variables = torch_environment(job, rank);
   // Accelerate joins ranks on CPUs only when told to. Otherwise each trains alone.
-  if (rank.gpus.empty() && job.world_size > 1) wiring.tuning["ACCELERATE_USE_CPU"] = "true";
-  return wiring;
+  if (rank.gpus.empty() && job.world_size > 1) variables.tuning["ACCELERATE_USE_CPU"] = "true";
+  return variables;
 }
 
 }  // namespace

@@ -4,16 +4,16 @@
 namespace dlrun::frameworks {
 namespace {
 
-Wiring deepspeed_environment(const Job& job, const Rank& rank) {
-  Wiring wiring = torch_environment(job, rank);
-  wiring.identity.insert({
+FrameworkVariables deepspeed_environment(const Job& job, const Rank& rank) {
+  FrameworkVariables variables = torch_environment(job, rank);
+  variables.identity.insert({
       {"LOCAL_SIZE", std::to_string(job.nodes.at(rank.node).rank_count)},
       {"CROSS_RANK", std::to_string(rank.node)},
       {"CROSS_SIZE", std::to_string(job.nodes.size())},
   });
   // The engine asserts that this equals LOCAL_RANK, which is 0 for a rank that sees only its own GPU.
-  wiring.unset.emplace_back("OMPI_COMM_WORLD_LOCAL_RANK");
-  return wiring;
+  variables.unset.emplace_back("OMPI_COMM_WORLD_LOCAL_RANK");
+  return variables;
 }
 
 }  // namespace

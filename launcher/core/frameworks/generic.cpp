@@ -9,7 +9,7 @@ Job generic_layout(Request request) {
   return job;
 }
 
-Wiring generic_environment(const Job& job, const Rank& rank) {
+FrameworkVariables generic_environment(const Job& job, const Rank& rank) {
   return {.identity = {
               {"RANK", std::to_string(rank.global)},
               {"WORLD_SIZE", std::to_string(job.world_size)},

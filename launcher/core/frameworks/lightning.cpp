@@ -25,9 +25,9 @@ Job lightning_layout(Request request) {
       slurm_counts ? "--gpus-per-node or --ntasks-per-node" : "--nproc-per-node", job.options.flag("gpu-visibility"));
 }
 
-Wiring lightning_environment(const Job& job, const Rank& rank) {
-  Wiring wiring = torch_environment(job, rank);
-  Environment& identity = wiring.identity;
+FrameworkVariables lightning_environment(const Job& job, const Rank& rank) {
+  FrameworkVariables variables = torch_environment(job, rank);
+  Environment& identity = variables.identity;
   if (ranks_pass_for_nodes(job)) {
     identity["LOCAL_RANK"] = "0";
     identity["LOCAL_WORLD_SIZE"] = "1";
@@ -39,7 +39,7 @@ Wiring lightning_environment(const Job& job, const Rank& rank) {
   if (job.under_slurm) {
     // Lightning saves and requeues on SIGUSR1 only if it finds Slurm, and it looks for torchrun first.
     identity.erase("TORCHELASTIC_RUN_ID");
-    wiring.unset.emplace_back("TORCHELASTIC_RUN_ID");
+    variables.unset.emplace_back("TORCHELASTIC_RUN_ID");
     identity.insert({
         {"SLURM_LOCALID", identity.at("LOCAL_RANK")},
         {"SLURM_NODEID", identity.at("NODE_RANK")},
@@ -48,15 +48,15 @@ Wiring lightning_environment(const Job& job, const Rank& rank) {
     });
   }
   // Left to its own defaults, each rank would take one device and train alone.
-  wiring.tuning.insert({
+  variables.tuning.insert({
       {"PL_TRAINER_DEVICES", devices},
       {"PL_TRAINER_NUM_NODES", nodes},
       {"LT_DEVICES", devices},
       {"LT_NUM_NODES", nodes},
   });
   // Only a parallel strategy checks a script's own `devices` against the job.
-  if (job.world_size > 1) wiring.tuning["PL_TRAINER_STRATEGY"] = "ddp";
-  return wiring;
+  if (job.world_size > 1) variables.tuning["PL_TRAINER_STRATEGY"] = "ddp";
+  return variables;
 }
 
 }  // namespace

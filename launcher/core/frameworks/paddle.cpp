@@ -27,9 +27,9 @@ Job collective_layout(Request request) {
   return generic_layout(std::move(request));
 }
 
-Wiring collective_environment(const Job& job, const Rank& rank) {
-  Wiring wiring = generic_environment(job, rank);
-  wiring.identity.insert({
+FrameworkVariables collective_environment(const Job& job, const Rank& rank) {
+  FrameworkVariables variables = generic_environment(job, rank);
+  variables.identity.insert({
       {"PADDLE_MASTER", format_endpoint(job.master.address, job.master.port)},
       {"PADDLE_TRAINER_ID", std::to_string(rank.global)},
       {"PADDLE_GLOBAL_RANK", std::to_string(rank.global)},
@@ -44,14 +44,14 @@ Wiring collective_environment(const Job& job, const Rank& rank) {
       {"PADDLE_CURRENT_ENDPOINT", endpoint_of(job, rank)},
   });
   if (rank.gpus.empty()) {
-    wiring.tuning["PADDLE_DISTRI_BACKEND"] = "gloo";  // Paddle's own choice makes no default group on CPUs.
+    variables.tuning["PADDLE_DISTRI_BACKEND"] = "gloo";  // Paddle's own choice makes no default group on CPUs.
   } else {
-    wiring.identity["FLAGS_selected_gpus"] = fmt::format("{}", fmt::join(rank.gpus, ","));
+    variables.identity["FLAGS_selected_gpus"] = fmt::format("{}", fmt::join(rank.gpus, ","));
   }
-  return wiring;
+  return variables;
 }
 
-Needs collective_needs(const Options& /*options*/) { return {.lists_peers = true}; }
+FrameworkNeeds collective_needs(const Options& /*options*/) { return {.lists_peers = true}; }
 
 Job server_layout(Request request) {
   refuse_ipv6(request);
@@ -59,13 +59,13 @@ Job server_layout(Request request) {
   return generic_layout(std::move(request));
 }
 
-Wiring server_environment(const Job& job, const Rank& rank) {
+FrameworkVariables server_environment(const Job& job, const Rank& rank) {
   const Roles roles = deal_roles(job, rank, role_counts(job.options));
   const bool serves = roles.own == Role::kServer;
   const Node& node = job.nodes.at(rank.node);
-  Wiring wiring = generic_environment(job, rank);
-  wiring.role = serves ? "server" : "trainer";
-  wiring.identity.insert({
+  FrameworkVariables variables = generic_environment(job, rank);
+  variables.role = serves ? "server" : "trainer";
+  variables.identity.insert({
       {"TRAINING_ROLE", serves ? "PSERVER" : "TRAINER"},
       {"PADDLE_ROLE", serves ? "PSERVER" : "TRAINER"},
       {"PADDLE_PSERVERS_IP_PORT_LIST", join(roles.servers, ",")},
@@ -79,16 +79,16 @@ Wiring server_environment(const Job& job, const Rank& rank) {
       {"PADDLE_GLOO_RENDEZVOUS", "3"},
       {"PADDLE_GLOO_HTTP_ENDPOINT", format_endpoint(job.nodes.at(0).address, job.master.port)},
   });
-  wiring.tuning["PADDLE_WITH_GLOO"] = "1";
+  variables.tuning["PADDLE_WITH_GLOO"] = "1";
   if (serves) {
-    wiring.unset.emplace_back("PADDLE_TRAINER_ID");
+    variables.unset.emplace_back("PADDLE_TRAINER_ID");
   } else {
-    wiring.identity["PADDLE_TRAINER_ID"] = std::to_string(roles.own_index);
+    variables.identity["PADDLE_TRAINER_ID"] = std::to_string(roles.own_index);
   }
-  return wiring;
+  return variables;
 }
 
-Needs server_needs(const Options& options) {
+FrameworkNeeds server_needs(const Options& options) {
   const RoleCounts counts = role_counts(options);
   // fleet.run_server() does not return, even after fleet.stop_worker().
   return {

@@ -25,7 +25,7 @@ const Framework& find_framework(std::string_view name, std::string_view origin) 
                     kFrameworkOff);
 }
 
-Needs framework_needs(const Options& options) {
+FrameworkNeeds framework_needs(const Options& options) {
   const Framework& chosen = find_framework(options.framework);
   const std::array given{std::pair{"servers", options.servers}, std::pair{"trainers", options.trainers},
                          std::pair{"groups", options.groups}};
@@ -38,7 +38,7 @@ Needs framework_needs(const Options& options) {
     throw usage_error("{} means nothing to {}; it goes with {}={}", options.flag(option), chosen.name,
                       options.flag("framework"), join(takers, " or "));
   }
-  return chosen.needs != nullptr ? chosen.needs(options) : Needs();
+  return chosen.needs != nullptr ? chosen.needs(options) : FrameworkNeeds();
 }
 
 std::string framework_names() {

@@ -12,7 +12,7 @@ RoleCounts counts_for(const Options& options) {
   return options.servers ? role_counts(options, /*chiefs=*/1) : RoleCounts();
 }
 
-Needs tensorflow_needs(const Options& options) {
+FrameworkNeeds tensorflow_needs(const Options& options) {
   if (options.trainers && !options.servers) {
     throw usage_error("{} is for parameter-server training; add {}=1, or give a count of ranks for workers alone",
                       options.flag("trainers"), options.flag("servers"));
@@ -41,22 +41,23 @@ const char* task_type(Role role) {
   return role == Role::kServer ? "ps" : "worker";
 }
 
-Wiring tensorflow_environment(const Job& job, const Rank& rank) {
+FrameworkVariables tensorflow_environment(const Job& job, const Rank& rank) {
   const Roles roles = deal_roles(job, rank, counts_for(job.options));
-  Wiring wiring = generic_environment(job, rank);
+  FrameworkVariables variables = generic_environment(job, rank);
   nlohmann::json cluster{{task_type(Role::kTrainer), roles.trainers}};
   if (job.options.servers) {
     cluster[task_type(Role::kChief)] = roles.chiefs;
     cluster[task_type(Role::kServer)] = roles.servers;
     // TensorFlow has a thread for each CPU, and a task with just one deadlocks.
-    wiring.least_threads["TF_NUM_INTEROP_THREADS"] = 4;
+    variables.least_threads["TF_NUM_INTEROP_THREADS"] = 4;
   }
-  wiring.role = task_type(roles.own);
-  const nlohmann::json task{{"type", wiring.role}, {"index", roles.own_index}};
-  wiring.identity["TF_CONFIG"] = nlohmann::json{{"cluster", cluster}, {"task", task}}.dump();
+  variables.role = task_type(roles.own);
+  const nlohmann::json task{{"type", variables.role}, {"index", roles.own_index}};
+  variables.identity["TF_CONFIG"] = nlohmann::json{{"cluster", cluster}, {"task", task}}.dump();
   // Else the first process on a node takes nearly all the memory of every GPU that it sees.
-  if (!rank.gpus.empty() && job.nodes.at(rank.node).rank_count > 1) wiring.tuning["TF_FORCE_GPU_ALLOW_GROWTH"] = "true";
-  return wiring;
+  if (!rank.gpus.empty() && job.nodes.at(rank.node).rank_count > 1)
+    variables.tuning["TF_FORCE_GPU_ALLOW_GROWTH"] = "true";
+  return variables;
 }
 
 }  // namespace

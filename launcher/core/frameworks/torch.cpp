@@ -5,11 +5,11 @@
 
 namespace dlrun::frameworks {
 
-Wiring torch_environment(const Job& job, const Rank& rank) {
+FrameworkVariables torch_environment(const Job& job, const Rank& rank) {
   std::vector<std::string> signals;
   for (const int signal : job.stop_signals) signals.push_back(signal_name(signal));
-  Wiring wiring = generic_environment(job, rank);
-  wiring.identity.insert({
+  FrameworkVariables variables = generic_environment(job, rank);
+  variables.identity.insert({
       {"GROUP_RANK", std::to_string(rank.node)},
       {"GROUP_WORLD_SIZE", std::to_string(job.nodes.size())},
       {"ROLE_NAME", job.role},
@@ -23,9 +23,9 @@ Wiring torch_environment(const Job& job, const Rank& rank) {
       {"TORCHELASTIC_ERROR_FILE", rank.error_file},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE", join(signals, ",")},
   });
-  wiring.tuning["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1";
-  if (job.nodes.at(rank.node).rank_count > 1) wiring.tuning["OMP_NUM_THREADS"] = "1";
-  return wiring;
+  variables.tuning["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1";
+  if (job.nodes.at(rank.node).rank_count > 1) variables.tuning["OMP_NUM_THREADS"] = "1";
+  return variables;
 }
 
 constinit const Framework kTorch{"torch", generic_layout, torch_environment};

@@ -71,31 +71,31 @@ Job tvm_layout(Request request) {
   return job;
 }
 
-Wiring tvm_environment(const Job& job, const Rank& rank) {
+FrameworkVariables tvm_environment(const Job& job, const Rank& rank) {
   const int workers = job.options.trainers.value_or(std::max(static_cast<int>(rank.gpus.size()), 1));
   const std::string host = controller_address(job);
   const std::string port = std::to_string(job.master.port);
-  Wiring wiring = generic_environment(job, rank);
+  FrameworkVariables variables = generic_environment(job, rank);
   if (rank.node > 0) {
-    wiring.role = "remote";
-    wiring.argv = interpreter(job.command);
+    variables.role = "remote";
+    variables.argv = interpreter(job.command);
     // The controller's count is the one used. TVM refuses a node that offers fewer.
-    wiring.argv.insert(wiring.argv.end(), {"-u", "-m", kRemoteModule, host, port, std::to_string(workers)});
-    return wiring;
+    variables.argv.insert(variables.argv.end(), {"-u", "-m", kRemoteModule, host, port, std::to_string(workers)});
+    return variables;
   }
-  wiring.refusal = fault_in_groups(job, workers);
-  wiring.role = "controller";
-  wiring.identity.insert({
+  variables.refusal = fault_in_groups(job, workers);
+  variables.role = "controller";
+  variables.identity.insert({
       {"DL_DISCO_HOST", host},
       {"DL_DISCO_PORT", port},
       {"DL_DISCO_NUM_NODES", std::to_string(job.world_size)},
       {"DL_DISCO_NUM_WORKERS_PER_NODE", std::to_string(workers)},
       {"DL_DISCO_NUM_GROUPS", std::to_string(job.options.groups.value_or(1))},
   });
-  return wiring;
+  return variables;
 }
 
-Needs tvm_needs(const Options& /*options*/) {
+FrameworkNeeds tvm_needs(const Options& /*options*/) {
   return {.ranks_per_node = 1, .takes_several_gpus = true, .lists_peers = true, .supervised = true};
 }
 

@@ -9,12 +9,12 @@
 
 namespace dlrun {
 
-MasterWishes master_wishes(const Options& options, const Environment& user_environment, std::string_view master_host,
-                           bool several_hosts) {
-  MasterWishes wishes{.port = options.master_port};
-  if (const auto port = lookup(user_environment, "MASTER_PORT"); port && !wishes.port) {
-    wishes.port = parse_number(*port, 1, kMaxPort);
-    if (!wishes.port) {
+UserMaster user_master(const Options& options, const Environment& user_environment, std::string_view master_host,
+                       bool several_hosts) {
+  UserMaster fixed{.port = options.master_port};
+  if (const auto port = lookup(user_environment, "MASTER_PORT"); port && !fixed.port) {
+    fixed.port = parse_number(*port, 1, kMaxPort);
+    if (!fixed.port) {
       throw usage_error("{} is not valid for MASTER_PORT; expected a port from 1 to {}", quote(*port), kMaxPort);
     }
   }
@@ -27,20 +27,20 @@ MasterWishes master_wishes(const Options& options, const Environment& user_envir
                         quote(*exported));
     }
     if (!several_hosts || !names_loopback(*exported)) {
-      wishes.address = exported;
-      return wishes;
+      fixed.address = exported;
+      return fixed;
     }
-    wishes.notice =
+    fixed.notice =
         fmt::format("MASTER_ADDR={} cannot work on several nodes; using rank 0's host, {}", *exported, master_host);
   }
   if (!options.master_addr.empty()) {
-    wishes.address = fill_in_host(options.master_addr, master_host);
-    if (several_hosts && names_loopback(*wishes.address)) {
+    fixed.address = fill_in_host(options.master_addr, master_host);
+    if (several_hosts && names_loopback(*fixed.address)) {
       throw usage_error("{}={} cannot work on several nodes; leave it out, or give an address of rank 0's host",
-                        options.flag("master-addr"), *wishes.address);
+                        options.flag("master-addr"), *fixed.address);
     }
   }
-  return wishes;
+  return fixed;
 }
 
 std::string fill_in_host(std::string_view pattern, std::string_view host) {

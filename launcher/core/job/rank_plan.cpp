@@ -6,12 +6,12 @@
 namespace dlrun {
 namespace {
 
-void add_interface(Wiring& wiring, const Options& options, const std::string& interface) {
+void add_interface(FrameworkVariables& variables, const Options& options, const std::string& interface) {
   if (interface.empty()) return;
   // Left alone, Gloo uses the address of the host's own name, which is often 127.0.1.1.
-  wiring.tuning["GLOO_SOCKET_IFNAME"] = interface;
+  variables.tuning["GLOO_SOCKET_IFNAME"] = interface;
   // NCCL chooses well by itself. "=" asks it for this name rather than for all that start with it.
-  if (!options.iface.empty()) wiring.tuning["NCCL_SOCKET_IFNAME"] = "=" + interface;
+  if (!options.iface.empty()) variables.tuning["NCCL_SOCKET_IFNAME"] = "=" + interface;
 }
 
 constexpr const char* kGpuAddresses = "DL_GPU_PCI";
@@ -26,7 +26,8 @@ Rank with_gpus(Rank rank, const Placement& placement) {
 }
 
 // --gpus-per-task and MIG hide a node's other GPUs unasked, which to a framework is the same as the option.
-Wiring wire(const Framework& framework, const Job& job, const Rank& rank, const Placement& placement) {
+FrameworkVariables framework_variables(const Framework& framework, const Job& job, const Rank& rank,
+                                       const Placement& placement) {
   if (!placement.sees_only_its_gpus || job.options.gpu_visibility == GpuVisibility::kOwn) {
     return framework.environment(job, with_gpus(rank, placement));
   }
@@ -35,20 +36,21 @@ Wiring wire(const Framework& framework, const Job& job, const Rank& rank, const 
   return framework.environment(as_placed, with_gpus(rank, placement));
 }
 
-void add_placement(Wiring& wiring, const Rank& rank, const Placement& placement) {
-  wiring.identity["DL_LOCAL_INDEX"] = std::to_string(rank.local);
+void add_placement(FrameworkVariables& variables, const Rank& rank, const Placement& placement) {
+  variables.identity["DL_LOCAL_INDEX"] = std::to_string(rank.local);
   if (const auto addresses = placement.gpu_addresses(); !addresses.empty()) {
-    wiring.identity[kGpuAddresses] = join(addresses, ",");
+    variables.identity[kGpuAddresses] = join(addresses, ",");
   }
-  if (!placement.nics.empty()) wiring.identity[kNics] = join(placement.nics, ",");
-  for (const auto& [name, value] : placement.visibility) wiring.identity[name] = value;
+  if (!placement.nics.empty()) variables.identity[kNics] = join(placement.nics, ",");
+  for (const auto& [name, value] : placement.visibility) variables.identity[name] = value;
   // Scripts open cuda:LOCAL_RANK.
-  if (placement.sees_only_its_gpus && wiring.identity.contains("LOCAL_RANK")) wiring.identity["LOCAL_RANK"] = "0";
-  for (const auto& [name, threads] : wiring.least_threads) {
-    if (!placement.cpus.empty() && std::ssize(placement.cpus) < threads) wiring.tuning[name] = std::to_string(threads);
+  if (placement.sees_only_its_gpus && variables.identity.contains("LOCAL_RANK")) variables.identity["LOCAL_RANK"] = "0";
+  for (const auto& [name, threads] : variables.least_threads) {
+    if (!placement.cpus.empty() && std::ssize(placement.cpus) < threads)
+      variables.tuning[name] = std::to_string(threads);
   }
   // CUDA's own order, fastest first, cannot be known without starting CUDA.
-  if (!placement.gpus.empty()) wiring.tuning["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+  if (!placement.gpus.empty()) variables.tuning["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
 }
 
 }  // namespace
@@ -57,23 +59,23 @@ std::string temporary_error_file(const Environment& environment, std::string_vie
   return fmt::format("{}/dlrun-{}-rank{}-error.json", lookup(environment, "TMPDIR").value_or("/tmp"), run_name, rank);
 }
 
-RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankSite& site,
+RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankContext& site,
                    const Environment& inherited) {
   const Environment users = without_leftovers(inherited);
-  Wiring wiring = wire(framework, job, rank, site.placement);
-  if (!wiring.refusal.empty()) throw usage_error("{}", wiring.refusal);
-  add_placement(wiring, rank, site.placement);
-  add_interface(wiring, job.options, site.interface);
+  FrameworkVariables variables = framework_variables(framework, job, rank, site.placement);
+  if (!variables.refusal.empty()) throw usage_error("{}", variables.refusal);
+  add_placement(variables, rank, site.placement);
+  add_interface(variables, job.options, site.interface);
 
-  wiring.identity["DL_ROLE"] = wiring.role.empty() ? job.role : wiring.role;
-  check_sizes(wiring.identity, job);
+  variables.identity["DL_ROLE"] = variables.role.empty() ? job.role : variables.role;
+  check_sizes(variables.identity, job);
 
-  RankPlan plan{.set = std::move(wiring.identity),
-                .unset = std::move(wiring.unset),
-                .argv = wiring.argv.empty() ? job.command : wiring.argv,
+  RankPlan plan{.set = std::move(variables.identity),
+                .unset = std::move(variables.unset),
+                .argv = variables.argv.empty() ? job.command : variables.argv,
                 .placement = site.placement};
   Environment defaults;
-  for (auto& [name, value] : wiring.tuning) {
+  for (auto& [name, value] : variables.tuning) {
     if (!users.contains(name)) defaults[name] = plan.set[name] = std::move(value);
   }
   // A nested launch needs a master of its own, also where the user chose this one.

@@ -114,7 +114,7 @@ std::size_t fewest_cores(const Group& group, std::size_t even_share) {
   return group.heads * (group.nearest() > kAttached ? even_share : (even_share + 1) / 2);
 }
 
-void feed_the_starved(std::vector<Group>& groups, std::size_t even_share) {
+void rebalance_cores(std::vector<Group>& groups, std::size_t even_share) {
   for (Group& taker : groups) {
     while (taker.cores.size() < fewest_cores(taker, even_share)) {
       // The sum of the minimums is at most the number of cores, so some group has one to spare.
@@ -170,7 +170,7 @@ CorePlan plan_cores(const Machine& machine, const std::vector<int>& granted,
   std::vector<Group> groups = form_groups(machine, cores, homes);
   if (!is_shared) {
     give_to_nearest(groups, cores.size());
-    feed_the_starved(groups, cores.size() / homes.size());
+    rebalance_cores(groups, cores.size() / homes.size());
   }
   for (Group& group : groups) {
     const auto shares = is_shared ? share_within(group, groups) : deal_within(group);

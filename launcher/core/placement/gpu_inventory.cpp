@@ -59,7 +59,7 @@ GpuInventory read_gpu_inventory(const std::string& root) {
   return amd.gpus.empty() ? GpuInventory() : amd;
 }
 
-GpuInventory imagine_gpu_inventory(const Machine& machine) {
+GpuInventory gpu_inventory_of_topology(const Machine& machine) {
   for (const unsigned vendor : {kNvidiaVendor, kAmdVendor}) {
     GpuInventory inventory{.amd = vendor == kAmdVendor};
     for (const PciDevice& device : machine.accelerators) {

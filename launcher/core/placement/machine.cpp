@@ -38,7 +38,7 @@ std::string read_xml(const std::string& file) {
   return *std::move(text);
 }
 
-void ask_for_little(hwloc_topology_t topology, const MachineSource& source) {
+void load_only_what_is_needed(hwloc_topology_t topology, const MachineSource& source) {
   // x86 would visit every CPU to learn what Linux has said already. The others start drivers.
   for (const char* component : {"x86", "pci", "opencl", "cuda", "nvml", "rsmi", "levelzero", "gl"}) {
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
@@ -61,7 +61,7 @@ hwloc_topology_t load_topology(const MachineSource& source) {
   for (const char* name : {"HWLOC_XMLFILE", "HWLOC_SYNTHETIC", "HWLOC_FSROOT", "HWLOC_COMPONENTS"}) ::unsetenv(name);
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) throw system_failure("start hwloc");
-  ask_for_little(topology, source);
+  load_only_what_is_needed(topology, source);
   if (source.xml_file.empty()) {
     if (hwloc_topology_load(topology) != 0) throw system_failure("read this machine with hwloc");
     return topology;

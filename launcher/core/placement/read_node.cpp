@@ -19,9 +19,9 @@ namespace {
 
 constexpr std::size_t kMaxRecordSize = 64 << 20;
 
-NodeFindings imagine_node(const NodeRequest& request) {
+NodeFindings read_node_from_file(const NodeRequest& request) {
   Machine machine = load_machine({.xml_file = request.options.topology, .with_forbidden_cpus = false});
-  NodeFindings findings{.inventory = imagine_gpu_inventory(machine)};
+  NodeFindings findings{.inventory = gpu_inventory_of_topology(machine)};
   findings.visible = visible_gpus(findings.inventory, {});
   if (request.options.bind == Bind::kNone) return findings;
   findings.cpus = all_cpus(machine);
@@ -31,17 +31,17 @@ NodeFindings imagine_node(const NodeRequest& request) {
 }
 
 NodeFindings find_node(const NodeRequest& request) {
-  if (request.imagined) return imagine_node(request);
+  if (request.from_file_only) return read_node_from_file(request);
   return read_node(request, request.leave_cpus ? std::vector<int>() : own_cpus(), own_numa_nodes(request.root));
 }
 
-std::string confine(const NodeRequest& request, const std::function<std::string()>& work) {
+std::string read_in_child(const NodeRequest& request, const std::function<std::string()>& work) {
   const std::string& file = request.options.topology;
   const std::string what =
       file.empty() ? fmt::format("reading the topology and GPU driver of this machine ({}=none does without)",
                                  request.options.flag("bind"))
                    : "reading the topology file " + quote(file);
-  return run_confined(what, {std::nullopt, request.patience, kMaxRecordSize}, work);
+  return run_unprivileged(what, {std::nullopt, request.timeout, kMaxRecordSize}, work);
 }
 
 }  // namespace
@@ -69,8 +69,9 @@ NodeFindings read_node(const NodeRequest& request, const std::vector<int>& cpus,
 }
 
 int count_gpus(const NodeRequest& request) {
-  if (request.imagined) {
-    return std::stoi(confine(request, [&] { return std::to_string(imagine_node(request).visible.gpus.size()); }));
+  if (request.from_file_only) {
+    return std::stoi(
+        read_in_child(request, [&] { return std::to_string(read_node_from_file(request).visible.gpus.size()); }));
   }
   return static_cast<int>(visible_gpus(read_gpu_inventory(request.root), request.environment).gpus.size());
 }
@@ -78,12 +79,12 @@ int count_gpus(const NodeRequest& request) {
 NodePlacement place_node(const NodeRequest& request, int rank_count) {
   NodeRequest named = request;
   if (named.host.empty()) {
-    named.host = request.imagined ? std::string(base_name(request.options.topology)) : local_host_name();
+    named.host = request.from_file_only ? std::string(base_name(request.options.topology)) : local_host_name();
   }
-  if (!request.imagined && request.options.bind == Bind::kNone)
+  if (!request.from_file_only && request.options.bind == Bind::kNone)
     return plan_node(named, read_node(request, {}, {}), rank_count);
   return decode_node_placement(
-      confine(request, [&] { return encode(plan_node(named, find_node(request), rank_count)); }));
+      read_in_child(request, [&] { return encode(plan_node(named, find_node(request), rank_count)); }));
 }
 
 }  // namespace dlrun

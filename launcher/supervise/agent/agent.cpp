@@ -36,10 +36,10 @@ void Agent::on_message(const Message& message) {
       [&](const AskStacks&) { effects_.report_stacks(); },
       [&](const Relay& order) { relay(order.signal); },
       [&](const Notice& notice) {
-        if (config_.speaks) effects_.say(printable(notice.text));
+        if (config_.has_own_console) effects_.say(printable(notice.text));
       },
       [&](Finish finish) {
-        if (!config_.speaks && !finish.refused) finish.report.clear();
+        if (!config_.has_own_console && !finish.refused) finish.report.clear();
         // A starter such as srun would add its own complaints about a failure that the coordinator has explained.
         if (config_.started_by_coordinator && !finish.refused) finish.exit_code = 0;
         // At the first failure, mpirun would kill the coordinator before it has reported.
@@ -85,7 +85,7 @@ void Agent::on_coordinator_lost(const std::string& reason, bool job_is_ending) {
       {kExitFailure, {fmt::format("lost {}: it {}; this node's ranks were stopped", config_.coordinator, reason)}});
 }
 
-void Agent::on_rank_ended(RankEnded ended) {
+void Agent::on_rank_ended(RankExit ended) {
   if (phase_ != Phase::kRunning) return;
   ended.after_stop = stopping_;
   effects_.send({attempt_, std::move(ended)});
@@ -105,7 +105,7 @@ void Agent::request_stop(int signal) {
   effects_.send({attempt_, Stop{signal, true}});
   stop_ranks(signal);
   // Before the start, a node may leave and come back without ending the job.
-  if (!has_started_ && config_.speaks) exit_when_idle({128 + signal, {}});
+  if (!has_started_ && config_.has_own_console) exit_when_idle({128 + signal, {}});
 }
 
 void Agent::relay(int signal) {

@@ -14,8 +14,8 @@ namespace dlrun {
 
 struct AgentConfig {
   Duration grace{};
-  std::string coordinator;  // How to name it, if it is lost.
-  bool speaks = false;      // It has a console of its own, on which the coordinator's words do not appear.
+  std::string coordinator;       // How to name it, if it is lost.
+  bool has_own_console = false;  // It has a console of its own, on which the coordinator's words do not appear.
   bool started_by_coordinator = false;
   bool shares_exit_code = false;  // Its starter makes one exit code of those of all.
 };
@@ -56,7 +56,7 @@ class Agent {
   // Ranks that are stopping keep their grace if `job_is_ending`, since no others will take their place.
   void on_coordinator_lost(const std::string& reason, bool job_is_ending = false);
   void on_loaded();
-  void on_rank_ended(RankEnded ended);
+  void on_rank_ended(RankExit ended);
   void on_children_ended() { clear_if_ranks_ended(); }
   void on_cleared(Idle idle = {});
 

@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 constexpr Duration kEchoWindow = 500ms;
 
 // How long a reader that has stalled can hold up a job that was told to stop.
-constexpr Duration kLastWritePatience = 5s;
+constexpr Duration kLastWriteTimeout = 5s;
 
 bool contains(const std::vector<int>& signals, int signal) {
   return std::find(signals.begin(), signals.end(), signal) != signals.end();
@@ -31,10 +31,10 @@ bool contains(const std::vector<int>& signals, int signal) {
 
 class AgentProcess final : public AgentEffects {
  public:
-  AgentProcess(const Launch& launch, AgentSetup setup, FileDescriptor lifeline)
+  AgentProcess(const Launch& launch, AgentSetup setup, FileDescriptor parent_pipe)
       : launch_(launch),
         setup_(std::move(setup)),
-        lifeline_(loop_, std::move(lifeline)),
+        parent_pipe_(loop_, std::move(parent_pipe)),
         agent_(setup_.config, *this) {}
 
   [[noreturn]] void run() {
@@ -45,9 +45,9 @@ class AgentProcess final : public AgentEffects {
       if (in_slurm_job_ && signal != SIGCHLD) slurm_signals_.note(signal, signals.sender());
       on_signal(signal);
     });
-    lifeline_.when_readable([this] { read_lifeline(); });
+    parent_pipe_.when_readable([this] { read_parent_pipe(); });
     try {
-      if (setup_.tether != nullptr) follow_tether();
+      if (setup_.lease_deadline != nullptr) watch_lease_deadline();
       meet_coordinator();
       loop_.run();
     } catch (const std::exception& error) {
@@ -64,24 +64,24 @@ class AgentProcess final : public AgentEffects {
       return;
     }
     const auto waiting = [this](const std::string& text) {
-      if (setup_.config.speaks || setup_.config.started_by_coordinator) say(text);
+      if (setup_.config.has_own_console || setup_.config.started_by_coordinator) say(text);
     };
-    dialer_.emplace(loop_, std::get<Invitation>(setup_.coordinator), launch_.join_timeout,
+    dialer_.emplace(loop_, std::get<CoordinatorContact>(setup_.coordinator), launch_.join_timeout,
                     Dialer::Handlers{[this](auto connection) { join(std::move(connection)); }, waiting});
   }
 
-  void follow_tether() {
+  void watch_lease_deadline() {
     if (exiting_) return;
-    if (Clock::now() >= setup_.tether->ranks_may_run_until.load()) {
-      setup_.tether->lease_ran_out = true;
+    if (Clock::now() >= setup_.lease_deadline->ranks_may_run_until.load()) {
+      setup_.lease_deadline->lease_ran_out = true;
       end_now(kExitFailure);
     }
-    tether_timer_.after(Tether::kCheckInterval, [this] { follow_tether(); });
+    lease_timer_.after(LeaseDeadline::kCheckInterval, [this] { watch_lease_deadline(); });
   }
 
   void join(std::shared_ptr<Connection> connection) {
     connection_ = std::move(connection);
-    if (setup_.tether != nullptr) setup_.tether->has_joined = true;
+    if (setup_.lease_deadline != nullptr) setup_.lease_deadline->has_joined = true;
     connection_->receive({[this](const Message& message) { on_message(message); },
                           [this](const std::string& reason) { on_coordinator_lost(reason); }});
     send({.body = setup_.hello});
@@ -105,7 +105,7 @@ class AgentProcess final : public AgentEffects {
   }
 
   void on_coordinator_lost(const std::string& reason) {
-    if (setup_.tether != nullptr && !exiting_) setup_.tether->lost_coordinator = true;
+    if (setup_.lease_deadline != nullptr && !exiting_) setup_.lease_deadline->lost_coordinator = true;
     setup_.relay_output = false;
     for (const Callback& written : std::exchange(relayed_, {})) written();
     // Our own front process has died, and the lifeline is about to say so.
@@ -118,17 +118,17 @@ class AgentProcess final : public AgentEffects {
     loss_timer_.after(SlurmSignals::kLag, [this, reason] { agent_.on_coordinator_lost(reason, told_to_stop_); });
   }
 
-  void read_lifeline() {
+  void read_parent_pipe() {
     char signal = 0;
-    const ssize_t count = ::read(lifeline_.fd(), &signal, 1);
+    const ssize_t count = ::read(parent_pipe_.fd(), &signal, 1);
     if (count == 0) end_now(kExitFailure);
     if (count == 1) on_signal(signal);
-    lifeline_.when_readable([this] { read_lifeline(); });
+    parent_pipe_.when_readable([this] { read_parent_pipe(); });
   }
 
   void on_signal(int signal) {
     if (signal == SIGCHLD) {
-      node_.reap([this](RankEnded ended) { agent_.on_rank_ended(std::move(ended)); });
+      node_.reap([this](RankExit ended) { agent_.on_rank_ended(std::move(ended)); });
       agent_.on_children_ended();
     } else if (signal != SIGKILL && !contains(launch_.stop_signals, signal)) {
       agent_.relay(signal);
@@ -155,11 +155,11 @@ class AgentProcess final : public AgentEffects {
   void limit_last_writes(int signal) {
     if (std::exchange(told_to_stop_, true) && signal != SIGKILL) return;
     const Duration grace = signal == SIGKILL ? 0ms : setup_.config.grace;
-    give_up_timer_.after(grace + kLastWritePatience, [this, signal] { end_now(128 + signal); });
+    give_up_timer_.after(grace + kLastWriteTimeout, [this, signal] { end_now(128 + signal); });
   }
 
   void notice(const std::string& text) {
-    if (setup_.config.speaks) {
+    if (setup_.config.has_own_console) {
       say(text);
     } else {
       send({agent_.attempt(), Notice{text}});
@@ -226,14 +226,14 @@ class AgentProcess final : public AgentEffects {
   const Launch& launch_;
   AgentSetup setup_;
   EventLoop loop_;
-  Watch lifeline_;
+  Watch parent_pipe_;
   Timer deadline_timer_{loop_};
   Timer give_up_timer_{loop_};
   Timer loss_timer_{loop_};
-  Timer tether_timer_{loop_};
+  Timer lease_timer_{loop_};
   const bool in_slurm_job_ = launch_.environment().contains("SLURM_JOB_ID");
   SlurmSignals slurm_signals_{loop_};
-  Writer writer_{loop_};
+  WriterThread writer_{loop_};
   Console console_{writer_, [this] {
                      agent_.request_stop(SIGPIPE);
                      follow_deadline();
@@ -262,11 +262,11 @@ std::vector<int> relayed_signals(const Launch& launch) {
   return signals;
 }
 
-void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor lifeline) {
+void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor parent_pipe) {
   // Out of the front's process group, so that no one signal can kill both of us.
   ::setpgid(0, 0);
   adopt_orphans();
-  AgentProcess(launch, std::move(setup), std::move(lifeline)).run();
+  AgentProcess(launch, std::move(setup), std::move(parent_pipe)).run();
 }
 
 }  // namespace dlrun

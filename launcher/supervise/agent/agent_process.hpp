@@ -12,20 +12,20 @@
 namespace dlrun {
 
 struct AgentSetup {
-  Place place;
+  AgentPlace place;
   Hello hello;
   AgentConfig config;
-  std::variant<FileDescriptor, Invitation> coordinator;  // A socket, if it is our own front process.
+  std::variant<FileDescriptor, CoordinatorContact> coordinator;  // A socket, if it is our own front process.
   bool relay_output = false;
   bool owns_terminal = false;  // The job's only rank, typed at a terminal.
   std::vector<std::string> notices;
-  Tether* tether = nullptr;  // If the coordinator was elected.
+  LeaseDeadline* lease_deadline = nullptr;  // If the coordinator was elected.
 };
 
 // The signals that an agent passes to its ranks without ending the job.
 std::vector<int> relayed_signals(const Launch& launch);
 
 // The front process writes each signal that it gets to `lifeline`, as a byte. When that closes, the ranks are killed.
-[[noreturn]] void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor lifeline);
+[[noreturn]] void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor parent_pipe);
 
 }  // namespace dlrun

@@ -10,9 +10,9 @@
 namespace dlrun {
 
 // For one attempt.
-class HangProbe {
+class HangEvidence {
  public:
-  explicit HangProbe(const PythonHook& hook);
+  explicit HangEvidence(const PythonHook& hook);
 
   // Adds what makes the rank answer SIGURG with its stack, and tells it where the heartbeat file is.
   void equip(PlannedRank& planned, const Environment& environment) const;

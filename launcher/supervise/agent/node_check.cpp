@@ -21,8 +21,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kConnectPatience = 5s;
-constexpr Duration kCommandPatience = 5min;
+constexpr Duration kConnectTimeout = 5s;
+constexpr Duration kCommandTimeout = 5min;
 constexpr std::size_t kKeptOutput = 300;
 
 std::string ask_gpus(const NodeRequest& node, const NodePlacement& placement) {
@@ -46,8 +46,8 @@ std::string ask_gpus(const NodeRequest& node, const NodePlacement& placement) {
 
 std::string check_gpus(const NodeRequest& node, const NodePlacement& placement) {
   try {
-    return run_confined("asking the GPUs", {.patience = node.patience, .max_record_size = 4096},
-                        [&] { return ask_gpus(node, placement); });
+    return run_unprivileged("asking the GPUs", {.timeout = node.timeout, .max_record_size = 4096},
+                            [&] { return ask_gpus(node, placement); });
   } catch (const Error& error) {
     return error.what();
   }
@@ -58,7 +58,7 @@ NodeCheck::NodeCheck(EventLoop& loop, const NodeRequest& node, const NodePlaceme
     : done_(std::move(done)), timer_(loop) {
   Checked result{check_gpus(node, placement)};
   errno = EHOSTUNREACH;  // Stands if the name does not resolve.
-  if (result.problem.empty() && !connect_to(order.master_address, order.master_port, Clock::now() + kConnectPatience)) {
+  if (result.problem.empty() && !connect_to(order.master_address, order.master_port, Clock::now() + kConnectTimeout)) {
     const char* const reason = std::strerror(errno);
     result = {fmt::format("it cannot reach the master at {} ({})",
                           format_endpoint(order.master_address, order.master_port), reason),
@@ -77,7 +77,7 @@ NodeCheck::NodeCheck(EventLoop& loop, const NodeRequest& node, const NodePlaceme
                     .death_signal = SIGKILL});
   output_ = std::make_unique<Watch>(loop, std::move(output.read_end));
   read();
-  timer_.after(kCommandPatience, [this] {
+  timer_.after(kCommandTimeout, [this] {
     timed_out_ = true;
     ::kill(-command_, SIGKILL);
   });
@@ -103,7 +103,7 @@ void NodeCheck::note_ended(pid_t child, int wait_status) {
   output_.reset();
   const std::string_view said = trim(said_);
   const std::string how =
-      timed_out_ ? "ran for over " + format_duration(kCommandPatience) : describe_wait_status(wait_status);
+      timed_out_ ? "ran for over " + format_duration(kCommandTimeout) : describe_wait_status(wait_status);
   done_({wait_status == 0 ? ""
                           : fmt::format("the check command {}{}{}", how, said.empty() ? "" : ": ",
                                         said.substr(said.rfind('\n') + 1))});

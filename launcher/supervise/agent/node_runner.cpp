@@ -22,7 +22,7 @@ constexpr Duration kTimeToDumpStacks = 500ms;
 
 }  // namespace
 
-NodeRunner::NodeRunner(EventLoop& loop, Writer& writer, const Launch& launch, NodeSetting setting,
+NodeRunner::NodeRunner(EventLoop& loop, WriterThread& writer, const Launch& launch, NodeSetting setting,
                        RankOutput::Sinks sinks)
     : loop_(loop), writer_(writer), launch_(launch), setting_(std::move(setting)), sinks_(std::move(sinks)) {}
 
@@ -68,12 +68,12 @@ bool NodeRunner::needs_output(const Job& job) const {
 std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
   const bool watches_for_hangs = job.options.hang_timeout > 0ms;
   if (!hook_ && (watches_for_hangs || !job.options.preload.empty())) hook_.emplace(launch_.environment());
-  if (watches_for_hangs) probe_ = std::make_unique<HangProbe>(*hook_);
+  if (watches_for_hangs) hang_evidence_ = std::make_unique<HangEvidence>(*hook_);
   auto ranks = plan_ranks(launch_, job, order, placement_, interface_for(order));
   for (auto& rank : ranks) {
     settle_starter_variables(rank.plan, job, setting_.place);
     if (hook_) hook_->equip(rank.plan, launch_.environment());
-    if (probe_) probe_->equip(rank, launch_.environment());
+    if (hang_evidence_) hang_evidence_->equip(rank, launch_.environment());
   }
   return ranks;
 }
@@ -121,7 +121,7 @@ void NodeRunner::report_joins(int port, int last_wanted, int reported, const Ans
 }
 
 Activity NodeRunner::activity() const {
-  std::optional<Duration> silence = probe_ ? probe_->since_heartbeat() : std::nullopt;
+  std::optional<Duration> silence = hang_evidence_ ? hang_evidence_->since_heartbeat() : std::nullopt;
   if (const auto since_output = output_ ? output_->since_output() : std::nullopt) {
     silence = std::min(silence.value_or(*since_output), *since_output);
   }
@@ -134,7 +134,8 @@ void NodeRunner::collect_stacks(const Answer& answer, int round) {
     const auto stopped = stopped_processes_and_sessions();
     Stacks stacks;
     for (const auto& [pid, rank] : ranks_.ranks_by_pid()) {
-      stacks.ranks.push_back({rank, setting_.host, stopped.contains(pid), probe_ ? probe_->read_stack(rank) : ""});
+      stacks.ranks.push_back(
+          {rank, setting_.host, stopped.contains(pid), hang_evidence_ ? hang_evidence_->read_stack(rank) : ""});
     }
     // On a busy node, a rank that is slow to answer would look like the odd one out.
     const auto is_late = [](const RankStack& rank) { return !rank.stopped && rank.stack.empty(); };
@@ -146,7 +147,7 @@ void NodeRunner::collect_stacks(const Answer& answer, int round) {
   });
 }
 
-void NodeRunner::reap(const std::function<void(RankEnded)>& ended) {
+void NodeRunner::reap(const std::function<void(RankExit)>& ended) {
   reap_children([&](pid_t child, int status) {
     if (check_) check_->note_ended(child, status);
     if (preloader_) preloader_->note_ended(child, status);
@@ -163,7 +164,7 @@ void NodeRunner::clear(const Callback& cleared) {
   for (const pid_t survivor : kill_descendants(preloader_ ? preloader_->processes() : std::set<pid_t>())) {
     sinks_.notice(fmt::format("process {} on {} cannot be killed, and may still hold a GPU", survivor, setting_.host));
   }
-  probe_.reset();
+  hang_evidence_.reset();
   const auto written = [this, cleared] {
     output_.reset();
     cleared();
@@ -180,7 +181,7 @@ void NodeRunner::abandon() {
   check_.reset();
   preloader_.reset();
   kill_descendants();
-  probe_.reset();
+  hang_evidence_.reset();
   hook_.reset();
   cgroups_.reset();
 }

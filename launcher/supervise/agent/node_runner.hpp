@@ -13,7 +13,7 @@
 namespace dlrun {
 
 struct NodeSetting {
-  Place place;
+  AgentPlace place;
   std::string host;
   bool owns_terminal = false;  // The job's only rank, typed at a terminal.
 };
@@ -22,7 +22,7 @@ class NodeRunner {
  public:
   using Answer = std::function<void(Body)>;
 
-  NodeRunner(EventLoop& loop, Writer& writer, const Launch& launch, NodeSetting setting, RankOutput::Sinks sinks);
+  NodeRunner(EventLoop& loop, WriterThread& writer, const Launch& launch, NodeSetting setting, RankOutput::Sinks sinks);
 
   // These three throw if the node cannot do it. While load() gives false, ask again after `loaded`.
   Ready prepare(const Prepare& order);
@@ -35,7 +35,7 @@ class NodeRunner {
 
   int running() const { return ranks_.running(); }
   void signal(int signal, bool to_stop) { ranks_.signal(signal, to_stop); }
-  void reap(const std::function<void(RankEnded)>& ended);
+  void reap(const std::function<void(RankExit)>& ended);
 
   // Kills what the ranks have left, and calls back when their output is written.
   void clear(const Callback& cleared);
@@ -50,7 +50,7 @@ class NodeRunner {
   void report_joins(int port, int last_wanted, int reported, const Answer& answer);
 
   EventLoop& loop_;
-  Writer& writer_;
+  WriterThread& writer_;
   const Launch& launch_;
   NodeSetting setting_;
   RankOutput::Sinks sinks_;
@@ -63,7 +63,7 @@ class NodeRunner {
   // Of the current attempt.
   std::vector<FoundPort> ports_;
   std::unique_ptr<NodeCheck> check_;
-  std::unique_ptr<HangProbe> probe_;
+  std::unique_ptr<HangEvidence> hang_evidence_;
   RankGroup ranks_;
   std::unique_ptr<RankOutput> output_;
   std::unique_ptr<InputCopier> input_;

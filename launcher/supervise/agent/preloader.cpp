@@ -21,7 +21,7 @@ namespace {
 
 constexpr const char* kModulesVariable = "DL_PRELOAD";
 constexpr int kProbeAnswer = 86;  // What sitecustomize.py exits with when it is given no module.
-constexpr Duration kForkPatience = std::chrono::seconds(60);
+constexpr Duration kForkTimeout = std::chrono::seconds(60);
 constexpr std::size_t kMaxReportSize = 256 << 10;
 
 void check_interpreter(const std::vector<std::string>& argv, const Options& options) {
@@ -94,7 +94,7 @@ void send_packet(int socket, const std::vector<int>& descriptors = {}) {
     header->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(header), descriptors.data(), size);
   }
-  if (!wait_until_ready(socket, POLLOUT, Clock::now() + kForkPatience) || ::sendmsg(socket, &message, 0) != 1) {
+  if (!wait_until_ready(socket, POLLOUT, Clock::now() + kForkTimeout) || ::sendmsg(socket, &message, 0) != 1) {
     throw lost_contact();
   }
 }
@@ -123,7 +123,7 @@ std::string order_for(const RankProcess& rank, const RankProcess& parent) {
 }
 
 pid_t read_answer(int line) {
-  const std::string answer = read_to_end(line, 4096, Clock::now() + kForkPatience).value_or("");
+  const std::string answer = read_to_end(line, 4096, Clock::now() + kForkTimeout).value_or("");
   const std::size_t end = answer.find('\0');
   const auto pid = parse_number(std::string_view(answer).substr(0, end), 1);
   if (!pid || end == std::string::npos) throw lost_contact();
@@ -253,7 +253,7 @@ std::vector<pid_t> Preloader::fork(const std::vector<RankProcess>& ranks) {
   }
   send_packet(socket);
   char adopted = 0;
-  if (!wait_until_ready(socket, POLLIN, Clock::now() + kForkPatience) || ::recv(socket, &adopted, 1, 0) != 1) {
+  if (!wait_until_ready(socket, POLLIN, Clock::now() + kForkTimeout) || ::recv(socket, &adopted, 1, 0) != 1) {
     throw lost_contact();
   }
   for (std::size_t i = 0; i < ranks.size(); ++i) {

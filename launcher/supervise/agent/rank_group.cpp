@@ -51,38 +51,38 @@ pid_t execute(RankProcess process, const Rank& rank, const RankCgroups* cgroups)
 
 }  // namespace
 
-RankProcess describe_process(const PlannedRank& planned, const RankHousing& housing) {
+RankProcess describe_process(const PlannedRank& planned, const RankResources& resources) {
   const RankPlan& plan = planned.plan;
   RankProcess process{.spec = {.argv = plan.argv,
-                               .environment = housing.environment,
-                               .process_group = housing.foreground_group,
+                               .environment = resources.environment,
+                               .process_group = resources.foreground_group,
                                .death_signal = SIGKILL},
                       .placement = plan.placement};
   for (const auto& name : plan.unset) process.spec.environment.erase(name);
   for (const auto& [name, value] : plan.set) process.spec.environment[name] = value;
-  if (housing.cgroups != nullptr) process.cgroup_members = housing.cgroups->members_file(planned.rank.local);
+  if (resources.cgroups != nullptr) process.cgroup_members = resources.cgroups->members_file(planned.rank.local);
   return process;
 }
 
-void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankHousing& housing) {
+void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankResources& resources) {
   stopping_shells_.clear();
-  const bool leads_group = housing.foreground_group == 0;
+  const bool leads_group = resources.foreground_group == 0;
   std::vector<RankProcess> to_fork;
   std::vector<std::array<FileDescriptor, 3>> their_streams;
   for (const PlannedRank& planned : ranks) {
-    RankProcess process = describe_process(planned, housing);
-    FileDescriptor input = housing.input != nullptr ? housing.input->open() : FileDescriptor();
-    auto output = housing.output != nullptr ? housing.output->open(planned) : std::array<FileDescriptor, 2>();
+    RankProcess process = describe_process(planned, resources);
+    FileDescriptor input = resources.input != nullptr ? resources.input->open() : FileDescriptor();
+    auto output = resources.output != nullptr ? resources.output->open(planned) : std::array<FileDescriptor, 2>();
     process.spec.streams = {input.get(), output[0].get(), output[1].get()};
-    if (housing.preloader == nullptr) {
-      ranks_[execute(std::move(process), planned.rank, housing.cgroups)] = {planned, leads_group};
+    if (resources.preloader == nullptr) {
+      ranks_[execute(std::move(process), planned.rank, resources.cgroups)] = {planned, leads_group};
     } else {
       to_fork.push_back(std::move(process));
       their_streams.push_back({std::move(input), std::move(output[0]), std::move(output[1])});
     }
   }
   if (to_fork.empty()) return;
-  const std::vector<pid_t> pids = housing.preloader->fork(to_fork);
+  const std::vector<pid_t> pids = resources.preloader->fork(to_fork);
   for (std::size_t i = 0; i < pids.size(); ++i) ranks_[pids[i]] = {ranks[i], leads_group};
 }
 
@@ -111,12 +111,12 @@ void RankGroup::signal(int signal, bool to_stop) {
   if (sent == SIGKILL) stopping_shells_.clear();
 }
 
-std::optional<RankEnded> RankGroup::note_ended(pid_t child, int wait_status, RankOutput* output) {
+std::optional<RankExit> RankGroup::note_ended(pid_t child, int wait_status, RankOutput* output) {
   const auto found = ranks_.extract(child);
   if (!found) return std::nullopt;
   const PlannedRank& planned = found.mapped().planned;
   if (planned.log_directory.empty()) ::unlink(planned.rank.error_file.c_str());
-  RankEnded ended{.rank = planned.rank.global, .wait_status = wait_status};
+  RankExit ended{.rank = planned.rank.global, .wait_status = wait_status};
   if (wait_status != 0) {
     ended.gpu = describe_gpus(planned.plan.placement);
     if (output != nullptr) ended.last_errors = output->last_errors(ended.rank);

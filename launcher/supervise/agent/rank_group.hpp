@@ -16,7 +16,7 @@
 
 namespace dlrun {
 
-struct RankHousing {
+struct RankResources {
   const Environment& environment;
   RankOutput* output = nullptr;  // Null lets the ranks write to our own streams.
   InputCopier* input = nullptr;  // Null lets them share our input.
@@ -26,12 +26,12 @@ struct RankHousing {
 };
 
 // But for its streams.
-RankProcess describe_process(const PlannedRank& planned, const RankHousing& housing);
+RankProcess describe_process(const PlannedRank& planned, const RankResources& resources);
 
 class RankGroup {
  public:
   // Throws if a rank's program cannot be executed.
-  void start(const std::vector<PlannedRank>& ranks, const RankHousing& housing);
+  void start(const std::vector<PlannedRank>& ranks, const RankResources& resources);
 
   // A shell dies of a signal at once, so its rank runs on while the program in it uses the grace.
   int running() const;
@@ -43,7 +43,7 @@ class RankGroup {
   void signal(int signal, bool to_stop);
 
   // Nothing if the child was not a rank.
-  std::optional<RankEnded> note_ended(pid_t child, int wait_status, RankOutput* output);
+  std::optional<RankExit> note_ended(pid_t child, int wait_status, RankOutput* output);
 
  private:
   struct Process {

@@ -29,14 +29,14 @@ constexpr std::size_t kExplainedChecks = 5;
 
 }  // namespace
 
-Attempt::Attempt(int number, Progress progress, AttemptPlan plan, Duration patience, CoordinatorEffects& effects)
-    : number_(number), progress_(progress), plan_(std::move(plan)), patience_(patience), effects_(effects) {
+Attempt::Attempt(int number, Progress progress, AttemptPlan plan, Duration timeout, CoordinatorEffects& effects)
+    : number_(number), progress_(progress), plan_(std::move(plan)), timeout_(timeout), effects_(effects) {
   order_all(Phase::kPreparing, [this](const Seat& seat) { return plan_.prepare_order(seat); });
 }
 
 void Attempt::order_all(Phase phase, const std::function<Body(const Seat&)>& order) {
   phase_ = phase;
-  give_up_at_ = effects_.now() + patience_;
+  give_up_at_ = effects_.now() + timeout_;
   for (const Seat& seat : plan_.seats()) {
     awaited_.insert(seat.agent);
     effects_.send(seat.agent, {number_, order(seat)});
@@ -46,20 +46,20 @@ void Attempt::order_all(Phase phase, const std::function<Body(const Seat&)>& ord
 void Attempt::on_message(AgentId agent, const Body& body) {
   if (!awaited_.contains(agent)) return;
   const Seat& seat = *plan_.seat_of(agent);
-  const bool is_watched = phase_ == Phase::kRunning && hang_watch_;
+  const bool is_watched = phase_ == Phase::kRunning && hang_timer_;
   const auto handle = Overloaded{
       [&](const Ready& ready) { on_ready(seat, ready); },
       [&](const Checked& checked) { on_checked(seat, checked); },
-      [&](const RankEnded& ended) { on_rank_ended(seat, ended); },
+      [&](const RankExit& ended) { on_rank_ended(seat, ended); },
       [&](const Joined& joined) {
         if (phase_ == Phase::kRunning) start_seats(static_cast<std::size_t>(std::max(joined.connections, 0)) + 2);
       },
       [&](const Activity& activity) {
-        if (is_watched) follow(hang_watch_->on_activity(effects_.now(), agent, activity, awaited_));
+        if (is_watched) follow(hang_timer_->on_activity(effects_.now(), agent, activity, awaited_));
         if (phase_ == Phase::kStopping) give_up_at_ = std::max(*give_up_at_, effects_.now() + kWaitForIdle);
       },
       [&](const Stacks& stacks) {
-        if (is_watched) follow(hang_watch_->on_stacks(agent, stacks));
+        if (is_watched) follow(hang_timer_->on_stacks(agent, stacks));
       },
       [&](const Fault& fault) { on_fault(seat, fault); },
       [&](const Idle&) {
@@ -130,7 +130,7 @@ void Attempt::start() {
   phase_ = Phase::kRunning;
   give_up_at_.reset();
   started_at_ = effects_.now();
-  if (job.options.hang_timeout > 0ms) hang_watch_.emplace(job.options.hang_timeout, *started_at_);
+  if (job.options.hang_timeout > 0ms) hang_timer_.emplace(job.options.hang_timeout, *started_at_);
   // First, so that a coordinator that takes over never gives this attempt's number out again.
   effects_.record({.kind = JobEvent::Kind::kAttemptStarted,
                    .hosts = fold_nodes(job.nodes).hosts,
@@ -157,7 +157,7 @@ void Attempt::on_fault(const Seat& seat, const Fault& fault) {
   react_to_failure();
 }
 
-void Attempt::on_rank_ended(const Seat& seat, const RankEnded& ended) {
+void Attempt::on_rank_ended(const Seat& seat, const RankExit& ended) {
   if (!started_at_ || is_resizing_) return;
   const bool is_first_success = !blame_.first_success();
   blame_.rank_ended(ended, seat.member.hello.host);
@@ -181,7 +181,7 @@ void Attempt::on_rank_ended(const Seat& seat, const RankEnded& ended) {
   react_to_failure();
 }
 
-bool Attempt::leaves_only_endless_ranks(const Seat& seat, const RankEnded& ended) {
+bool Attempt::leaves_only_endless_ranks(const Seat& seat, const RankExit& ended) {
   const int endless = plan_.needs().endless_per_node;
   const int local_rank = seat.first_local_rank + ended.rank - seat.first_rank;
   if (endless == 0 || local_rank < endless || blame_.has_failure()) return false;
@@ -201,7 +201,7 @@ bool Attempt::on_lost(AgentId agent, const std::string& text) {
 }
 
 void Attempt::note_awake() {
-  if (hang_watch_) hang_watch_->note_activity(effects_.now());
+  if (hang_timer_) hang_timer_->note_activity(effects_.now());
 }
 
 void Attempt::react_to_failure() {
@@ -223,7 +223,7 @@ bool Attempt::stop(Stop order) {
   was_stopped_ = true;
   give_up_at_ = effects_.now() + plan_.job().options.grace + kWaitForIdle;
   warn_at_.reset();
-  hang_watch_.reset();
+  hang_timer_.reset();
   end_if_idle();
   return true;
 }
@@ -235,7 +235,7 @@ void Attempt::stop_to_resize() {
 }
 
 std::optional<Clock::time_point> Attempt::deadline() const {
-  return earliest({give_up_at_, warn_at_, hang_watch_ ? hang_watch_->deadline() : std::nullopt});
+  return earliest({give_up_at_, warn_at_, hang_timer_ ? hang_timer_->deadline() : std::nullopt});
 }
 
 void Attempt::on_deadline() {
@@ -246,7 +246,7 @@ void Attempt::on_deadline() {
         "{} exited with code 0 {} ago, and others still run; if they wait for it, {} would end them",
         *blame_.first_success(), format_duration(kWarnAfterFirstSuccess), plan_.job().options.flag("hang-timeout")));
   }
-  if (hang_watch_ && is_due(hang_watch_->deadline())) follow(hang_watch_->on_deadline(effects_.now(), awaited_));
+  if (hang_timer_ && is_due(hang_timer_->deadline())) follow(hang_timer_->on_deadline(effects_.now(), awaited_));
   if (!is_due(give_up_at_)) return;
   if (phase_ == Phase::kRunning) {
     stop({SIGTERM, false});
@@ -255,15 +255,15 @@ void Attempt::on_deadline() {
   }
 }
 
-void Attempt::follow(HangWatch::Step step) {
-  if (step == HangWatch::Step::kWait) return;
-  if (step == HangWatch::Step::kDeclareHang) {
+void Attempt::follow(HangTimer::Step step) {
+  if (step == HangTimer::Step::kWait) return;
+  if (step == HangTimer::Step::kDeclareHang) {
     blame_.fault(describe_hang(
-        {hang_watch_->silence(), hang_watch_->stacks(), hosts_of(hang_watch_->unanswered()), blame_.first_success()}));
+        {hang_timer_->silence(), hang_timer_->stacks(), hosts_of(hang_timer_->unanswered()), blame_.first_success()}));
     react_to_failure();
     return;
   }
-  const Body question = step == HangWatch::Step::kAskActivity ? Body(AskActivity()) : Body(AskStacks());
+  const Body question = step == HangTimer::Step::kAskActivity ? Body(AskActivity()) : Body(AskStacks());
   for (const AgentId agent : awaited_) effects_.send(agent, {number_, question});
 }
 

@@ -30,7 +30,7 @@ class CoordinatorEffects : public Resolver {
 
 class Attempt {
  public:
-  Attempt(int number, Progress progress, AttemptPlan plan, Duration patience, CoordinatorEffects& effects);
+  Attempt(int number, Progress progress, AttemptPlan plan, Duration timeout, CoordinatorEffects& effects);
 
   int number() const { return number_; }
   const AttemptPlan& plan() const { return plan_; }
@@ -70,10 +70,10 @@ class Attempt {
   void start();
   void start_seats(std::size_t count);
   void on_fault(const Seat& seat, const Fault& fault);
-  void on_rank_ended(const Seat& seat, const RankEnded& ended);
-  bool leaves_only_endless_ranks(const Seat& seat, const RankEnded& ended);
+  void on_rank_ended(const Seat& seat, const RankExit& ended);
+  bool leaves_only_endless_ranks(const Seat& seat, const RankExit& ended);
   void react_to_failure();
-  void follow(HangWatch::Step step);
+  void follow(HangTimer::Step step);
   void give_up_on_busy_agents();
   void end_if_idle();
   std::vector<std::string> hosts_of(const std::set<AgentId>& agents) const;
@@ -81,7 +81,7 @@ class Attempt {
   int number_;
   Progress progress_;
   AttemptPlan plan_;
-  Duration patience_;
+  Duration timeout_;
   CoordinatorEffects& effects_;
   Phase phase_ = Phase::kPreparing;
   std::set<AgentId> awaited_;  // To answer the last order or, once started, to be idle.
@@ -90,7 +90,7 @@ class Attempt {
   std::optional<Clock::time_point> started_at_;
   std::optional<Clock::time_point> give_up_at_;  // On an answer, or on hearing of a failure's cause.
   std::optional<Clock::time_point> warn_at_;     // That some ranks have ended and the others have not.
-  std::optional<HangWatch> hang_watch_;
+  std::optional<HangTimer> hang_timer_;
   Blame blame_;
   bool was_stopped_ = false;
   bool is_resizing_ = false;

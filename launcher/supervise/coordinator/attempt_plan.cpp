@@ -11,20 +11,19 @@ namespace dlrun {
 
 AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& resolver)
     : needs_(framework_needs(facts.options)), seating_(roster.seat(needs_.extra_on_first_node)) {
-  const auto wishes =
-      master_wishes(facts.options, facts.user_environment, seating_.nodes[0].host, seating_.several_hosts);
-  notice_ = wishes.notice;
+  const auto fixed = user_master(facts.options, facts.user_environment, seating_.nodes[0].host, seating_.several_hosts);
+  notice_ = fixed.notice;
   job_ = find_framework(facts.options.framework)
              .layout({.options = facts.options,
                       .nodes = seating_.nodes,
-                      .master = {wishes.address ? *wishes.address : master_address(facts, resolver),
-                                 facts.ranks_take_port ? facts.endpoint->port : wishes.port.value_or(0)},
+                      .master = {fixed.address ? *fixed.address : master_address(facts, resolver),
+                                 facts.ranks_take_port ? facts.endpoint->port : fixed.port.value_or(0)},
                       .in_blocks = seating_.in_blocks,
                       .under_slurm = facts.user_environment.contains("SLURM_JOB_ID")});
   if (job_.joins_in_order) {
     // Our agents stay connected to the port at which they met, and would be counted as ranks that have joined.
     if (facts.ranks_take_port) job_.master.port = 0;
-    if (wishes.address) job_.master.address = resolver.numeric_address(*wishes.address);
+    if (fixed.address) job_.master.address = resolver.numeric_address(*fixed.address);
   }
   finds_master_port_ = job_.master.port == 0;
 
@@ -71,7 +70,7 @@ Start AttemptPlan::start_order(const Seat& seat, int earlier_starts) const {
   order.master_address = job_.master.address;
   order.master_port = job_.master.port;
   if (seating_.several_hosts)
-    order.neighbour = seat.member.address.empty() ? seating_.remote->address : seat.member.dialled;
+    order.neighbour = seat.member.address.empty() ? seating_.remote->address : seat.member.coordinator_address;
   order.node = seat.node;
   order.first_rank = seat.first_rank;
   order.first_local_rank = seat.first_local_rank;
@@ -86,14 +85,15 @@ std::string AttemptPlan::master_address(const JobFacts& facts, Resolver& resolve
   if (!master.address.empty()) return resolver.name_or_address(master.hello.host, master.address);
   // Rank 0 is on our own host, and the others have just shown how to reach that.
   if (facts.endpoint && (!seating_.remote || !names_loopback(facts.endpoint->host))) return facts.endpoint->host;
-  return seating_.remote ? resolver.name_or_address(master.hello.host, seating_.remote->dialled) : "127.0.0.1";
+  return seating_.remote ? resolver.name_or_address(master.hello.host, seating_.remote->coordinator_address)
+                         : "127.0.0.1";
 }
 
 std::string AttemptPlan::peer_address(const Seat& seat, Resolver& resolver) const {
   const Member& member = seat.member;
   if (!member.hello.address.empty()) return resolver.numeric_address(member.hello.address);
   if (!member.address.empty()) return member.address;
-  return seating_.remote ? seating_.remote->dialled : "127.0.0.1";
+  return seating_.remote ? seating_.remote->coordinator_address : "127.0.0.1";
 }
 
 }  // namespace dlrun

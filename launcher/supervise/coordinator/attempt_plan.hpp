@@ -37,7 +37,7 @@ class AttemptPlan {
   const std::vector<Seat>& seats() const { return seating_.seats; }
   const Seat* seat_of(AgentId agent) const;
   const Job& job() const { return job_; }
-  const Needs& needs() const { return needs_; }
+  const FrameworkNeeds& needs() const { return needs_; }
   const std::optional<std::string>& notice() const { return notice_; }
 
   Prepare prepare_order(const Seat& seat) const;
@@ -51,7 +51,7 @@ class AttemptPlan {
   std::string master_address(const JobFacts& facts, Resolver& resolver) const;
   std::string peer_address(const Seat& seat, Resolver& resolver) const;
 
-  Needs needs_;
+  FrameworkNeeds needs_;
   Seating seating_;
   std::map<AgentId, std::size_t> seat_by_agent_;
   Job job_;

@@ -203,8 +203,8 @@ void Coordinator::start_attempt() {
     AttemptPlan plan(config_, roster_, effects_);
     master_host_ = plan.seats()[0].member.hello.host;
     if (plan.notice()) say_once(*plan.notice());
-    const Duration patience = std::max<Duration>(config_.join_timeout, 10min);
-    attempt_.emplace(next_attempt_++, Progress{starts_, restarts_.used()}, std::move(plan), patience, effects_);
+    const Duration timeout = std::max<Duration>(config_.join_timeout, 10min);
+    attempt_.emplace(next_attempt_++, Progress{starts_, restarts_.used()}, std::move(plan), timeout, effects_);
   } catch (const Error& error) {
     finish({error.exit_code(), {error.what()}, {Cause::Kind::kCannotRun}});
   }
@@ -215,7 +215,7 @@ void Coordinator::let_master_follow_rank_0() {
   const std::string host = roster_.seat().nodes.at(0).host;
   if (host == master_host_) return;
   const auto wished_for = [&](const std::string& name) {
-    return master_wishes(config_.options, config_.user_environment, name, false).address;
+    return user_master(config_.options, config_.user_environment, name, false).address;
   };
   for (auto address = wished_for(host); address && address == wished_for("another"); address = wished_for(host)) {
     say_once(fmt::format("rank 0 is on {} now, so the master is no longer {}", host, *address));
@@ -244,7 +244,7 @@ void Coordinator::go_on_if_attempt_ended() {
     ++starts_;
     record({.kind = JobEvent::Kind::kAttemptEnded, .verdict = verdict});
   }
-  for (const auto& [agent, problem] : ended.unfit()) retire(agent, problem);
+  for (const auto& [agent, problem] : ended.unfit()) mark_unfit(agent, problem);
   for (const AgentId agent : ended.unresponsive()) {
     effects_.disconnect(agent);
     remove(agent);
@@ -296,7 +296,7 @@ void Coordinator::regather() {
   start_if_gathered();
 }
 
-void Coordinator::retire(AgentId agent, const std::string& problem) {
+void Coordinator::mark_unfit(AgentId agent, const std::string& problem) {
   if (!has_member(agent)) return;
   const Member member = roster_.members().at(agent);
   roster_.mark_unfit(agent);

@@ -72,7 +72,7 @@ class Coordinator {
   void regather();
   void finish(Verdict verdict);
 
-  void retire(AgentId agent, const std::string& problem);
+  void mark_unfit(AgentId agent, const std::string& problem);
   void dismiss_leavers();
   void remove(AgentId agent);
   void tell_everyone(const std::string& text);

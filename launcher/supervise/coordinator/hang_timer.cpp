@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kAnswerPatience = 10s;
+constexpr Duration kAnswerTimeout = 10s;
 
 // Importing, loading data and compiling are silent, and often come after a first line or a warning.
 constexpr int kStartUpFactor = 3;
@@ -15,35 +15,35 @@ constexpr Duration kLeastWaitForFirstSign = 30s;
 
 }  // namespace
 
-HangWatch::HangWatch(Duration timeout, Clock::time_point start)
+HangTimer::HangTimer(Duration timeout, Clock::time_point start)
     : timeout_(timeout), start_(start), deadline_(start + kStartUpFactor * timeout) {}
 
-Clock::time_point HangWatch::due() const {
+Clock::time_point HangTimer::due() const {
   const Duration start_up = kStartUpFactor * timeout_;
   if (!last_activity_) return start_ + std::max(start_up, kLeastWaitForFirstSign);
   return std::max(*last_activity_ + timeout_, start_ + start_up);
 }
 
-void HangWatch::note_activity(Clock::time_point time) {
+void HangTimer::note_activity(Clock::time_point time) {
   last_activity_ = std::max(last_activity_.value_or(time), time);
 }
 
-HangWatch::Step HangWatch::ask(Phase phase, Clock::time_point now, const std::set<AgentId>& running) {
+HangTimer::Step HangTimer::ask(Phase phase, Clock::time_point now, const std::set<AgentId>& running) {
   phase_ = phase;
   asked_at_ = now;
   asked_ = running;
-  deadline_ = now + kAnswerPatience;
+  deadline_ = now + kAnswerTimeout;
   return phase == Phase::kAskedActivity ? Step::kAskActivity : Step::kAskStacks;
 }
 
-HangWatch::Step HangWatch::on_deadline(Clock::time_point now, const std::set<AgentId>& running) {
+HangTimer::Step HangTimer::on_deadline(Clock::time_point now, const std::set<AgentId>& running) {
   if (phase_ == Phase::kWatching) return ask(Phase::kAskedActivity, now, running);
   if (phase_ == Phase::kAskedActivity) return judge(now, running);
   deadline_.reset();
   return Step::kDeclareHang;
 }
 
-HangWatch::Step HangWatch::on_activity(Clock::time_point now, AgentId agent, const Activity& activity,
+HangTimer::Step HangTimer::on_activity(Clock::time_point now, AgentId agent, const Activity& activity,
                                        const std::set<AgentId>& running) {
   if (phase_ != Phase::kAskedActivity || asked_.erase(agent) == 0) return Step::kWait;
   if (activity.any) note_activity(now - Duration(activity.silent_ms));
@@ -51,7 +51,7 @@ HangWatch::Step HangWatch::on_activity(Clock::time_point now, AgentId agent, con
 }
 
 // The answers speak only of the time up to the question.
-HangWatch::Step HangWatch::judge(Clock::time_point now, const std::set<AgentId>& running) {
+HangTimer::Step HangTimer::judge(Clock::time_point now, const std::set<AgentId>& running) {
   if (asked_at_ >= due()) {
     silence_ = std::chrono::floor<Duration>(asked_at_ - last_activity_.value_or(start_));
     return ask(Phase::kAskedStacks, now, running);
@@ -61,7 +61,7 @@ HangWatch::Step HangWatch::judge(Clock::time_point now, const std::set<AgentId>&
   return Step::kWait;
 }
 
-HangWatch::Step HangWatch::on_stacks(AgentId agent, const Stacks& stacks) {
+HangTimer::Step HangTimer::on_stacks(AgentId agent, const Stacks& stacks) {
   if (phase_ != Phase::kAskedStacks || asked_.erase(agent) == 0) return Step::kWait;
   stacks_.insert(stacks_.end(), stacks.ranks.begin(), stacks.ranks.end());
   return asked_.empty() ? Step::kDeclareHang : Step::kWait;

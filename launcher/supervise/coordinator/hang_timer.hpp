@@ -12,11 +12,11 @@
 
 namespace dlrun {
 
-class HangWatch {
+class HangTimer {
  public:
   enum class Step { kWait, kAskActivity, kAskStacks, kDeclareHang };
 
-  HangWatch(Duration timeout, Clock::time_point start);
+  HangTimer(Duration timeout, Clock::time_point start);
 
   std::optional<Clock::time_point> deadline() const { return deadline_; }
 

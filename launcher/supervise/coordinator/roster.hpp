@@ -20,9 +20,9 @@ using AgentId = std::uint64_t;
 
 struct Member {
   Hello hello;
-  std::string address;  // As the coordinator sees it. Empty on the coordinator's own host.
-  std::string dialled;  // The coordinator's address, as the member sees it.
-  bool unfit = false;   // It has failed a check.
+  std::string address;              // As the coordinator sees it. Empty on the coordinator's own host.
+  std::string coordinator_address;  // The coordinator's address, as the member sees it.
+  bool unfit = false;               // It has failed a check.
 
   // "gpu03 (node 2)"
   std::string name() const;

@@ -14,7 +14,7 @@ namespace {
 using Json = nlohmann::json;
 using std::chrono::seconds;
 
-constexpr seconds kPatience{2};
+constexpr seconds kTimeout{2};
 constexpr std::size_t kMaxAnswerSize = 8 << 20;
 constexpr int kBase64 = sodium_base64_VARIANT_ORIGINAL;
 
@@ -51,7 +51,7 @@ Json post(const Endpoint& endpoint, std::string_view method, const Json& request
   const auto unavailable = [&](std::string_view why) {
     return EtcdUnavailable(fmt::format("etcd at {} ({})", address, why));
   };
-  const auto deadline = Clock::now() + kPatience;
+  const auto deadline = Clock::now() + kTimeout;
   errno = 0;
   const FileDescriptor socket = connect_to(endpoint.host, endpoint.port, deadline);
   if (const int error = errno; !socket) {

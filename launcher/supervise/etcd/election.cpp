@@ -17,11 +17,11 @@ constexpr Duration kRejoinAfter = kCoordinatorSilenceLimit - kAgentSilenceLimit 
 
 }  // namespace
 
-std::variant<Mandate, Verdict> Election::campaign(const Candidate& candidate) {
+std::variant<ElectionResult, Verdict> Election::campaign(const Candidate& candidate) {
   const auto began = Clock::now();
   vacant_since_.reset();
   // A survivor can do nothing until the last coordinator's lease has run out.
-  const Duration patience = launch_.join_timeout + (last_ ? last_->office.lease_time : 0s);
+  const Duration timeout = launch_.join_timeout + (last_ ? last_->leader.lease_time : 0s);
   for (Duration next_notice = 5s;; std::this_thread::sleep_for(poll_interval(launch_.lease_time))) {
     try {
       if (auto outcome = try_once(candidate)) return *std::move(outcome);
@@ -30,9 +30,9 @@ std::variant<Mandate, Verdict> Election::campaign(const Candidate& candidate) {
       vacant_since_.reset();
     }
     const auto waited = Clock::now() - began;
-    if (waited >= patience && !vacant_since_) {
+    if (waited >= timeout && !vacant_since_) {
       throw Error(kExitTimeout, fmt::format("{} gave up after {} waiting for {}; check etcd and --rdzv-endpoint",
-                                            candidate.host, format_duration(patience), awaited_));
+                                            candidate.host, format_duration(timeout), awaited_));
     }
     if (waited >= next_notice) {
       next_notice *= 3;
@@ -41,9 +41,9 @@ std::variant<Mandate, Verdict> Election::campaign(const Candidate& candidate) {
   }
 }
 
-void Election::remember(const Term& term) {
-  last_ = term.mandate();
-  if (last_->is_ours || term.tether().has_joined) run_name_ = last_->state.run_name;
+void Election::remember(const LeaseKeeper& lease_keeper) {
+  last_ = lease_keeper.elected();
+  if (last_->is_ours || lease_keeper.lease_deadline().has_joined) run_name_ = last_->state.run_name;
   last_ended_ = Clock::now();
 }
 
@@ -51,11 +51,11 @@ Election::Outcome Election::try_once(const Candidate& candidate) {
   if (last_ && last_->is_ours) {
     // If the office is still ours, it was etcd that was away, and that costs no restart.
     last_->state.ranks_may_run = false;
-    job_.save(last_->office_entry, last_->state);
+    job_.save(last_->leader_entry, last_->state);
     last_->is_ours = false;
     last_ended_ = Clock::time_point::max();  // Nobody listens there any more.
   }
-  const EtcdJob::Snapshot seen = job_.read();
+  const JobKeys::Snapshot seen = job_.read();
   const std::optional<JobState>& state = seen.state;
   const bool is_survivor = !run_name_.empty();
   if (is_survivor && (!state || state->run_name != run_name_)) {
@@ -63,7 +63,7 @@ Election::Outcome Election::try_once(const Candidate& candidate) {
                   job_.etcd().name(), run_name_, candidate.host);
   }
   if (is_survivor && state->verdict) return *state->verdict;
-  if (seen.office) return follow(seen);
+  if (seen.leader) return follow(seen);
   if (is_survivor) return take_over(seen, candidate);
 
   if (state && !state->verdict) {
@@ -81,29 +81,29 @@ Election::Outcome Election::try_once(const Candidate& candidate) {
   return claim(seen, candidate, {.run_name = candidate.new_run_name});
 }
 
-Election::Outcome Election::follow(const EtcdJob::Snapshot& seen) {
+Election::Outcome Election::follow(const JobKeys::Snapshot& seen) {
   vacant_since_.reset();
   awaited_ = "the last coordinator's lease to run out";
   const auto asked = Clock::now();
-  const bool is_same = last_ && last_->office_entry.lease == seen.office_entry.lease;
+  const bool is_same = last_ && last_->leader_entry.lease == seen.leader_entry.lease;
   if (!seen.state || seen.state->verdict || (is_same && asked - kRejoinAfter < last_ended_)) return std::nullopt;
-  const Duration left = job_.etcd().time_left(seen.office_entry.lease);
-  if (left <= seen.office->lease_time / 2) return std::nullopt;
-  return Mandate{false, *seen.office, seen.office_entry, asked + left, *seen.state};
+  const Duration left = job_.etcd().time_left(seen.leader_entry.lease);
+  if (left <= seen.leader->lease_time / 2) return std::nullopt;
+  return ElectionResult{false, *seen.leader, seen.leader_entry, asked + left, *seen.state};
 }
 
-Election::Outcome Election::claim(const EtcdJob::Snapshot& seen, const Candidate& candidate, JobState state) {
+Election::Outcome Election::claim(const JobKeys::Snapshot& seen, const Candidate& candidate, JobState state) {
   awaited_ = "the election of a coordinator";
   state.coordinator_host = candidate.host;
-  const Office office{candidate.invitation, launch_.lease_time};
+  const Leader leader{candidate.contact, launch_.lease_time};
   const auto asked = Clock::now();
-  const auto entry = job_.claim(seen, office, state);
+  const auto entry = job_.claim(seen, leader, state);
   if (!entry) return follow(job_.read());
-  return Mandate{true, office, *entry, asked + office.lease_time, std::move(state)};
+  return ElectionResult{true, leader, *entry, asked + leader.lease_time, std::move(state)};
 }
 
 // The coordinator's node costs what any node costs.
-Election::Outcome Election::take_over(const EtcdJob::Snapshot& seen, const Candidate& candidate) {
+Election::Outcome Election::take_over(const JobKeys::Snapshot& seen, const Candidate& candidate) {
   const JobState& before = *seen.state;
   const Options& options = launch_.options();
   const bool has_spare = std::ssize(before.hosts) > nodes_.min - options.spares;
@@ -121,8 +121,8 @@ Election::Outcome Election::take_over(const EtcdJob::Snapshot& seen, const Candi
     ++state.progress.restarts_used;
   }
   Outcome outcome = claim(seen, candidate, state);
-  auto* mandate = outcome ? std::get_if<Mandate>(&*outcome) : nullptr;
-  if (mandate == nullptr || !mandate->is_ours) return outcome;
+  auto* elected = outcome ? std::get_if<ElectionResult>(&*outcome) : nullptr;
+  if (elected == nullptr || !elected->is_ours) return outcome;
   const Verdict loss{kExitFailure, {lost_text}, {Cause::Kind::kNodeLost, lost_host}};
   const Verdict outage{kExitFailure, {fmt::format("{} stepped down as coordinator", lost_host)}, loss.cause};
   record({.kind = JobEvent::Kind::kAttemptEnded,
@@ -130,12 +130,12 @@ Election::Outcome Election::take_over(const EtcdJob::Snapshot& seen, const Candi
           .progress = before.progress});
   if (state.verdict) {
     record({.kind = JobEvent::Kind::kJobEnded, .verdict = *state.verdict, .progress = state.progress});
-    job_.save(mandate->office_entry, state);
-    job_.etcd().revoke(mandate->office_entry.lease);
+    job_.save(elected->leader_entry, state);
+    job_.etcd().revoke(elected->leader_entry.lease);
     return *state.verdict;
   }
   if (before.ranks_may_run) {
-    mandate->last_failure = loss;
+    elected->last_failure = loss;
     say(lost_text);
   }
   say(fmt::format(

@@ -18,10 +18,10 @@ std::string to_text(Json json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string encode(const Office& office) {
-  return to_text({{"addresses", office.invitation.addresses},
-                  {"port", office.invitation.port},
-                  {"lease_ms", office.lease_time.count()}});
+std::string encode(const Leader& leader) {
+  return to_text({{"addresses", leader.contact.addresses},
+                  {"port", leader.contact.port},
+                  {"lease_ms", leader.lease_time.count()}});
 }
 
 std::string encode(const JobState& state) {
@@ -33,10 +33,10 @@ std::string encode(const JobState& state) {
   return to_text(std::move(json));
 }
 
-std::optional<Office> decode_office(const Json& json) {
-  Office office{{json.at("addresses"), json.at("port"), ""}, Duration(json.at("lease_ms").get<int>())};
-  if (office.invitation.addresses.empty() || office.lease_time < kShortestLease) return std::nullopt;
-  return office;
+std::optional<Leader> decode_leader(const Json& json) {
+  Leader leader{{json.at("addresses"), json.at("port"), ""}, Duration(json.at("lease_ms").get<int>())};
+  if (leader.contact.addresses.empty() || leader.lease_time < kShortestLease) return std::nullopt;
+  return leader;
 }
 
 std::optional<JobState> decode_state(const Json& json) {
@@ -72,28 +72,28 @@ std::optional<Value> decode(const Etcd::Entry& entry, std::optional<Value> (*fro
 
 }  // namespace
 
-EtcdJob::EtcdJob(const Launch& launch)
+JobKeys::JobKeys(const Launch& launch)
     : etcd_(parse_endpoint(launch.query.rdzv_endpoint, kEtcdPort)),
-      office_key_(fmt::format("{}/{}/coordinator", launch.etcd_prefix, launch.query.rdzv_id)),
+      leader_key_(fmt::format("{}/{}/coordinator", launch.etcd_prefix, launch.query.rdzv_id)),
       state_key_(fmt::format("{}/{}/job", launch.etcd_prefix, launch.query.rdzv_id)),
       verdict_lifetime_(std::max(launch.join_timeout, launch.lease_time)) {}
 
-EtcdJob::Snapshot EtcdJob::read() const {
-  const auto entries = etcd_.read({office_key_, state_key_});
-  return {entries[0], entries[1], decode(entries[0], decode_office), decode(entries[1], decode_state)};
+JobKeys::Snapshot JobKeys::read() const {
+  const auto entries = etcd_.read({leader_key_, state_key_});
+  return {entries[0], entries[1], decode(entries[0], decode_leader), decode(entries[1], decode_state)};
 }
 
-std::optional<Etcd::Entry> EtcdJob::claim(const Snapshot& seen, const Office& office, const JobState& state) const {
-  Etcd::Entry entry{office_key_, encode(office), etcd_.grant(office.lease_time)};
-  const auto revision = etcd_.write_if({seen.office_entry, seen.state_entry}, {entry, {state_key_, encode(state)}});
+std::optional<Etcd::Entry> JobKeys::claim(const Snapshot& seen, const Leader& leader, const JobState& state) const {
+  Etcd::Entry entry{leader_key_, encode(leader), etcd_.grant(leader.lease_time)};
+  const auto revision = etcd_.write_if({seen.leader_entry, seen.state_entry}, {entry, {state_key_, encode(state)}});
   if (!revision) return std::nullopt;
   entry.revision = *revision;
   return entry;
 }
 
-bool EtcdJob::save(const Etcd::Entry& office_entry, const JobState& state) const {
+bool JobKeys::save(const Etcd::Entry& leader_entry, const JobState& state) const {
   const Etcd::Lease lease = state.verdict ? etcd_.grant(verdict_lifetime_) : 0;
-  return etcd_.write_if({office_entry}, {{state_key_, encode(state), lease}}).has_value();
+  return etcd_.write_if({leader_entry}, {{state_key_, encode(state), lease}}).has_value();
 }
 
 }  // namespace dlrun

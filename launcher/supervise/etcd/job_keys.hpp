@@ -16,8 +16,8 @@
 
 namespace dlrun {
 
-struct Office {
-  Invitation invitation;  // Its secret is never stored.
+struct Leader {
+  CoordinatorContact contact;  // Its secret is never stored.
   Duration lease_time{};
 };
 
@@ -31,29 +31,29 @@ struct JobState {
   bool may_run_again = false;        // It ended before it had begun, or was stopped, as for a requeue.
 };
 
-class EtcdJob {
+class JobKeys {
  public:
   struct Snapshot {
-    Etcd::Entry office_entry;
+    Etcd::Entry leader_entry;
     Etcd::Entry state_entry;
-    std::optional<Office> office;
+    std::optional<Leader> leader;
     std::optional<JobState> state;
   };
 
-  explicit EtcdJob(const Launch& launch);
+  explicit JobKeys(const Launch& launch);
 
   const Etcd& etcd() const { return etcd_; }
   Snapshot read() const;
 
   // The new entry of the office, unless another node has changed something since `seen`.
-  std::optional<Etcd::Entry> claim(const Snapshot& seen, const Office& office, const JobState& state) const;
+  std::optional<Etcd::Entry> claim(const Snapshot& seen, const Leader& leader, const JobState& state) const;
 
   // False if the office has been lost.
-  bool save(const Etcd::Entry& office_entry, const JobState& state) const;
+  bool save(const Etcd::Entry& leader_entry, const JobState& state) const;
 
  private:
   Etcd etcd_;
-  std::string office_key_;
+  std::string leader_key_;
   std::string state_key_;
   Duration verdict_lifetime_;
 };

@@ -7,7 +7,7 @@
 
 namespace dlrun {
 
-struct Tether {
+struct LeaseDeadline {
   static constexpr Duration kCheckInterval{100};
 
   std::atomic<Clock::time_point> ranks_may_run_until;

@@ -8,10 +8,11 @@
 namespace dlrun {
 namespace {
 
-std::shared_ptr<Tether> make_tether() {
-  void* memory = ::mmap(nullptr, sizeof(Tether), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+std::shared_ptr<LeaseDeadline> make_shared_deadline() {
+  void* memory = ::mmap(nullptr, sizeof(LeaseDeadline), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw system_failure("share memory with the agent");
-  return {new (memory) Tether(), [](Tether* tether) { ::munmap(tether, sizeof(Tether)); }};
+  return {new (memory) LeaseDeadline(),
+          [](LeaseDeadline* lease_deadline) { ::munmap(lease_deadline, sizeof(LeaseDeadline)); }};
 }
 
 void apply(const JobEvent& event, JobState& state) {
@@ -31,22 +32,22 @@ void apply(const JobEvent& event, JobState& state) {
 
 }  // namespace
 
-Term::Term(const EtcdJob& job, Mandate mandate, bool is_elastic)
-    : job_(job), mandate_(std::move(mandate)), is_elastic_(is_elastic), tether_(make_tether()) {
-  set_lease_end(mandate_.lease_end);
+LeaseKeeper::LeaseKeeper(const JobKeys& job, ElectionResult elected, bool is_elastic)
+    : job_(job), elected_(std::move(elected)), is_elastic_(is_elastic), lease_deadline_(make_shared_deadline()) {
+  set_lease_end(elected_.lease_end);
 }
 
-void Term::begin() {
-  thread_ = std::thread([this] { keep_up(); });
+void LeaseKeeper::begin() {
+  thread_ = std::thread([this] { renew_until_stopped(); });
 }
 
-void Term::note(const JobEvent& event) {
+void LeaseKeeper::note(const JobEvent& event) {
   // What a coordinator makes of its own isolation is not the job's history.
   if (event.kind == JobEvent::Kind::kNodeLost && !etcd_answers_) step_down_at_ = Clock::now();
   if (lease_is_in_doubt()) return;
   {
     const std::scoped_lock lock(mutex_);
-    apply(event, mandate_.state);
+    apply(event, elected_.state);
     has_unsaved_ = true;
   }
   if (event.kind == JobEvent::Kind::kJobEnded) {
@@ -60,52 +61,52 @@ void Term::note(const JobEvent& event) {
   }
 }
 
-bool Term::note_stop(int signal) {
+bool LeaseKeeper::note_stop(int signal) {
   if (stop_signal_ == 0) {
     stop_signal_ = signal;
-    is_handing_over_ = mandate_.is_ours && is_elastic_ && state().hosts.size() > 1;
+    is_handing_over_ = elected_.is_ours && is_elastic_ && state().hosts.size() > 1;
   }
   return is_handing_over_;
 }
 
-bool Term::must_step_down() const {
-  return mandate_.is_ours && !state().verdict && (lease_is_in_doubt() || (is_handing_over_ && !state().ranks_may_run));
+bool LeaseKeeper::must_step_down() const {
+  return elected_.is_ours && !state().verdict && (lease_is_in_doubt() || (is_handing_over_ && !state().ranks_may_run));
 }
 
-void Term::resign() {
+void LeaseKeeper::resign() {
   stop_thread();
-  if (!mandate_.is_ours) return;
+  if (!elected_.is_ours) return;
   while (!save()) {
     if (lease_is_in_doubt()) {
       if (state().verdict) say(fmt::format("could not tell {} that the job has ended", job_.etcd().name()));
       return;
     }
-    std::this_thread::sleep_for(poll_interval(mandate_.office.lease_time));
+    std::this_thread::sleep_for(poll_interval(elected_.leader.lease_time));
   }
   try {
-    if (!state().ranks_may_run) job_.etcd().revoke(mandate_.office_entry.lease);
+    if (!state().ranks_may_run) job_.etcd().revoke(elected_.leader_entry.lease);
   } catch (const Error&) {
     return;  // The lease runs out by itself.
   }
 }
 
-void Term::end(const std::string& host) {
+void LeaseKeeper::end(const std::string& host) {
   if (stop_signal_ != 0) {
     resign();
     throw Error(128 + stop_signal_, fmt::format("stopped by {}{}", signal_name(stop_signal_),
                                                 is_handing_over_ ? "; the other nodes may go on" : ""));
   }
   stop_thread();
-  if (mandate_.is_ours) {
+  if (elected_.is_ours) {
     say(fmt::format("{} could not renew its lease with {}; it stopped its ranks, and steps down as coordinator", host,
                     job_.etcd().name()));
-  } else if (tether_->has_joined && !tether_->lost_coordinator) {
+  } else if (lease_deadline_->has_joined && !lease_deadline_->lost_coordinator) {
     say(fmt::format("{} stopped its ranks, since {} does not confirm the coordinator's lease", host,
                     job_.etcd().name()));
   }
 }
 
-void Term::stop_thread() {
+void LeaseKeeper::stop_thread() {
   {
     const std::scoped_lock lock(mutex_);
     is_stopping_ = true;
@@ -114,44 +115,44 @@ void Term::stop_thread() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Term::keep_up() {
+void LeaseKeeper::renew_until_stopped() {
   std::unique_lock lock(mutex_);
   while (!is_stopping_) {
     lock.unlock();
     confirm_lease();
     save();
     lock.lock();
-    if (!is_stopping_) wake_.wait_for(lock, poll_interval(mandate_.office.lease_time));
+    if (!is_stopping_) wake_.wait_for(lock, poll_interval(elected_.leader.lease_time));
   }
 }
 
-void Term::confirm_lease() {
+void LeaseKeeper::confirm_lease() {
   const Etcd& etcd = job_.etcd();
-  const Etcd::Lease lease = mandate_.office_entry.lease;
-  if (mandate_.is_ours && lease_is_in_doubt()) return;  // Events have been dropped, so there is no way back.
+  const Etcd::Lease lease = elected_.leader_entry.lease;
+  if (elected_.is_ours && lease_is_in_doubt()) return;  // Events have been dropped, so there is no way back.
   const auto asked = Clock::now();
   try {
-    const Duration left = mandate_.is_ours ? etcd.renew(lease) : etcd.time_left(lease);
-    if (!mandate_.is_ours || !lease_is_in_doubt()) set_lease_end(asked + left);
+    const Duration left = elected_.is_ours ? etcd.renew(lease) : etcd.time_left(lease);
+    if (!elected_.is_ours || !lease_is_in_doubt()) set_lease_end(asked + left);
     etcd_answers_ = true;
   } catch (const std::exception&) {
     etcd_answers_ = false;  // The deadlines stand.
   }
 }
 
-void Term::set_lease_end(Clock::time_point end) {
-  step_down_at_ = end - mandate_.office.lease_time / 2;
-  tether_->ranks_may_run_until = end - mandate_.office.lease_time / 10;
+void LeaseKeeper::set_lease_end(Clock::time_point end) {
+  step_down_at_ = end - elected_.leader.lease_time / 2;
+  lease_deadline_->ranks_may_run_until = end - elected_.leader.lease_time / 10;
 }
 
-bool Term::save() {
+bool LeaseKeeper::save() {
   const std::scoped_lock turn(saving_);
   std::unique_lock lock(mutex_);
   if (!std::exchange(has_unsaved_, false)) return true;
   const JobState copy = state();
   lock.unlock();
   try {
-    if (job_.save(mandate_.office_entry, copy)) return true;
+    if (job_.save(elected_.leader_entry, copy)) return true;
     set_lease_end(Clock::now());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next round tries again.
   }

@@ -18,27 +18,27 @@
 
 namespace dlrun {
 
-// Thrown out of run_front(), once this node has no rank left.
-struct TermEnded : std::exception {};
+// Thrown out of run_main_process(), once this node has no rank left.
+struct LeaseEnded : std::exception {};
 
 // How often a node asks etcd.
 inline Duration poll_interval(Duration lease_time) { return lease_time / 20; }
 
-struct Mandate {
+struct ElectionResult {
   bool is_ours = false;
-  Office office;
-  Etcd::Entry office_entry;
+  Leader leader;
+  Etcd::Entry leader_entry;
   Clock::time_point lease_end;
   JobState state;
   Verdict last_failure;  // What ended the last term, if it was the loss of its coordinator.
 };
 
-class Term {
+class LeaseKeeper {
  public:
-  Term(const EtcdJob& job, Mandate mandate, bool is_elastic);
-  ~Term() { stop_thread(); }
+  LeaseKeeper(const JobKeys& job, ElectionResult elected, bool is_elastic);
+  ~LeaseKeeper() { stop_thread(); }
 
-  Tether& tether() const { return *tether_; }
+  LeaseDeadline& lease_deadline() const { return *lease_deadline_; }
 
   // Call once the agent has been forked, and signals are blocked.
   void begin();
@@ -53,31 +53,31 @@ class Term {
   bool must_step_down() const;
 
   // For any other node, once its agent has ended: that was for want of a coordinator, and not the job's end.
-  bool agent_was_cut_loose() const {
-    return !mandate_.is_ours && (tether_->lost_coordinator || tether_->lease_ran_out);
+  bool agent_lost_leader() const {
+    return !elected_.is_ours && (lease_deadline_->lost_coordinator || lease_deadline_->lease_ran_out);
   }
 
   // Makes way for the next coordinator or run at once, if that is safe.
   void resign();
 
-  // After TermEnded. Says why, and throws if this node was told to stop.
+  // After LeaseEnded. Says why, and throws if this node was told to stop.
   void end(const std::string& host);
 
-  const Mandate& mandate() const { return mandate_; }
-  const JobState& state() const { return mandate_.state; }
+  const ElectionResult& elected() const { return elected_; }
+  const JobState& state() const { return elected_.state; }
 
  private:
   void stop_thread();
-  void keep_up();
+  void renew_until_stopped();
   void confirm_lease();
   void set_lease_end(Clock::time_point end);
   bool save();
   bool lease_is_in_doubt() const { return Clock::now() >= step_down_at_.load(); }
 
-  const EtcdJob& job_;
-  Mandate mandate_;
+  const JobKeys& job_;
+  ElectionResult elected_;
   bool is_elastic_;
-  std::shared_ptr<Tether> tether_;
+  std::shared_ptr<LeaseDeadline> lease_deadline_;
   std::atomic<Clock::time_point> step_down_at_;
   std::atomic<bool> etcd_answers_ = true;
   int stop_signal_ = 0;

@@ -43,10 +43,10 @@ bool is_in_step(const Launch& launch) { return launch.environment().contains("SL
 
 }  // namespace
 
-NodeRequest node_request(const Launch& launch, const Place& place) {
+NodeRequest node_request(const Launch& launch, const AgentPlace& place) {
   NodeRequest request{.options = launch.options(),
                       .environment = launch.environment(),
-                      .imagined = launch.dry_run && !launch.options().topology.empty(),
+                      .from_file_only = launch.dry_run && !launch.options().topology.empty(),
                       .leave_cpus = place.leave_cpus};
   // Whoever starts an agent for each rank may have shown each its own GPU alone, which is then cuda:0.
   if (place.one_rank && count_gpus(request) == 1) {
@@ -56,7 +56,7 @@ NodeRequest node_request(const Launch& launch, const Place& place) {
   return request;
 }
 
-RankCount count_ranks(const Launch& launch, const Place& place) {
+RankCount count_ranks(const Launch& launch, const AgentPlace& place) {
   const std::string& asked = launch.query.nproc_per_node;
   if (place.one_rank) return {};
   if (const auto number = parse_number(asked)) return {*number};
@@ -138,7 +138,7 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
   return ranks;
 }
 
-void settle_starter_variables(RankPlan& plan, const Job& job, const Place& place) {
+void settle_starter_variables(RankPlan& plan, const Job& job, const AgentPlace& place) {
   if (place.starter_variables.empty()) return;
   if (place.one_rank || job.world_size == std::ssize(job.nodes)) {
     plan.set[std::string(kDefaultsVariable)] += " " + list_defaults(place.starter_variables);

@@ -12,14 +12,14 @@
 
 namespace dlrun {
 
-NodeRequest node_request(const Launch& launch, const Place& place);
+NodeRequest node_request(const Launch& launch, const AgentPlace& place);
 
 struct RankCount {
   int ranks = 1;
   bool from_gpus = false;  // And not asked for, which is worth a notice: torchrun would start one.
 };
 
-RankCount count_ranks(const Launch& launch, const Place& place);
+RankCount count_ranks(const Launch& launch, const AgentPlace& place);
 
 // The argument list of a rank. Looks at the file to tell a Python script from a program.
 std::vector<std::string> resolve_command(const Program& program, const Environment& environment);
@@ -39,8 +39,8 @@ Job describe_job(const Launch& launch, const Start& order);
 std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order,
                                     const NodePlacement& placement, const std::string& interface);
 
-// Drops Place::starter_variables where they would tell a rank a wrong number, and else marks them as leftovers.
-void settle_starter_variables(RankPlan& plan, const Job& job, const Place& place);
+// Drops AgentPlace::starter_variables where they would tell a rank a wrong number, and else marks them as leftovers.
+void settle_starter_variables(RankPlan& plan, const Job& job, const AgentPlace& place);
 
 // These ranks' rows of --explain.
 std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks);

@@ -10,7 +10,7 @@
 
 namespace dlrun {
 
-Console::Console(Writer& writer, Callback reader_gone) : writer_(writer), reader_gone_(std::move(reader_gone)) {
+Console::Console(WriterThread& writer, Callback reader_gone) : writer_(writer), reader_gone_(std::move(reader_gone)) {
   struct stat out {};
   struct stat err {};
   streams_share_a_file_ = ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &err) == 0 &&

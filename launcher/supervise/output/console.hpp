@@ -14,7 +14,7 @@ namespace dlrun {
 class Console {
  public:
   // `reader_gone` is called once, when a pipe's reader has left, as `head` does.
-  Console(Writer& writer, Callback reader_gone);
+  Console(WriterThread& writer, Callback reader_gone);
 
   // Ends another rank's unfinished line first. `written` is called even if the bytes could not be written.
   void write(Output output, Callback written);
@@ -35,7 +35,7 @@ class Console {
 
   void note_failure(int fd, int error, std::size_t size);
 
-  Writer& writer_;
+  WriterThread& writer_;
   Callback reader_gone_;
   bool streams_share_a_file_ = false;
   std::array<std::optional<Author>, 2> open_line_;

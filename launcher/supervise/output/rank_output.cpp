@@ -67,7 +67,7 @@ std::string matching_lines(std::string_view lines, const std::vector<std::string
 
 }  // namespace
 
-RankOutput::RankOutput(EventLoop& loop, Writer& writer, const Launch& launch, Sinks sinks)
+RankOutput::RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks)
     : loop_(loop),
       writer_(writer),
       launch_(launch),

@@ -24,7 +24,7 @@ class RankOutput {
   };
 
   // Must outlive its writes: destroy it only after finish() has called back.
-  RankOutput(EventLoop& loop, Writer& writer, const Launch& launch, Sinks sinks);
+  RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks);
 
   // Makes the rank's log files, and returns what its stdout and stderr are to be.
   std::array<FileDescriptor, 2> open(const PlannedRank& planned);
@@ -72,7 +72,7 @@ class RankOutput {
   static LogFile open_log(const std::string& path);
 
   EventLoop& loop_;
-  Writer& writer_;
+  WriterThread& writer_;
   const Launch& launch_;
   Sinks sinks_;
   bool is_interactive_;

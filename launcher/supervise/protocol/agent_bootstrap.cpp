@@ -9,21 +9,21 @@
 
 namespace dlrun {
 
-std::string encode_briefing(const Briefing& briefing) { return to_hex(pack_briefing(briefing)); }
+std::string encode_bootstrap(const AgentBootstrap& bootstrap) { return to_hex(pack_bootstrap(bootstrap)); }
 
-Briefing decode_briefing(std::string_view text) {
+AgentBootstrap decode_bootstrap(std::string_view text) {
   try {
-    return unpack_briefing(from_hex(trim(text)));
+    return unpack_bootstrap(from_hex(trim(text)));
   } catch (const Error& error) {
     throw failure("cannot read this agent's briefing: its starter {}", error.what());
   }
 }
 
-std::string encode_invitation(const Invitation& invitation) {
-  return to_hex(fmt::format("{} {} {}", invitation.port, invitation.secret, join(invitation.addresses, " ")));
+std::string encode_contact(const CoordinatorContact& contact) {
+  return to_hex(fmt::format("{} {} {}", contact.port, contact.secret, join(contact.addresses, " ")));
 }
 
-Invitation decode_invitation(std::string_view text) {
+CoordinatorContact decode_contact(std::string_view text) {
   const std::string line = from_hex(trim(text));
   const auto words = split_words(line);
   const auto port = words.size() > 2 ? parse_number(words[0], 1, kMaxPort) : std::nullopt;

@@ -11,14 +11,14 @@
 namespace dlrun {
 
 // How to join a coordinator.
-struct Invitation {
+struct CoordinatorContact {
   std::vector<std::string> addresses;  // Tried in order.
   int port = 0;
   std::string secret;
 };
 
-struct Briefing {
-  Invitation invitation;
+struct AgentBootstrap {
+  CoordinatorContact contact;
   std::string job_id;
   NodeRange nodes;
   int index = -1;  // Of `host`; -1 where one starter runs all the agents, and tells each its place itself.
@@ -29,14 +29,14 @@ struct Briefing {
   bool relay_output = true;
 };
 
-std::string pack_briefing(const Briefing& briefing);
-Briefing unpack_briefing(std::string_view bytes);
+std::string pack_bootstrap(const AgentBootstrap& bootstrap);
+AgentBootstrap unpack_bootstrap(std::string_view bytes);
 
 // One line of letters and digits, which any starter can carry.
-std::string encode_briefing(const Briefing& briefing);
-Briefing decode_briefing(std::string_view text);
+std::string encode_bootstrap(const AgentBootstrap& bootstrap);
+AgentBootstrap decode_bootstrap(std::string_view text);
 
-std::string encode_invitation(const Invitation& invitation);
-Invitation decode_invitation(std::string_view text);
+std::string encode_contact(const CoordinatorContact& contact);
+CoordinatorContact decode_contact(std::string_view text);
 
 }  // namespace dlrun

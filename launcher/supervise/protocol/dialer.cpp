@@ -14,31 +14,26 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kConnectPatience = 1500ms;  // Time for one lost SYN. Signals wait this long at most.
-constexpr Duration kAnswerPatience = 10s;
+constexpr Duration kConnectTimeout = 1500ms;  // Time for one lost SYN. Signals wait this long at most.
+constexpr Duration kAnswerTimeout = 10s;
 constexpr Duration kLongestPause = 500ms;
 
 }  // namespace
 
-Dialer::Dialer(EventLoop& loop, Invitation invitation, Duration patience, Handlers handlers)
-    : loop_(loop),
-      invitation_(std::move(invitation)),
-      handlers_(std::move(handlers)),
-      timer_(loop),
-      patience_(patience) {
+Dialer::Dialer(EventLoop& loop, CoordinatorContact contact, Duration timeout, Handlers handlers)
+    : loop_(loop), contact_(std::move(contact)), handlers_(std::move(handlers)), timer_(loop), timeout_(timeout) {
   timer_.after(0ms, [this] { dial(); });
 }
 
-std::string Dialer::endpoint() const { return format_endpoint(invitation_.addresses.at(current_), invitation_.port); }
+std::string Dialer::endpoint() const { return format_endpoint(contact_.addresses.at(current_), contact_.port); }
 
 void Dialer::dial() {
   errno = 0;
-  FileDescriptor socket =
-      connect_to(invitation_.addresses.at(current_), invitation_.port, Clock::now() + kConnectPatience);
+  FileDescriptor socket = connect_to(contact_.addresses.at(current_), contact_.port, Clock::now() + kConnectTimeout);
   if (!socket) {
     if (current_ == 0) {
       const int error = errno;
-      last_error_ = resolve(invitation_.addresses[0]).empty() ? "the name does not resolve" : std::strerror(error);
+      last_error_ = resolve(contact_.addresses[0]).empty() ? "the name does not resolve" : std::strerror(error);
     }
     dial_later();
     return;
@@ -52,18 +47,18 @@ void Dialer::dial() {
   nonces_ = random_hex(16);
   greeted_ = false;
   connection_->send({.body = Greeting{nonces_}});
-  timer_.after(kAnswerPatience, [foreign] { foreign("does not answer"); });
+  timer_.after(kAnswerTimeout, [foreign] { foreign("does not answer"); });
 }
 
 void Dialer::dial_later() {
-  current_ = (current_ + 1) % invitation_.addresses.size();
+  current_ = (current_ + 1) % contact_.addresses.size();
   Duration pause = 0ms;
   if (current_ == 0) {
     const auto waited = Clock::now() - started_;
-    if (waited >= patience_) {
+    if (waited >= timeout_) {
       throw Error(kExitTimeout,
                   fmt::format("{} found no coordinator at {} within {} ({}); start node 0 there, or check the address",
-                              local_host_name(), endpoint(), format_duration(patience_), last_error_));
+                              local_host_name(), endpoint(), format_duration(timeout_), last_error_));
     }
     if (waited >= next_notice_) {
       next_notice_ *= 3;
@@ -81,7 +76,7 @@ void Dialer::dial_later() {
 // the likeliest, so a dlrun that refuses us there has the last word.
 void Dialer::reject(const Error& error) {
   connection_.reset();
-  if (invitation_.addresses.size() == 1 || (current_ == 0 && error.exit_code() == kExitUsage)) throw error;
+  if (contact_.addresses.size() == 1 || (current_ == 0 && error.exit_code() == kExitUsage)) throw error;
   last_error_ = error.what();
   dial_later();
 }
@@ -89,9 +84,9 @@ void Dialer::reject(const Error& error) {
 void Dialer::hear(const Message& message) {
   if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && !std::exchange(greeted_, true)) {
     nonces_.insert(0, greeting->nonce);
-    connection_->send({.body = Proof{make_proof(invitation_.secret, Prover::kAgent, nonces_)}});
+    connection_->send({.body = Proof{make_proof(contact_.secret, Prover::kAgent, nonces_)}});
     // It is a dlrun, which may be busy with thousands of others.
-    timer_.after(std::max(patience_, kAnswerPatience), [this] {
+    timer_.after(std::max(timeout_, kAnswerTimeout), [this] {
       throw Error(
           kExitTimeout,
           fmt::format(
@@ -101,7 +96,7 @@ void Dialer::hear(const Message& message) {
     return;
   }
   const auto* proof = std::get_if<Proof>(&message.body);
-  if (greeted_ && proof != nullptr && is_proof(proof->mac, invitation_.secret, Prover::kCoordinator, nonces_)) {
+  if (greeted_ && proof != nullptr && is_proof(proof->mac, contact_.secret, Prover::kCoordinator, nonces_)) {
     timer_.cancel();
     handlers_.connected(std::move(connection_));
   } else if (const auto* finish = std::get_if<Finish>(&message.body)) {

@@ -20,7 +20,7 @@ class Dialer {
     std::function<void(const std::string& text)> waiting;
   };
 
-  Dialer(EventLoop& loop, Invitation invitation, Duration patience, Handlers handlers);
+  Dialer(EventLoop& loop, CoordinatorContact contact, Duration timeout, Handlers handlers);
 
  private:
   void dial();
@@ -30,11 +30,11 @@ class Dialer {
   std::string endpoint() const;
 
   EventLoop& loop_;
-  Invitation invitation_;
+  CoordinatorContact contact_;
   Handlers handlers_;
   Timer timer_;
   Clock::time_point started_ = Clock::now();
-  Duration patience_;
+  Duration timeout_;
   Duration pause_{5};
   Duration next_notice_ = std::chrono::seconds(5);
   std::minstd_rand jitter_{std::random_device()()};

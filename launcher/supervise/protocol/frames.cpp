@@ -31,18 +31,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, any, silent_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStack, rank, host, stopped, stack)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stacks, ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Idle, lost_output)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankEnded, rank, wait_status, after_stop, out_of_memory, gpu, last_errors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankExit, rank, wait_status, after_stop, out_of_memory, gpu, last_errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fault, exit_code, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stop, signal, requested)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Relay, signal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Output, fd, rank, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finish, exit_code, report, refused)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Invitation, addresses, port, secret)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CoordinatorContact, addresses, port, secret)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeRange, min, max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, name, user, ranks, cpu_slots)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Briefing, invitation, job_id, nodes, index, host, arguments, directory, environment,
-                                   relay_output)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AgentBootstrap, contact, job_id, nodes, index, host, arguments, directory,
+                                   environment, relay_output)
 
 namespace {
 
@@ -135,12 +135,12 @@ std::optional<Message> decode_message(std::string_view& bytes, std::size_t limit
   });
 }
 
-std::string pack_briefing(const Briefing& briefing) { return pack(Json::array({kProtocolVersion, briefing})); }
+std::string pack_bootstrap(const AgentBootstrap& bootstrap) { return pack(Json::array({kProtocolVersion, bootstrap})); }
 
-Briefing unpack_briefing(std::string_view bytes) {
+AgentBootstrap unpack_bootstrap(std::string_view bytes) {
   return unpack(bytes, [](const Json& json) {
     if (json.at(0) != kProtocolVersion) throw failure("is another release of dlrun; install the same on all nodes");
-    return json.at(1).get<Briefing>();
+    return json.at(1).get<AgentBootstrap>();
   });
 }
 

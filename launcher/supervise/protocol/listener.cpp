@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kHandshakePatience = 30s;
+constexpr Duration kHandshakeTimeout = 30s;
 
 // Callers must not take the descriptors that logs and starters need. The kernel gives out the lowest free one.
 bool leaves_too_few(const FileDescriptor& socket) {
@@ -66,8 +66,8 @@ void Listener::accept() {
   caller.connection->receive({[this, id](const Message& message) { hear(id, message); },
                               [this, id](const std::string& /*reason*/) { callers_.erase(id); }},
                              kMaxHandshakeSize);
-  caller.patience = std::make_unique<Timer>(loop_);
-  caller.patience->after(kHandshakePatience, [this, id] { callers_.erase(id); });
+  caller.timeout = std::make_unique<Timer>(loop_);
+  caller.timeout->after(kHandshakeTimeout, [this, id] { callers_.erase(id); });
 }
 
 void Listener::hear(std::uint64_t id, const Message& message) {

@@ -24,7 +24,7 @@ class Listener {
  private:
   struct Caller {
     std::shared_ptr<Connection> connection;
-    std::unique_ptr<Timer> patience;
+    std::unique_ptr<Timer> timeout;
     std::string nonces;
     bool greeted = false;
   };

@@ -8,7 +8,7 @@
 //   Checked                 <->   Check               if the user asked for checks
 //                           <-    Start
 //   Activity, Stacks        <->   AskActivity, AskStacks   if the job may have hung
-//   RankEnded ..., Idle      ->
+//   RankExit ..., Idle      ->
 //                           <-    Stop                at the first failure
 //                           <-    Finish              once all are idle; at once to an agent that is refused
 #pragma once
@@ -147,7 +147,7 @@ struct Finish {
 
 // A body's position here is its type on the wire.
 using Body =
-    std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankEnded, Idle, Fault, Stop, Relay, Notice, Output,
+    std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankExit, Idle, Fault, Stop, Relay, Notice, Output,
                  OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskStacks, Stacks>;
 
 struct Message {

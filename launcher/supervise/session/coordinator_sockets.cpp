@@ -6,7 +6,7 @@
 
 namespace dlrun {
 
-CoordinatorService::CoordinatorService(EventLoop& loop, Console& console, CoordinatorConfig config,
+CoordinatorSockets::CoordinatorSockets(EventLoop& loop, Console& console, CoordinatorConfig config,
                                        const std::string& log_directory, std::function<void(const Verdict&)> finished)
     : loop_(loop),
       console_(console),
@@ -17,7 +17,7 @@ CoordinatorService::CoordinatorService(EventLoop& loop, Console& console, Coordi
   tell([](Coordinator& /*which has a deadline from the start*/) {});
 }
 
-void CoordinatorService::listen(FileDescriptor socket, std::string secret) {
+void CoordinatorSockets::listen(FileDescriptor socket, std::string secret) {
   const auto refused = [this](const std::string& text) {
     tell([&](Coordinator& coordinator) { coordinator.say_once("refused a node: " + text); });
   };
@@ -26,11 +26,11 @@ void CoordinatorService::listen(FileDescriptor socket, std::string secret) {
       Listener::Handlers{[this](auto connection) { admit(std::move(connection)); }, refused});
 }
 
-void CoordinatorService::adopt(FileDescriptor socket) {
+void CoordinatorSockets::adopt(FileDescriptor socket) {
   admit(std::make_shared<Connection>(loop_, std::move(socket), kCoordinatorSilenceLimit));
 }
 
-void CoordinatorService::tell(const std::function<void(Coordinator&)>& event) {
+void CoordinatorSockets::tell(const std::function<void(Coordinator&)>& event) {
   event(coordinator_);
   if (std::exchange(timer_due_, coordinator_.deadline()) == coordinator_.deadline()) return;
   if (timer_due_) {
@@ -43,7 +43,7 @@ void CoordinatorService::tell(const std::function<void(Coordinator&)>& event) {
   }
 }
 
-void CoordinatorService::admit(std::shared_ptr<Connection> connection) {
+void CoordinatorSockets::admit(std::shared_ptr<Connection> connection) {
   const AgentId agent = next_agent_++;
   const auto closed = [this, agent](const std::string& reason) {
     connections_.erase(agent);
@@ -53,7 +53,7 @@ void CoordinatorService::admit(std::shared_ptr<Connection> connection) {
   connections_[agent] = std::move(connection);
 }
 
-void CoordinatorService::hear(AgentId agent, Message message) {
+void CoordinatorSockets::hear(AgentId agent, Message message) {
   if (auto* hello = std::get_if<Hello>(&message.body)) {
     const Connection& connection = *connections_.at(agent);
     const Member member{std::move(*hello), connection.peer_address(), connection.own_address()};
@@ -67,19 +67,19 @@ void CoordinatorService::hear(AgentId agent, Message message) {
   }
 }
 
-void CoordinatorService::send(AgentId agent, const Message& message) {
+void CoordinatorSockets::send(AgentId agent, const Message& message) {
   if (const auto found = connections_.find(agent); found != connections_.end()) found->second->send(message);
 }
 
-void CoordinatorService::stop_listening() { listener_.reset(); }
+void CoordinatorSockets::stop_listening() { listener_.reset(); }
 
-std::string CoordinatorService::name_or_address(const std::string& name, const std::string& address) {
+std::string CoordinatorSockets::name_or_address(const std::string& name, const std::string& address) {
   return dlrun::name_or_address(name, address);
 }
 
-std::string CoordinatorService::numeric_address(const std::string& host) { return dlrun::numeric_address(host, {}); }
+std::string CoordinatorSockets::numeric_address(const std::string& host) { return dlrun::numeric_address(host, {}); }
 
-void CoordinatorService::record(const JobEvent& event) {
+void CoordinatorSockets::record(const JobEvent& event) {
   if (observer_) observer_(event);
   try {
     if (record_) record_->add(event);

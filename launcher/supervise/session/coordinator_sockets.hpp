@@ -14,9 +14,9 @@
 
 namespace dlrun {
 
-class CoordinatorService final : private CoordinatorEffects {
+class CoordinatorSockets final : private CoordinatorEffects {
  public:
-  CoordinatorService(EventLoop& loop, Console& console, CoordinatorConfig config, const std::string& log_directory,
+  CoordinatorSockets(EventLoop& loop, Console& console, CoordinatorConfig config, const std::string& log_directory,
                      std::function<void(const Verdict&)> finished);
 
   void listen(FileDescriptor socket, std::string secret);

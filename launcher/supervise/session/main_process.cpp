@@ -21,38 +21,38 @@ namespace {
 using namespace std::chrono_literals;
 
 // Once the job has ended, agents and starters have this long to exit by themselves.
-constexpr Duration kExitPatience = 5s;
+constexpr Duration kExitTimeout = 5s;
 
 // Wrappers such as timeout send a signal twice at once. A person who presses Ctrl-C again is slower.
 constexpr Duration kSecondInterruptAfter = 200ms;
 
 struct ForkedAgent {
   pid_t pid = 0;
-  FileDescriptor lifeline;
+  FileDescriptor parent_pipe;
   FileDescriptor socket;  // To the coordinator in this process.
 };
 
-ForkedAgent fork_agent(const Launch& launch, FrontSetup& setup) {
-  Pipe lifeline = make_pipe();
+ForkedAgent fork_agent(const Launch& launch, MainProcessSetup& setup) {
+  Pipe parent_pipe = make_pipe();
   std::array<int, 2> ends{-1, -1};
-  const bool is_paired = !std::holds_alternative<Invitation>(setup.agent->coordinator);
+  const bool is_paired = !std::holds_alternative<CoordinatorContact>(setup.agent->coordinator);
   if (is_paired && ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw system_failure("make a socket pair");
   if (is_paired) setup.agent->coordinator = FileDescriptor(ends[1]);
-  ForkedAgent agent{.lifeline = std::move(lifeline.write_end), .socket = FileDescriptor(ends[0])};
+  ForkedAgent agent{.parent_pipe = std::move(parent_pipe.write_end), .socket = FileDescriptor(ends[0])};
   agent.pid = ::fork();
   if (agent.pid < 0) throw system_failure("start the agent");
   if (agent.pid > 0) return agent;
   agent = {};
   setup.listener.reset();
-  setup.lifeline.reset();
-  run_agent(launch, *std::move(setup.agent), std::move(lifeline.read_end));
+  setup.parent_pipe.reset();
+  run_agent(launch, *std::move(setup.agent), std::move(parent_pipe.read_end));
 }
 
-class Front {
+class MainProcess {
  public:
-  Front(const Launch& launch, FrontSetup setup, ForkedAgent agent, std::set<pid_t> strangers)
-      : launch_(launch), agent_(std::move(agent)), strangers_(std::move(strangers)) {
+  MainProcess(const Launch& launch, MainProcessSetup setup, ForkedAgent agent, std::set<pid_t> earlier_children)
+      : launch_(launch), agent_(std::move(agent)), earlier_children_(std::move(earlier_children)) {
     owns_terminal_ = setup.agent && setup.agent->owns_terminal;
     relays_to_all_ = setup.starters.has_value();
     if (setup.coordinator) {
@@ -63,10 +63,10 @@ class Front {
       agent_is_paired_ = static_cast<bool>(agent_.socket);
       if (agent_is_paired_) coordinator_->adopt(std::move(agent_.socket));
     }
-    if (setup.lifeline) watch_lifeline(std::move(setup.lifeline));
+    if (setup.parent_pipe) watch_parent_pipe(std::move(setup.parent_pipe));
     starter_plan_ = std::move(setup.starters);
     leave_ = std::move(setup.leave);
-    if (setup.term != nullptr) begin_term(*setup.term);
+    if (setup.lease_keeper != nullptr) start_lease_keeper(*setup.lease_keeper);
   }
 
   [[noreturn]] void run(const std::vector<int>& watched) {
@@ -75,7 +75,7 @@ class Front {
     try {
       if (starter_plan_) starters_.start(*starter_plan_, launch_.environment());
       loop_.run();
-    } catch (const TermEnded&) {
+    } catch (const LeaseEnded&) {
       kill_all();
       throw;
     } catch (const std::exception& error) {
@@ -86,26 +86,26 @@ class Front {
   }
 
  private:
-  void watch_lifeline(FileDescriptor lifeline) {
-    lifeline_.emplace(loop_, std::move(lifeline));
-    lifeline_->when_readable([this] { agent_.lifeline.reset(); });
+  void watch_parent_pipe(FileDescriptor parent_pipe) {
+    parent_pipe_.emplace(loop_, std::move(parent_pipe));
+    parent_pipe_->when_readable([this] { agent_.parent_pipe.reset(); });
   }
 
-  void begin_term(Term& term) {
-    term_ = &term;
-    term.begin();
+  void start_lease_keeper(LeaseKeeper& lease_keeper) {
+    lease_keeper_ = &lease_keeper;
+    lease_keeper.begin();
     if (!coordinator_) return;
     coordinator_->observe([this](const JobEvent& event) {
-      term_->note(event);
-      follow_term(0ms);
+      lease_keeper_->note(event);
+      watch_lease(0ms);
     });
-    follow_term(0ms);
+    watch_lease(0ms);
   }
 
-  void follow_term(Duration delay) {
-    term_timer_.after(delay, [this] {
-      if (term_->must_step_down()) throw TermEnded();
-      follow_term(Tether::kCheckInterval);
+  void watch_lease(Duration delay) {
+    lease_timer_.after(delay, [this] {
+      if (lease_keeper_->must_step_down()) throw LeaseEnded();
+      watch_lease(LeaseDeadline::kCheckInterval);
     });
   }
 
@@ -136,18 +136,18 @@ class Front {
     if (!first_stop_) first_stop_ = Clock::now();
     if (reporting_) end_now();  // Nobody is reading our last words.
     const int sent = insists ? SIGKILL : signal;
-    const bool hands_over = term_ != nullptr && term_->note_stop(signal) && agent_.pid != 0;
+    const bool hands_over = lease_keeper_ != nullptr && lease_keeper_->note_stop(signal) && agent_.pid != 0;
     if (coordinator_ && !hands_over)
       coordinator_->tell([&](Coordinator& coordinator) { coordinator.request_stop(sent); });
     if (!agent_is_paired_ || hands_over) tell_agent(sent);
   }
 
   void tell_agent(int signal) const {
-    if (agent_.lifeline) write_all(agent_.lifeline.get(), std::string(1, static_cast<char>(signal)));
+    if (agent_.parent_pipe) write_all(agent_.parent_pipe.get(), std::string(1, static_cast<char>(signal)));
   }
 
   void on_child_ended(pid_t child, int status) {
-    strangers_.erase(child);
+    earlier_children_.erase(child);
     if (child == agent_.pid) {
       on_agent_ended(status);
     } else if (const auto ended = starters_.note_ended(child, status)) {
@@ -159,22 +159,22 @@ class Front {
     agent_.pid = 0;
     if (WIFSIGNALED(status)) {
       std::set<pid_t> spared = starters_.running();
-      spared.insert(strangers_.begin(), strangers_.end());
+      spared.insert(earlier_children_.begin(), earlier_children_.end());
       kill_descendants(spared);
       if (!agent_is_paired_)
         console_.say(fmt::format("the agent on {} {}", local_host_name(), describe_wait_status(status)));
     }
-    if (term_ != nullptr && term_->agent_was_cut_loose()) throw TermEnded();
+    if (lease_keeper_ != nullptr && lease_keeper_->agent_lost_leader()) throw LeaseEnded();
     // An agent that went through the network may have met another coordinator than ours, or none.
     if (!verdict_ && !agent_is_paired_) on_finished({WIFSIGNALED(status) ? kExitFailure : WEXITSTATUS(status), {}});
   }
 
   void on_finished(const Verdict& verdict) {
-    if (verdict_ || (term_ != nullptr && term_->must_step_down())) return;
+    if (verdict_ || (lease_keeper_ != nullptr && lease_keeper_->must_step_down())) return;
     verdict_ = verdict;
-    take_leave();
+    leave_rendezvous();
     starters_.release();
-    exit_timer_.after(kExitPatience, [this] { report(); });
+    exit_timer_.after(kExitTimeout, [this] { report(); });
     loop_.post([this] {
       // With no agent to end it, a starter such as an srun in the queue would stay.
       bool has_agents = true;
@@ -197,7 +197,7 @@ class Front {
     if (!is_for_closed_pipe) {
       for (const auto& line : verdict_->report) console_.say(line);
     }
-    if (first_stop_) exit_timer_.after(kExitPatience, [this] { end_now(); });
+    if (first_stop_) exit_timer_.after(kExitTimeout, [this] { end_now(); });
     console_.flush([this] {
       if (const auto loss = console_.describe_loss(); loss && exit_code_ == 0) {
         say(*loss);
@@ -207,37 +207,37 @@ class Front {
     });
   }
 
-  void take_leave() {
+  void leave_rendezvous() {
     if (const auto leave = std::exchange(leave_, nullptr)) leave();
   }
 
   void kill_all() {
-    agent_.lifeline.reset();
+    agent_.parent_pipe.reset();
     starters_.stop();
-    kill_descendants(strangers_);
+    kill_descendants(earlier_children_);
   }
 
   [[noreturn]] void end_now() {
     kill_all();
-    take_leave();
+    leave_rendezvous();
     ::_exit(exit_code_);
   }
 
   const Launch& launch_;
   ForkedAgent agent_;
-  std::set<pid_t> strangers_;  // Children from before a shell executed us, such as the tee of `> >(tee log)`.
+  std::set<pid_t> earlier_children_;  // Children from before a shell executed us, such as the tee of `> >(tee log)`.
   EventLoop loop_;
   Timer exit_timer_{loop_};
-  Timer term_timer_{loop_};
-  Term* term_ = nullptr;
-  Writer writer_{loop_};
+  Timer lease_timer_{loop_};
+  LeaseKeeper* lease_keeper_ = nullptr;
+  WriterThread writer_{loop_};
   Console console_{writer_, [this] {
                      if (!verdict_) request_stop(SIGPIPE);
                    }};
-  std::optional<CoordinatorService> coordinator_;
+  std::optional<CoordinatorSockets> coordinator_;
   std::optional<StarterPlan> starter_plan_;
   Starters starters_{loop_};
-  std::optional<Watch> lifeline_;
+  std::optional<Watch> parent_pipe_;
   std::function<void()> leave_;
   bool agent_is_paired_ = false;
   bool owns_terminal_ = false;
@@ -255,7 +255,7 @@ bool is_ignored(int signal) {
 
 }  // namespace
 
-void run_front(const Launch& launch, FrontSetup setup) {
+void run_main_process(const Launch& launch, MainProcessSetup setup) {
   std::vector<int> watched = launch.stop_signals;
   for (const int signal : relayed_signals(launch)) watched.push_back(signal);
   if (!setup.agent || !setup.agent->owns_terminal) watched.insert(watched.end(), {SIGTSTP, SIGCONT});
@@ -263,11 +263,11 @@ void run_front(const Launch& launch, FrontSetup setup) {
   watched.push_back(SIGCHLD);
   block_signals(watched);
 
-  std::set<pid_t> strangers = list_children();
+  std::set<pid_t> earlier_children = list_children();
   adopt_orphans();
   ForkedAgent agent = setup.agent ? fork_agent(launch, setup) : ForkedAgent();
   if (setup.agent) setup.agent->coordinator = FileDescriptor();
-  Front(launch, std::move(setup), std::move(agent), std::move(strangers)).run(watched);
+  MainProcess(launch, std::move(setup), std::move(agent), std::move(earlier_children)).run(watched);
 }
 
 }  // namespace dlrun

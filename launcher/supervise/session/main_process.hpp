@@ -14,20 +14,20 @@
 
 namespace dlrun {
 
-class Term;
+class LeaseKeeper;
 
-struct FrontSetup {
-  std::optional<AgentSetup> agent;  // Unless it holds an Invitation, the front connects it to the coordinator.
+struct MainProcessSetup {
+  std::optional<AgentSetup> agent;  // Unless it holds an CoordinatorContact, the front connects it to the coordinator.
   std::optional<CoordinatorConfig> coordinator;
   FileDescriptor listener;
   std::string secret;
   std::optional<StarterPlan> starters;
-  FileDescriptor lifeline;      // If it closes, whoever started us has gone.
-  std::function<void()> leave;  // See Meeting::leave.
-  Term* term = nullptr;         // If the coordinator was elected.
+  FileDescriptor parent_pipe;           // If it closes, whoever started us has gone.
+  std::function<void()> leave;          // See Rendezvous::leave.
+  LeaseKeeper* lease_keeper = nullptr;  // If the coordinator was elected.
 };
 
-// Exits with the job's code, or throws TermEnded.
-[[noreturn]] void run_front(const Launch& launch, FrontSetup setup);
+// Exits with the job's code, or throws LeaseEnded.
+[[noreturn]] void run_main_process(const Launch& launch, MainProcessSetup setup);
 
 }  // namespace dlrun

@@ -17,13 +17,13 @@
 namespace dlrun {
 namespace {
 
-constexpr std::size_t kMaxBriefingSize = 16 << 20;
+constexpr std::size_t kMaxBootstrapSize = 16 << 20;
 constexpr std::size_t kMaxVariableSize = 128 << 10;  // The kernel's.
 
 std::string read_line(int fd) {
   std::string line;
   std::array<char, 4096> chunk;
-  while (!line.ends_with('\n') && line.size() < kMaxBriefingSize) {
+  while (!line.ends_with('\n') && line.size() < kMaxBootstrapSize) {
     const ssize_t count = ::read(fd, chunk.data(), chunk.size());
     if (count <= 0) break;
     line.append(chunk.data(), static_cast<std::size_t>(count));
@@ -44,7 +44,7 @@ pid_t spawn_starter(const ChildSpec& spec, const std::string& host) {
 
 void Starters::start(const StarterPlan& plan, const Environment& environment) {
   const FanOut& fan_out = plan.fan_out;
-  const std::string file = fmt::format("{}/.dlrun-briefing-{}", plan.briefing.directory, random_hex(8));
+  const std::string file = fmt::format("{}/.dlrun-briefing-{}", plan.bootstrap.directory, random_hex(8));
   const std::map<Channel, std::string> channels{
       {Channel::kStdin, "stdin"}, {Channel::kVariable, "variable"}, {Channel::kFile, file}};
   const std::string self = std::filesystem::read_symlink("/proc/self/exe");
@@ -55,9 +55,9 @@ void Starters::start(const StarterPlan& plan, const Environment& environment) {
   };
 
   for (const Starter& starter : fan_out.starters(command_for)) {
-    Briefing briefing = plan.briefing;
-    briefing.index = starter.node.value_or(-1);
-    if (starter.node) briefing.host = plan.hosts.at(*starter.node);
+    AgentBootstrap bootstrap = plan.bootstrap;
+    bootstrap.index = starter.node.value_or(-1);
+    if (starter.node) bootstrap.host = plan.hosts.at(*starter.node);
     ChildSpec spec{.argv = starter.argv, .environment = environment, .death_signal = SIGTERM};
     for (const auto& name : starter.unset) spec.environment.erase(name);
     for (const auto& [name, value] : starter.set) spec.environment[name] = value;
@@ -65,8 +65,8 @@ void Starters::start(const StarterPlan& plan, const Environment& environment) {
     Running running{starter.node, starter.argv.at(0)};
     Pipe input;
     if (fan_out.channel == Channel::kVariable) {
-      spec.environment[kBriefingVariable] = encode_briefing(briefing);
-      if (spec.environment[kBriefingVariable].size() + 64 > kMaxVariableSize) {
+      spec.environment[kBootstrapVariable] = encode_bootstrap(bootstrap);
+      if (spec.environment[kBootstrapVariable].size() + 64 > kMaxVariableSize) {
         throw usage_error("the command line is too long to pass through {}; the limit is about 60 KB", running.program);
       }
     } else {
@@ -74,19 +74,19 @@ void Starters::start(const StarterPlan& plan, const Environment& environment) {
       spec.streams[0] = input.read_end.get();
     }
     if (fan_out.channel == Channel::kFile)
-      write_briefing_file(command_for(starter.node)[1].substr(kAgentFlag.size()), briefing);
+      write_bootstrap_file(command_for(starter.node)[1].substr(kAgentFlag.size()), bootstrap);
     if (fan_out.channel == Channel::kStdin) {
       running.input = std::make_unique<Watch>(loop_, std::move(input.write_end));
-      running.unsent = encode_briefing(briefing) + "\n";
+      running.unsent = encode_bootstrap(bootstrap) + "\n";
     }
-    feed(running_[spawn_starter(spec, briefing.host.name)] = std::move(running));
+    feed(running_[spawn_starter(spec, bootstrap.host.name)] = std::move(running));
   }
 }
 
-void Starters::write_briefing_file(const std::string& path, const Briefing& briefing) {
+void Starters::write_bootstrap_file(const std::string& path, const AgentBootstrap& bootstrap) {
   const FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (file) files_.push_back(path);
-  if (!file || !write_all(file.get(), encode_briefing(briefing))) {
+  if (!file || !write_all(file.get(), encode_bootstrap(bootstrap))) {
     throw system_failure(fmt::format("write {}, which the other hosts must read", quote(path)));
   }
 }
@@ -118,9 +118,9 @@ void Starters::release() {
 
 void Starters::stop() {
   release();
-  const auto end_with = [this](int signal, std::chrono::seconds patience, bool (*has_ended)(pid_t)) {
+  const auto end_with = [this](int signal, std::chrono::seconds timeout, bool (*has_ended)(pid_t)) {
     for (const pid_t pid : running()) ::kill(pid, signal);
-    const auto deadline = Clock::now() + patience;
+    const auto deadline = Clock::now() + timeout;
     while (!running_.empty() && Clock::now() < deadline) {
       ::usleep(5000);
       std::erase_if(running_, [&](const auto& entry) { return has_ended(entry.first); });
@@ -132,20 +132,20 @@ void Starters::stop() {
   running_.clear();
 }
 
-ReceivedBriefing receive_briefing(std::string_view channel, const Environment& environment) {
-  if (channel == "variable") return {decode_briefing(require(environment, kBriefingVariable))};
+ReceivedBootstrap receive_bootstrap(std::string_view channel, const Environment& environment) {
+  if (channel == "variable") return {decode_bootstrap(require(environment, kBootstrapVariable))};
   if (channel != "stdin") {
-    const auto text = read_file(std::string(channel), kMaxBriefingSize);
+    const auto text = read_file(std::string(channel), kMaxBootstrapSize);
     if (!text)
       throw system_failure(
           fmt::format("read {} on {}; run from a directory that all hosts share", quote(channel), local_host_name()));
-    Briefing briefing = decode_briefing(*text);
+    AgentBootstrap bootstrap = decode_bootstrap(*text);
     // A file for this host alone has served, and a coordinator that is killed could not remove it.
-    if (briefing.index >= 0) ::unlink(std::string(channel).c_str());
-    return {std::move(briefing)};
+    if (bootstrap.index >= 0) ::unlink(std::string(channel).c_str());
+    return {std::move(bootstrap)};
   }
-  ReceivedBriefing received{decode_briefing(read_line(STDIN_FILENO)),
-                            FileDescriptor(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
+  ReceivedBootstrap received{decode_bootstrap(read_line(STDIN_FILENO)),
+                             FileDescriptor(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))};
   const FileDescriptor nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   ::dup2(nothing.get(), STDIN_FILENO);
   return received;

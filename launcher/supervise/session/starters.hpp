@@ -21,7 +21,7 @@ inline constexpr std::string_view kAgentFlag = "--agent=";
 struct StarterPlan {
   FanOut fan_out;
   std::vector<Host> hosts;
-  Briefing briefing;  // All but the host and its index.
+  AgentBootstrap bootstrap;  // All but the host and its index.
 };
 
 class Starters {
@@ -54,19 +54,19 @@ class Starters {
   };
 
   void feed(Running& starter);
-  void write_briefing_file(const std::string& path, const Briefing& briefing);
+  void write_bootstrap_file(const std::string& path, const AgentBootstrap& bootstrap);
 
   EventLoop& loop_;
   std::map<pid_t, Running> running_;
   std::vector<std::string> files_;
 };
 
-struct ReceivedBriefing {
-  Briefing briefing;
-  FileDescriptor lifeline;
+struct ReceivedBootstrap {
+  AgentBootstrap bootstrap;
+  FileDescriptor parent_pipe;
 };
 
 // In the started agent. `channel` is what follows kAgentFlag.
-ReceivedBriefing receive_briefing(std::string_view channel, const Environment& environment);
+ReceivedBootstrap receive_bootstrap(std::string_view channel, const Environment& environment);
 
 }  // namespace dlrun

@@ -55,7 +55,7 @@ CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluste
   return config;
 }
 
-AgentSetup agent_setup(const Launch& launch, const Place& place, const std::string& job_id, NodeRange agents) {
+AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents) {
   const Options& options = launch.options();
   apply_placement({.cpus = place.cpus});
   const RankCount count = count_ranks(launch, place);
@@ -80,116 +80,119 @@ AgentSetup agent_setup(const Launch& launch, const Place& place, const std::stri
   return setup;
 }
 
-void invite(AgentSetup& agent, Invitation invitation) {
-  agent.config.coordinator = "the coordinator at " + format_endpoint(invitation.addresses.at(0), invitation.port);
-  agent.coordinator = std::move(invitation);
+void set_coordinator(AgentSetup& agent, CoordinatorContact contact) {
+  agent.config.coordinator = "the coordinator at " + format_endpoint(contact.addresses.at(0), contact.port);
+  agent.coordinator = std::move(contact);
 }
 
 // Listens on a free port under a fresh secret. We cannot know which of our addresses the others can reach.
-Invitation open_doors(const Options& options, FrontSetup& front) {
+CoordinatorContact listen_for_agents(const Options& options, MainProcessSetup& setup) {
   FoundPort found = find_free_port(options);
-  front.listener = std::move(found.listener);
-  front.secret = random_hex(32);
-  Invitation invitation{.port = found.port, .secret = front.secret};
+  setup.listener = std::move(found.listener);
+  setup.secret = random_hex(32);
+  CoordinatorContact contact{.port = found.port, .secret = setup.secret};
   const auto interfaces = local_interfaces();
   if (const auto chosen = match_interface(interfaces, options.iface))
-    invitation.addresses.push_back(chosen->address.text());
+    contact.addresses.push_back(chosen->address.text());
   const auto by_name = resolve(local_host_name());
-  if (!by_name.empty() && !by_name[0].is_loopback()) invitation.addresses.push_back(by_name[0].text());
+  if (!by_name.empty() && !by_name[0].is_loopback()) contact.addresses.push_back(by_name[0].text());
   for (const auto& [name, address] : interfaces) {
-    if (!address.is_loopback() && !address.is_link_local()) invitation.addresses.push_back(address.text());
+    if (!address.is_loopback() && !address.is_link_local()) contact.addresses.push_back(address.text());
   }
-  invitation.addresses.emplace_back("localhost");
-  return invitation;
+  contact.addresses.emplace_back("localhost");
+  return contact;
 }
 
-Invitation open_doors_on_loopback(FrontSetup& front) {
+CoordinatorContact listen_on_loopback(MainProcessSetup& setup) {
   constexpr const char* kLoopback = "127.0.0.1";
-  front.listener = listen_on(0, IpAddress::parse(kLoopback));
-  if (!front.listener) throw system_failure("listen on loopback");
-  front.secret = random_hex(32);
-  return {{kLoopback}, port_of(front.listener.get()), front.secret};
+  setup.listener = listen_on(0, IpAddress::parse(kLoopback));
+  if (!setup.listener) throw system_failure("listen on loopback");
+  setup.secret = random_hex(32);
+  return {{kLoopback}, port_of(setup.listener.get()), setup.secret};
 }
 
-FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Alone& alone) {
-  FrontSetup front{.agent = agent_setup(launch, alone.place, cluster.job_id, cluster.nodes),
-                   .coordinator = coordinator_config(launch, cluster)};
-  front.coordinator->started_the_agents = true;
+MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster, const Alone& alone) {
+  MainProcessSetup setup{.agent = agent_setup(launch, alone.place, cluster.job_id, cluster.nodes),
+                         .coordinator = coordinator_config(launch, cluster)};
+  setup.coordinator->started_the_agents = true;
   // To restart, check or watch a rank, we must know of Ctrl-C and Ctrl-Z ourselves.
   const Options& options = launch.options();
   const bool only_runs = options.max_restarts == 0 && !options.check && options.hang_timeout == Duration(0);
-  front.agent->owns_terminal =
-      front.agent->hello.rank_count == 1 && only_runs && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp();
-  return front;
+  setup.agent->owns_terminal =
+      setup.agent->hello.rank_count == 1 && only_runs && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp();
+  return setup;
 }
 
-void warn_if_open_to_all(const FrontSetup& front) {
-  if (!front.secret.empty()) return;
+void warn_if_open_to_all(const MainProcessSetup& setup) {
+  if (!setup.secret.empty()) return;
   say(fmt::format("with no {}, anyone who can reach port {} can join this job, as with torchrun", kSecretVariable,
-                  port_of(front.listener.get())));
+                  port_of(setup.listener.get())));
 }
 
-void meet_at_endpoint(const Launch& launch, const Meeting& meeting, FrontSetup& front) {
-  const Endpoint& endpoint = *meeting.endpoint;
-  front.secret = find_secret(launch.environment());
+void meet_at_endpoint(const Launch& launch, const Rendezvous& rendezvous, MainProcessSetup& setup) {
+  const Endpoint& endpoint = *rendezvous.endpoint;
+  setup.secret = find_secret(launch.environment());
   const bool is_here = is_this_machine(endpoint.host);
   // Behind a service or a translated address, node 0 does not have the endpoint's address itself.
-  if (meeting.role == Meeting::Role::kCoordinator || (meeting.role == Meeting::Role::kFirstToListen && is_here)) {
+  if (rendezvous.role == Rendezvous::Role::kCoordinator ||
+      (rendezvous.role == Rendezvous::Role::kFirstToListen && is_here)) {
     const auto loopback = names_loopback(endpoint.host) ? resolve(endpoint.host) : std::vector<IpAddress>();
-    front.listener = listen_on(endpoint.port, loopback.empty() ? std::nullopt : std::optional(loopback[0]));
+    setup.listener = listen_on(endpoint.port, loopback.empty() ? std::nullopt : std::optional(loopback[0]));
     // Whoever has the port will say what it is: this job's coordinator, another job's, or a stranger.
-    if (!front.listener && errno != EADDRINUSE) {
+    if (!setup.listener && errno != EADDRINUSE) {
       throw system_failure(fmt::format("listen on port {} of {}", endpoint.port, local_host_name()));
     }
   }
-  if (!front.listener || !is_here) invite(*front.agent, {{endpoint.host}, endpoint.port, front.secret});
-  if (front.listener && !names_loopback(endpoint.host)) warn_if_open_to_all(front);
+  if (!setup.listener || !is_here) set_coordinator(*setup.agent, {{endpoint.host}, endpoint.port, setup.secret});
+  if (setup.listener && !names_loopback(endpoint.host)) warn_if_open_to_all(setup);
 }
 
-FrontSetup set_up(const Launch& launch, const Cluster& cluster, const Meeting& meeting) {
-  FrontSetup front{.agent = agent_setup(launch, meeting.place, cluster.job_id, cluster.nodes), .leave = meeting.leave};
-  if (meeting.endpoint) {
-    meet_at_endpoint(launch, meeting, front);
-  } else if (meeting.role == Meeting::Role::kCoordinator) {
-    const auto invitation = meeting.on_one_host ? open_doors_on_loopback(front) : open_doors(launch.options(), front);
-    meeting.broadcast(encode_invitation(invitation), launch.join_timeout);
+MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster, const Rendezvous& rendezvous) {
+  MainProcessSetup setup{.agent = agent_setup(launch, rendezvous.place, cluster.job_id, cluster.nodes),
+                         .leave = rendezvous.leave};
+  if (rendezvous.endpoint) {
+    meet_at_endpoint(launch, rendezvous, setup);
+  } else if (rendezvous.role == Rendezvous::Role::kCoordinator) {
+    const auto contact =
+        rendezvous.on_one_host ? listen_on_loopback(setup) : listen_for_agents(launch.options(), setup);
+    rendezvous.broadcast(encode_contact(contact), launch.join_timeout);
   } else {
-    invite(*front.agent, decode_invitation(meeting.broadcast(std::nullopt, launch.join_timeout)));
+    set_coordinator(*setup.agent, decode_contact(rendezvous.broadcast(std::nullopt, launch.join_timeout)));
   }
-  front.agent->config.speaks = !front.listener && !meeting.shared_console;
-  front.agent->config.shares_exit_code = !front.listener && meeting.shared_console;
-  if (front.listener) {
-    front.coordinator = coordinator_config(launch, cluster);
-    front.coordinator->endpoint = meeting.endpoint;
-    front.coordinator->started_together = meeting.shared_console;
-    front.coordinator->ranks_take_port = meeting.ranks_take_port;
-    if (meeting.master_port_is_taken) front.coordinator->user_environment.erase("MASTER_PORT");
+  setup.agent->config.has_own_console = !setup.listener && !rendezvous.shared_console;
+  setup.agent->config.shares_exit_code = !setup.listener && rendezvous.shared_console;
+  if (setup.listener) {
+    setup.coordinator = coordinator_config(launch, cluster);
+    setup.coordinator->endpoint = rendezvous.endpoint;
+    setup.coordinator->started_together = rendezvous.shared_console;
+    setup.coordinator->ranks_take_port = rendezvous.ranks_take_port;
+    if (rendezvous.master_port_is_taken) setup.coordinator->user_environment.erase("MASTER_PORT");
   }
-  return front;
+  return setup;
 }
 
-FrontSetup set_up(const Launch& launch, const Cluster& cluster, const FanOut& fan_out) {
-  FrontSetup front{.coordinator = coordinator_config(launch, cluster)};
-  front.coordinator->started_the_agents = true;
-  front.coordinator->may_queue = fan_out.may_queue;
-  Briefing briefing{.invitation = open_doors(launch.options(), front),
-                    .job_id = cluster.job_id,
-                    .nodes = cluster.nodes,
-                    .arguments = launch.arguments,
-                    .directory = fan_out.carries_directory ? "" : std::filesystem::current_path(),
-                    .environment = fan_out.environment,
-                    .relay_output = fan_out.relay_output};
+MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster, const FanOut& fan_out) {
+  MainProcessSetup setup{.coordinator = coordinator_config(launch, cluster)};
+  setup.coordinator->started_the_agents = true;
+  setup.coordinator->may_queue = fan_out.may_queue;
+  AgentBootstrap bootstrap{.contact = listen_for_agents(launch.options(), setup),
+                           .job_id = cluster.job_id,
+                           .nodes = cluster.nodes,
+                           .arguments = launch.arguments,
+                           .directory = fan_out.carries_directory ? "" : std::filesystem::current_path(),
+                           .environment = fan_out.environment,
+                           .relay_output = fan_out.relay_output};
   // Options may have come from our site file or our variables, which the other hosts do not have.
   for (const auto& [name, setting] : launch.settings) {
-    if (name != "topology") briefing.environment[variable_name(kOptionVariablePrefix, name)] = setting.value;
+    if (name != "topology") bootstrap.environment[variable_name(kOptionVariablePrefix, name)] = setting.value;
   }
-  front.starters = {fan_out, cluster.hosts, std::move(briefing)};
+  setup.starters = {fan_out, cluster.hosts, std::move(bootstrap)};
   if (fan_out.own_node) {
-    front.agent = agent_setup(launch, {.host = cluster.hosts.at(*fan_out.own_node), .index = fan_out.own_node},
+    setup.agent = agent_setup(launch, {.host = cluster.hosts.at(*fan_out.own_node), .index = fan_out.own_node},
                               cluster.job_id, cluster.nodes);
-    front.agent->relay_output = fan_out.relay_output;
+    setup.agent->relay_output = fan_out.relay_output;
   }
-  return front;
+  return setup;
 }
 
 void announce(const Launch& launch, const Cluster& cluster) {
@@ -198,51 +201,53 @@ void announce(const Launch& launch, const Cluster& cluster) {
   warn_of_slurms_limits(launch);
 }
 
-void take_part(const Launch& launch, const Cluster& cluster, Term& term, FrontSetup& front) {
-  const Mandate& mandate = term.mandate();
-  front.term = &term;
-  front.leave = [&term] { term.resign(); };
-  front.agent->tether = &term.tether();
-  front.agent->config.speaks = !mandate.is_ours;
-  if (!mandate.is_ours) {
-    front.listener.reset();
-    invite(*front.agent, {mandate.office.invitation.addresses, mandate.office.invitation.port, front.secret});
+void apply_election_result(const Launch& launch, const Cluster& cluster, LeaseKeeper& lease_keeper,
+                           MainProcessSetup& setup) {
+  const ElectionResult& elected = lease_keeper.elected();
+  setup.lease_keeper = &lease_keeper;
+  setup.leave = [&lease_keeper] { lease_keeper.resign(); };
+  setup.agent->lease_deadline = &lease_keeper.lease_deadline();
+  setup.agent->config.has_own_console = !elected.is_ours;
+  if (!elected.is_ours) {
+    setup.listener.reset();
+    set_coordinator(*setup.agent, {elected.leader.contact.addresses, elected.leader.contact.port, setup.secret});
     return;
   }
-  front.coordinator = coordinator_config(launch, cluster, mandate.state.run_name);
-  front.coordinator->progress = mandate.state.progress;
-  front.coordinator->last_failure = mandate.last_failure;
+  setup.coordinator = coordinator_config(launch, cluster, elected.state.run_name);
+  setup.coordinator->progress = elected.state.progress;
+  setup.coordinator->last_failure = elected.last_failure;
   // The other survivors are asking etcd already.
-  if (mandate.state.progress.starts > 0) {
-    front.coordinator->last_call = std::min(launch.last_call, 4 * poll_interval(launch.lease_time));
+  if (elected.state.progress.starts > 0) {
+    setup.coordinator->last_call = std::min(launch.last_call, 4 * poll_interval(launch.lease_time));
   }
-  warn_if_open_to_all(front);
+  warn_if_open_to_all(setup);
 }
 
 // A front for each coordinator that the job has in its time.
-[[noreturn]] void run_through_etcd(const Launch& launch, const Cluster& cluster, const Place& place) {
+[[noreturn]] void run_through_etcd(const Launch& launch, const Cluster& cluster, const AgentPlace& place) {
   announce(launch, cluster);
   block_signals(relayed_signals(launch));
   Election election(launch, cluster.nodes);
   for (;;) {
-    FrontSetup front{.agent = agent_setup(launch, place, cluster.job_id, cluster.nodes)};
-    Candidate candidate{front.agent->hello.host, open_doors(launch.options(), front), make_run_name(cluster.job_id)};
-    auto& addresses = candidate.invitation.addresses;
+    MainProcessSetup setup{.agent = agent_setup(launch, place, cluster.job_id, cluster.nodes)};
+    Candidate candidate{setup.agent->hello.host, listen_for_agents(launch.options(), setup),
+                        make_run_name(cluster.job_id)};
+    auto& addresses = candidate.contact.addresses;
     if (!launch.local_addr.empty()) addresses.insert(addresses.begin(), launch.local_addr);
-    front.secret = find_secret(launch.environment());
+    setup.secret = find_secret(launch.environment());
     const auto outcome = election.campaign(candidate);
     if (const auto* verdict = std::get_if<Verdict>(&outcome)) {
       for (const auto& line : verdict->report) say(printable(line));
       ::_exit(verdict->exit_code);
     }
-    Term term(election.job(), std::get<Mandate>(outcome), cluster.nodes.min < cluster.nodes.max);
-    take_part(launch, cluster, term, front);
+    LeaseKeeper lease_keeper(election.job(), std::get<ElectionResult>(outcome), cluster.nodes.min < cluster.nodes.max);
+    apply_election_result(launch, cluster, lease_keeper, setup);
     try {
-      run_front(launch, std::move(front));
-    } catch (const TermEnded&) {
-      term.end(candidate.host);
+      run_main_process(launch, std::move(setup));
+    } catch (const LeaseEnded&) {
+      lease_keeper.end(candidate.host);
     }
-    election.remember(term);
+    election.remember(lease_keeper);
     unblock_signals(launch.stop_signals);  // With no rank to stop, they may simply end us.
   }
 }
@@ -250,37 +255,39 @@ void take_part(const Launch& launch, const Cluster& cluster, Term& term, FrontSe
 }  // namespace
 
 void run_launch(const Launch& launch, const Cluster& cluster) {
-  if (const auto* meeting = std::get_if<Meeting>(&cluster.start); meeting && launch.query.rdzv_backend == "etcd") {
-    run_through_etcd(launch, cluster, meeting->place);
+  if (const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
+      rendezvous && launch.query.rdzv_backend == "etcd") {
+    run_through_etcd(launch, cluster, rendezvous->place);
   }
-  FrontSetup front = std::visit([&](const auto& start) { return set_up(launch, cluster, start); }, cluster.start);
-  if (front.coordinator || front.agent->config.speaks) announce(launch, cluster);
-  run_front(launch, std::move(front));
+  MainProcessSetup setup =
+      std::visit([&](const auto& start) { return main_process_setup(launch, cluster, start); }, cluster.start);
+  if (setup.coordinator || setup.agent->config.has_own_console) announce(launch, cluster);
+  run_main_process(launch, std::move(setup));
 }
 
-void run_started_agent(const Launch& launch, ReceivedBriefing received) {
-  Briefing& briefing = received.briefing;
-  StartedTask task{.place = {.host = briefing.host, .index = briefing.index}};
-  if (briefing.index < 0) {
+void run_started_agent(const Launch& launch, ReceivedBootstrap received) {
+  AgentBootstrap& bootstrap = received.bootstrap;
+  StartedTask task{.place = {.host = bootstrap.host, .index = bootstrap.index}};
+  if (bootstrap.index < 0) {
     const auto found = place_of_started_task(launch.environment());
     if (!found) exit_discarding_input();
     task = *found;
   }
-  const NodeRange agents = briefing.nodes.max > 0 ? briefing.nodes : NodeRange{task.agent_count, task.agent_count};
-  FrontSetup front{.agent = agent_setup(launch, task.place, briefing.job_id, agents),
-                   .lifeline = std::move(received.lifeline)};
-  front.agent->relay_output = briefing.relay_output;
-  front.agent->config.started_by_coordinator = true;
+  const NodeRange agents = bootstrap.nodes.max > 0 ? bootstrap.nodes : NodeRange{task.agent_count, task.agent_count};
+  MainProcessSetup setup{.agent = agent_setup(launch, task.place, bootstrap.job_id, agents),
+                         .parent_pipe = std::move(received.parent_pipe)};
+  setup.agent->relay_output = bootstrap.relay_output;
+  setup.agent->config.started_by_coordinator = true;
   // The address from which we were started is the likeliest to work.
-  auto& addresses = briefing.invitation.addresses;
+  auto& addresses = bootstrap.contact.addresses;
   for (const char* name : {"SSH_CONNECTION", "SLURM_LAUNCH_NODE_IPADDR"}) {
     const std::string value = lookup(launch.environment(), name).value_or("");
     const std::string origin = value.substr(0, value.find(' '));
     const auto found = std::find(addresses.begin(), addresses.end(), origin);
     if (launch.options().iface.empty() && found != addresses.end()) std::rotate(addresses.begin(), found, found + 1);
   }
-  invite(*front.agent, std::move(briefing.invitation));
-  run_front(launch, std::move(front));
+  set_coordinator(*setup.agent, std::move(bootstrap.contact));
+  run_main_process(launch, std::move(setup));
 }
 
 }  // namespace dlrun

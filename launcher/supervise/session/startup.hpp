@@ -10,6 +10,6 @@ namespace dlrun {
 [[noreturn]] void run_launch(const Launch& launch, const Cluster& cluster);
 
 // For one that a coordinator has started.
-[[noreturn]] void run_started_agent(const Launch& launch, ReceivedBriefing received);
+[[noreturn]] void run_started_agent(const Launch& launch, ReceivedBootstrap received);
 
 }  // namespace dlrun

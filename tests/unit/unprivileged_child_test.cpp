@@ -9,14 +9,14 @@
 namespace dlrun {
 namespace {
 
-std::string outcome(const std::function<std::string()>& work, Duration patience = std::chrono::seconds(60)) {
-  return error_of([&] { run_confined("the work", {.patience = patience, .max_record_size = 1000}, work); });
+std::string outcome(const std::function<std::string()>& work, Duration timeout = std::chrono::seconds(60)) {
+  return error_of([&] { run_unprivileged("the work", {.timeout = timeout, .max_record_size = 1000}, work); });
 }
 
 TEST(Confined, ReturnsTheRecordUnchanged) {
   const std::string bytes("a\0end\1\xff", 7);
-  EXPECT_EQ(run_confined("the work", {.patience = std::chrono::seconds(60), .max_record_size = 1000},
-                         [&] { return std::string(bytes); }),
+  EXPECT_EQ(run_unprivileged("the work", {.timeout = std::chrono::seconds(60), .max_record_size = 1000},
+                             [&] { return std::string(bytes); }),
             bytes);
 }
 
