@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(dlrun VERSION 0.1.0 DESCRIPTION "Starts distributed training, with Slurm or without" LANGUAGES CXX)
+project(dlrun VERSION 0.2.0 DESCRIPTION "Starts distributed training, with Slurm or without" LANGUAGES CXX)
 
 option(DLRUN_WERROR "Treat warnings as errors" OFF)
 option(DLRUN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)

@@ -29,7 +29,6 @@ include(python/embed.cmake)
 embed_python(sitecustomize)
 embed_python(dlrun_preload)
 target_include_directories(dlrun_supervise_agent PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_definitions(dlrun_doctor PRIVATE DLRUN_VERSION="${PROJECT_VERSION}")
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include
           DOC "Where the CUDA toolkit's cuda.h is, or OFF")
 if(CUDA_INCLUDE_DIR)
@@ -40,7 +39,7 @@ else()
 endif()
 
 set(DLRUN_SITE_FILE /etc/dlrun.conf CACHE STRING "The site's defaults for dlrun")
-target_compile_definitions(dlrun_cli PUBLIC DLRUN_VERSION="${PROJECT_VERSION}" DLRUN_SITE_FILE="${DLRUN_SITE_FILE}")
+target_compile_definitions(dlrun_cli PUBLIC DLRUN_SITE_FILE="${DLRUN_SITE_FILE}")
 add_executable(dlrun cli/main.cpp)
 add_subdirectory(packaging/glibc_only)
 # Loading the shared C++ library takes a fifth of a start.

@@ -6,8 +6,7 @@ endfunction()
 plugin_folder(api)
 target_include_directories(dlrun_spank_api SYSTEM INTERFACE ${SLURM_INCLUDE_DIR})
 plugin_folder(submit USES ${core_folders} spank/api LIBRARIES ${CMAKE_DL_LIBS})
-target_compile_definitions(dlrun_spank_submit PRIVATE DLRUN_VERSION="${PROJECT_VERSION}"
-                                                      DLRUN_INSTALLED_PATH="${CMAKE_INSTALL_FULL_BINDIR}/dlrun")
+target_compile_definitions(dlrun_spank_submit PRIVATE DLRUN_INSTALLED_PATH="${CMAKE_INSTALL_FULL_BINDIR}/dlrun")
 plugin_folder(node USES ${core_folders} spank/api)
 plugin_folder(root USES ${core_folders} spank/api spank/submit spank/node)
 

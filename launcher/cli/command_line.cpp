@@ -8,6 +8,7 @@
 #include "cli/flags.hpp"
 #include "cli/paddle_flags.hpp"
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
@@ -172,6 +173,33 @@ void check_combination(const Launch& launch) {
   framework_needs(launch.options());
 }
 
+Launch to_launch(Typed typed, Environment environment, const std::string& site_file) {
+  const std::vector<std::string> site = read_site_file(site_file);
+  Settings variables = settings_from_variables(environment);
+  Settings jobs = slurm::settings_from_job(environment);
+  for (Settings* inherited : {&variables, &jobs}) {
+    const bool is_meant_for_srun =
+        inherited->contains("framework") && inherited->at("framework").value == kFrameworkOff;
+    if (is_meant_for_srun) inherited->erase("framework");
+  }
+  Launch launch{.settings = merge_settings({without_aliases(std::move(typed.flags)),
+                                            std::move(variables),
+                                            without_aliases(from_torchrun_variables(environment)),
+                                            std::move(jobs),
+                                            settings_from_site(site, site_file),
+                                            {{"framework", {"torch", "--framework"}}}}),
+
+                .program = {.words = std::move(typed.program)}};
+  launch.given = launch.settings;
+  translate_paddle_flags(launch.settings, environment);
+  store_flags(launch, launch.settings);
+  launch.query.options = parse_settings(launch.settings, environment.contains(slurm::kHandedOver) ? "--dl-" : "--");
+  launch.query.environment = std::move(environment);
+  check_combination(launch);
+  check_policy(launch, policy_from_site(site, site_file));
+  return launch;
+}
+
 // The site's words are left unread: a mistake among them is one of the doctor's findings.
 doctor::DoctorRequest to_doctor_request(Typed typed, Environment environment, const std::string& site_file) {
   if (!typed.program.empty()) throw usage_error("--doctor runs no program; leave out {}", quote(typed.program[0]));
@@ -215,31 +243,22 @@ Parsed parse_command_line(const std::vector<std::string>& arguments, Environment
                           const std::string& site_file) {
   Typed typed = read_words(arguments);
   if (typed.flags.contains("help")) return Answer{help_text()};
-  if (typed.flags.contains("version")) return Answer{"dlrun " DLRUN_VERSION "\n"};
+  if (typed.flags.contains("version")) {
+    return Answer{(typed.program == std::vector<std::string>{kProtocolsWord} ? own_release() : own_release_name()) +
+                  "\n"};
+  }
   if (typed.flags.contains("doctor")) return to_doctor_request(std::move(typed), std::move(environment), site_file);
 
-  const std::vector<std::string> site = read_site_file(site_file);
-  Settings variables = settings_from_variables(environment);
-  Settings jobs = slurm::settings_from_job(environment);
-  for (Settings* inherited : {&variables, &jobs}) {
-    const bool is_meant_for_srun =
-        inherited->contains("framework") && inherited->at("framework").value == kFrameworkOff;
-    if (is_meant_for_srun) inherited->erase("framework");
+  return to_launch(std::move(typed), std::move(environment), site_file);
+}
+
+Launch launch_from_settings(Settings settings, std::vector<std::string> program, Environment environment,
+                            const std::string& site_file) {
+  Launch launch = to_launch({std::move(settings), std::move(program)}, std::move(environment), site_file);
+  for (const auto& [name, setting] : launch.settings) {
+    const auto has_name = [&wanted = name](const OptionSpec& spec) { return spec.name == wanted; };
+    if (std::ranges::none_of(option_table(), has_name)) launch.unknown_settings.push_back(setting.origin);
   }
-  Launch launch{.settings = merge_settings({without_aliases(std::move(typed.flags)),
-                                            std::move(variables),
-                                            without_aliases(from_torchrun_variables(environment)),
-                                            std::move(jobs),
-                                            settings_from_site(site, site_file),
-                                            {{"framework", {"torch", "--framework"}}}}),
-                .arguments = arguments,
-                .program = {.words = std::move(typed.program)}};
-  translate_paddle_flags(launch.settings, environment);
-  store_flags(launch, launch.settings);
-  launch.query.options = parse_settings(launch.settings, environment.contains(slurm::kHandedOver) ? "--dl-" : "--");
-  launch.query.environment = std::move(environment);
-  check_combination(launch);
-  check_policy(launch, policy_from_site(site, site_file));
   return launch;
 }
 

@@ -21,4 +21,8 @@ using Parsed = std::variant<Launch, Answer, doctor::DoctorRequest>;
 Parsed parse_command_line(const std::vector<std::string>& arguments, Environment environment,
                           const std::string& site_file);
 
+// For an agent, from what its coordinator has sent. This host's variables and site file fill in the rest.
+Launch launch_from_settings(Settings settings, std::vector<std::string> program, Environment environment,
+                            const std::string& site_file);
+
 }  // namespace dlrun

@@ -1,9 +1,9 @@
 #include "cli/dry_run.hpp"
 
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
@@ -17,8 +17,6 @@
 
 namespace dlrun {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
 
@@ -70,25 +68,26 @@ void say_if_counts_are_guessed(const Launch& launch, const std::vector<ForeseenN
   say("taking the other nodes to have as many GPUs as this one; --nproc-per-node or --topology says otherwise");
 }
 
-Json to_json(const Job& job, const PlannedRank& planned, bool is_placed) {
+Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed) {
   const Placement& placement = planned.plan.placement;
-  Json gpus = Json::array();
-  for (const Gpu& gpu : placement.gpus)
-    gpus.push_back({{"index", gpu.index}, {"pci", gpu.pci.empty() ? Json() : Json(gpu.pci)}});
+  Json::Array gpus;
+  for (const Gpu& gpu : placement.gpus) {
+    gpus.emplace_back(Json::Object{{"index", gpu.index}, {"pci", gpu.pci.empty() ? Json() : Json(gpu.pci)}});
+  }
   const auto if_placed = [&](const Json& value) { return is_placed ? value : Json(); };
   Environment variables = planned.plan.set;
   if (job.master.port == 0) variables.erase("MASTER_PORT");
-  return {{"rank", planned.rank.global},
-          {"local_rank", planned.rank.local},
-          {"node_rank", planned.rank.node},
-          {"host", job.nodes.at(planned.rank.node).host},
-          {"role", planned.plan.set.at("DL_ROLE")},
-          {"gpus", if_placed(gpus)},
-          {"cpus", if_placed(placement.cpus)},
-          {"numa", if_placed(placement.numa)},
-          {"nics", if_placed(placement.nics)},
-          {"argv", planned.plan.argv},
-          {"env", variables}};
+  return Json::Object{{"rank", planned.rank.global},
+                      {"local_rank", planned.rank.local},
+                      {"node_rank", planned.rank.node},
+                      {"host", job.nodes.at(planned.rank.node).host},
+                      {"role", planned.plan.set.at("DL_ROLE")},
+                      {"gpus", if_placed(gpus)},
+                      {"cpus", if_placed(to_json(placement.cpus))},
+                      {"numa", if_placed(to_json(placement.numa))},
+                      {"nics", if_placed(to_json(placement.nics))},
+                      {"argv", to_json(planned.plan.argv)},
+                      {"env", to_json(variables)}};
 }
 
 }  // namespace
@@ -119,7 +118,7 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
   if (needs.lists_peers) check_peer_lists(find_framework(job.options.framework), job);
 
   std::map<int, NodePlacement> placements;
-  Json ranks = Json::array();
+  Json::Array ranks;
   std::string table;
   for (const auto& [place, is_here] : foreseen) {
     const int count = order.rank_count = nodes[order.node].rank_count;
@@ -131,7 +130,7 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
     const auto planned = plan_ranks(launch, job, order,
                                     is_placed ? placements[count] : NodePlacement{std::vector<Placement>(count)}, "");
     if (launch.json) {
-      for (const auto& rank : planned) ranks.push_back(to_json(job, rank, is_placed));
+      for (const auto& rank : planned) ranks.push_back(describe_rank(job, rank, is_placed));
     } else {
       table += explain_plans(job, planned);
     }
@@ -143,11 +142,12 @@ std::string describe_plan(const Launch& launch, const Cluster& cluster) {
     return fmt::format("dlrun: would start {} on {}: {}\n{}", counted(job.world_size, "rank"),
                        printable(cluster.description), printable(join(job.command, " ")), table);
   }
-  const Json plan{{"version", kFormatVersion},
-                  {"world_size", job.world_size},
-                  {"master", {{"addr", master.address}, {"port", master.port == 0 ? Json() : Json(master.port)}}},
-                  {"ranks", ranks}};
-  return plan.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  const Json plan = Json::Object{
+      {"version", kFormatVersion},
+      {"world_size", job.world_size},
+      {"master", Json::Object{{"addr", master.address}, {"port", master.port == 0 ? Json() : Json(master.port)}}},
+      {"ranks", ranks}};
+  return plan.dump() + "\n";
 }
 
 }  // namespace dlrun

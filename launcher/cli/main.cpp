@@ -17,7 +17,7 @@ int print(std::string_view text) {
   return 0;
 }
 
-// It acts on the command line that the user typed elsewhere.
+// A coordinator has started this process, through srun, ssh or the like.
 [[noreturn]] void run_as_started_agent(std::string_view channel, Environment environment) {
   ReceivedBootstrap received = receive_bootstrap(channel, environment);
   const AgentBootstrap& bootstrap = received.bootstrap;
@@ -30,8 +30,8 @@ int print(std::string_view text) {
     }
     environment["PWD"] = bootstrap.directory;
   }
-  const auto launch =
-      std::get<Launch>(parse_command_line(bootstrap.arguments, std::move(environment), DLRUN_SITE_FILE));
+  const Launch launch =
+      launch_from_settings(bootstrap.settings, bootstrap.program, std::move(environment), DLRUN_SITE_FILE);
   run_started_agent(launch, std::move(received));
 }
 

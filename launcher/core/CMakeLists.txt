@@ -5,6 +5,7 @@ function(core_folder name)
 endfunction()
 
 core_folder(base LIBRARIES nlohmann_json::nlohmann_json)
+target_compile_definitions(dlrun_base PRIVATE DLRUN_VERSION="${PROJECT_VERSION}")
 core_folder(job USES dlrun/base)
 core_folder(frameworks USES dlrun/base dlrun/job)
 core_folder(placement USES dlrun/base dlrun/job LIBRARIES PkgConfig::hwloc ${CMAKE_DL_LIBS})

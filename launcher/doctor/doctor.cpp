@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/granted_resources.hpp"
@@ -132,11 +133,13 @@ class Examination {
                               fmt::format("add dlrun={} in {}", own_path(), entry_->listed_in))});
       return;
     }
-    const Outcome version = dlrun.starts_with('/') ? run_command({dlrun, "--version"}, environment_) : Outcome();
+    const Outcome version =
+        dlrun.starts_with('/') ? run_command({dlrun, kVersionFlag, kProtocolsWord}, environment_) : Outcome();
     const std::string_view answer = trim(version.output);
-    if (answer == "dlrun " DLRUN_VERSION) return;
-    here("plugin", {fault(fmt::format("supervised runs need dlrun " DLRUN_VERSION ", but dlrun={} {}", dlrun,
-                                      answer.empty() ? "does not run" : "is " + quote(answer)),
+    const auto conflict = find_release_conflict(answer);
+    if (!conflict) return;
+    here("plugin", {fault(fmt::format("supervised runs need {}, but dlrun={} {}", own_release_name(), dlrun,
+                                      answer.empty() ? "does not run" : *conflict),
                           fmt::format("give that release's absolute path in {}", entry_->listed_in))});
   }
 
@@ -234,7 +237,8 @@ class Examination {
 
 Report examine(const DoctorRequest& doctor_request) {
   const Findings findings = Examination(doctor_request).run();
-  return {doctor_request.json ? to_json(findings) : to_text(findings), count(findings, Severity::kFault) > 0 ? 1 : 0};
+  return {doctor_request.json ? to_json_report(findings) : to_text(findings),
+          count(findings, Severity::kFault) > 0 ? 1 : 0};
 }
 
 }  // namespace dlrun::doctor

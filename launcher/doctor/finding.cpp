@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
 #include "dlrun/job/hostlist.hpp"
 
 namespace dlrun::doctor {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
 constexpr std::array<std::string_view, 4> kSeverityNames{"ok", "skipped", "warning", "fault"};
@@ -64,32 +62,32 @@ std::string to_text(const Findings& findings) {
                             count(findings, Severity::kSkipped));
 }
 
-std::string to_json(const Findings& findings) {
-  Json entries = Json::array();
+std::string to_json_report(const Findings& findings) {
+  Json::Array entries;
   for (const Finding& finding : findings) {
-    entries.push_back({{"check", finding.check},
-                       {"severity", name_of(finding.severity)},
-                       {"hosts", finding.hosts},
-                       {"message", finding.message},
-                       {"fix", finding.fix.empty() ? Json() : Json(finding.fix)}});
+    entries.emplace_back(Json::Object{{"check", finding.check},
+                                      {"severity", std::string(name_of(finding.severity))},
+                                      {"hosts", to_json(finding.hosts)},
+                                      {"message", finding.message},
+                                      {"fix", finding.fix.empty() ? Json() : Json(finding.fix)}});
   }
-  const Json report{{"version", kFormatVersion},
-                    {"faults", count(findings, Severity::kFault)},
-                    {"warnings", count(findings, Severity::kWarning)},
-                    {"findings", entries}};
-  return report.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  const Json report = Json::Object{{"version", kFormatVersion},
+                                   {"faults", count(findings, Severity::kFault)},
+                                   {"warnings", count(findings, Severity::kWarning)},
+                                   {"findings", entries}};
+  return report.dump() + "\n";
 }
 
-Findings from_json(std::string_view json) {
+Findings from_json_report(std::string_view json) {
   const Json report = Json::parse(json);
-  if (report.at("version") != kFormatVersion) throw failure("the report has another version");
+  if (from_json<int>(report["version"]) != kFormatVersion) throw failure("the report has another version");
   Findings findings;
-  for (const Json& entry : report.at("findings")) {
-    const auto severity = std::ranges::find(kSeverityNames, entry.at("severity").get<std::string>());
+  for (const Json& entry : report["findings"].as<Json::Array>()) {
+    const auto severity = std::ranges::find(kSeverityNames, entry["severity"].as<std::string>());
     if (severity == kSeverityNames.end()) throw failure("the report has an unknown severity");
-    findings.push_back({static_cast<Severity>(severity - kSeverityNames.begin()), entry.at("message"),
-                        entry.at("fix").is_null() ? "" : entry.at("fix").get<std::string>(), entry.at("check"),
-                        entry.at("hosts").get<std::vector<std::string>>()});
+    findings.push_back({static_cast<Severity>(severity - kSeverityNames.begin()), entry["message"].as<std::string>(),
+                        entry.contains("fix") ? entry["fix"].as<std::string>() : "", entry["check"].as<std::string>(),
+                        from_json<std::vector<std::string>>(entry["hosts"])});
   }
   return findings;
 }
@@ -97,8 +95,8 @@ Findings from_json(std::string_view json) {
 Findings in_child(std::string_view what, Duration timeout, const std::string& fix,
                   const std::function<Findings()>& check) {
   try {
-    return from_json(
-        run_unprivileged(what, {.timeout = timeout, .max_record_size = 1 << 20}, [&] { return to_json(check()); }));
+    return from_json_report(run_unprivileged(what, {.timeout = timeout, .max_record_size = 1 << 20},
+                                             [&] { return to_json_report(check()); }));
   } catch (const Error& error) {
     return {fault(error.what(), fix)};
   }

@@ -43,10 +43,10 @@ void add(Findings& findings, std::string_view check, const std::string& host, Fi
 Findings fold(const Findings& findings);
 
 std::string to_text(const Findings& findings);
-std::string to_json(const Findings& findings);
+std::string to_json_report(const Findings& findings);
 
-// Throws if it is not what to_json makes.
-Findings from_json(std::string_view json);
+// Throws if it is not what to_json_report makes.
+Findings from_json_report(std::string_view json);
 
 // Runs a check that may hang or crash in a child. If it does, that is a fault of `what`, with this fix.
 Findings in_child(std::string_view what, Duration timeout, const std::string& fix,

@@ -166,7 +166,7 @@ Findings read_step(const std::string& node, const Outcome& outcome, const StepRe
                      "install the plugin, its libraries and its line of plugstack.conf on the node too")});
   }
   try {
-    for (Finding& finding : from_json(lines.size() > 1 ? lines[1] : "")) {
+    for (Finding& finding : from_json_report(lines.size() > 1 ? lines[1] : "")) {
       if (finding.hosts.empty()) continue;  // What holds for the whole cluster has been said.
       finding.hosts = {node};
       findings.push_back(std::move(finding));

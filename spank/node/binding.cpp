@@ -38,12 +38,11 @@ NodeBinding survey_binding(const NodeRequest& request, int cpu_count) {
   NodeFindings findings = read_node(request, user.cpus ? std::vector<int>() : granted_cpus(cpu_count),
                                     user.memory ? std::vector<int>() : own_numa_nodes(""));
   findings.visible = step_gpus(findings.inventory, request.environment);
-  const std::string record = encode(findings);
-  return {{record.begin(), record.end()}, visibility_variables(request.environment)};
+  return {encode(findings), visibility_variables(request.environment)};
 }
 
 NodePlacement place_task(NodeRequest request, const NodeBinding& binding, int local_rank, int rank_count) {
-  NodeFindings findings = decode_findings(std::string(binding.findings.begin(), binding.findings.end()));
+  NodeFindings findings = decode_findings(binding.findings);
   Environment removed = binding.visibility;
   std::erase_if(removed, [&](const auto& variable) { return request.environment.contains(variable.first); });
   request.environment.insert(removed.begin(), removed.end());

@@ -11,8 +11,8 @@
 namespace dlrun::spank {
 
 struct NodeBinding {
-  std::vector<std::uint8_t> findings;  // Encoded NodeFindings.
-  Environment visibility;              // The step's variables, which Slurm may remove before the tasks start.
+  std::string findings;    // Encoded NodeFindings.
+  Environment visibility;  // The step's variables, which Slurm may remove before the tasks start.
 };
 
 // In the survey. `cpu_count` is how many of the node's CPUs Slurm gave the step.

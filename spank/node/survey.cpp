@@ -1,16 +1,20 @@
 #include "spank/node/survey.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/record.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/options.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 
-namespace dlrun::spank {
+namespace dlrun {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeBinding, findings, visibility)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, interface, interface_address, binding, notices)
+DLRUN_RECORD(spank::NodeBinding, findings, visibility)
+DLRUN_RECORD(spank::Survey, interface, interface_address, binding, notices)
+
+}  // namespace dlrun
+
+namespace dlrun::spank {
 
 Survey survey_node(const Environment& job_environment, const std::string& host, int cpu_count) {
   const slurm::Step step = slurm::step_from_variables(job_environment);
@@ -19,6 +23,9 @@ Survey survey_node(const Environment& job_environment, const std::string& host, 
   Survey survey{.binding =
                     survey_binding({.options = options, .environment = job_environment, .host = host}, cpu_count)};
 
+  for (const auto& flag : slurm::unknown_step_settings(job_environment)) {
+    survey.notices.push_back(describe_unknown_setting(flag, host));
+  }
   std::optional<Interface> interface;
   if (!options.iface.empty()) {
     interface = chosen_interface(options, host, several_hosts);
@@ -42,13 +49,8 @@ Survey survey_node(const Environment& job_environment, const std::string& host, 
   return survey;
 }
 
-// Unlike JSON, this binary form of it carries text that is not UTF-8.
-std::string encode_survey(const Survey& survey) {
-  std::string record;
-  nlohmann::json::to_cbor(survey, record);
-  return record;
-}
+std::string encode_survey(const Survey& survey) { return to_json(survey).pack(); }
 
-Survey decode_survey(std::string_view record) { return nlohmann::json::from_cbor(record).get<Survey>(); }
+Survey decode_survey(std::string_view record) { return from_json<Survey>(Json::unpack(record)); }
 
 }  // namespace dlrun::spank

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "dlrun/base/command.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
@@ -75,14 +76,14 @@ void refuse_task_options(const SlurmParser& parser, const std::string& reason) {
 }
 
 void check_release(const std::string& dlrun, const std::string& reason) {
-  const auto answer = dlrun.starts_with('/') ? output_of({dlrun, "--version"}) : std::nullopt;
+  const auto answer = dlrun.starts_with('/') ? output_of({dlrun, kVersionFlag, kProtocolsWord}) : std::nullopt;
   if (!answer) {
     throw failure("{} needs dlrun, but {} does not run; ask your admin to set {}ABSOLUTE_PATH in plugstack.conf",
                   reason, quote(dlrun), kPathSetting);
   }
-  if (trim(*answer) != "dlrun " DLRUN_VERSION) {
-    throw failure("{} needs dlrun " DLRUN_VERSION ", but {} is {}; ask your admin to install the plugin's release",
-                  reason, quote(dlrun), quote(trim(*answer)));
+  if (const auto conflict = find_release_conflict(*answer)) {
+    throw failure("{} needs dlrun, but {} {}; ask your admin to install the plugin's release", reason, quote(dlrun),
+                  *conflict);
   }
 }
 

@@ -21,7 +21,8 @@ std::optional<std::string> reason_to_supervise(const Settings& settings);
 // Throws if the site does not allow what `settings` ask for.
 void check_policy(const SitePolicy& policy, const Settings& settings);
 
-// In the first srun. Throws for an option that needs a real task per rank, and for a dlrun of another release.
+// In the first srun. Throws for an option that needs a real task per rank, and for a dlrun that the plugin cannot work
+// with.
 [[noreturn]] void hand_over(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,
                             const SlurmParser& parser);
 

@@ -37,8 +37,8 @@ TEST(DoctorReport, FoldsHostsAndKeepsTextAsText) {
   EXPECT_EQ(to_text(fold(findings)),
             "fault    a          n[1-2]: bad \\x1b[2J\"\xff\n                    fix: mend\n"
             "ok       a          n2: good\nok       b          fine\n\n1 fault, 0 warnings, 0 skipped\n");
-  EXPECT_EQ(from_json(to_json(findings)).at(0).message, "bad \x1b[2J\"\uFFFD");
-  EXPECT_THAT(error_of([] { from_json(R"({"version": 2})"); }), HasSubstr("another version"));
+  EXPECT_EQ(from_json_report(to_json_report(findings)).at(0).message, "bad \x1b[2J\"\uFFFD");
+  EXPECT_THAT(error_of([] { from_json_report(R"({"version": 2})"); }), HasSubstr("another version"));
 }
 
 TEST(DoctorSite, ReadsNodesAndPartitions) {

@@ -1,6 +1,7 @@
 // What reaches dlrun from outside: its command line, and bytes from the network.
 #include "checks.hpp"
 #include "cli/command_line.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
 #include "supervise/protocol/frames.hpp"
@@ -98,9 +99,12 @@ TEST(Wire, AMessageIsTakenOnlyWhenWhole) {
 
 TEST(Wire, OtherBytesAreRefusedAtOnce) {
   EXPECT_THAT(refusal_of("H"), HasSubstr("does not speak"));
-  EXPECT_THAT(refusal_of("dlrun\n\x63\n\0\0\0\0"s), HasSubstr("version 99"));
-  EXPECT_THAT(refusal_of("dlrun\n\1\n\x7f\0\0\0"s), HasSubstr("over the limit"));
-  EXPECT_THAT(refusal_of("dlrun\n\1\n\0\x08\0\0"s + std::string(1 << 19, '\x91')), HasSubstr("malformed"));
+  const std::string future = "dlrun\n\x63\n\0\0\0\0"s;
+  std::string_view rest = future;
+  EXPECT_THAT(find_release_conflict(std::get<Greeting>(decode_message(rest, 100).value().body).release).value(),
+              HasSubstr("version 99"));
+  EXPECT_THAT(refusal_of("dlrun\n\2\n\x7f\0\0\0"s), HasSubstr("over the limit"));
+  EXPECT_THAT(refusal_of("dlrun\n\2\n\0\x08\0\0"s + std::string(1 << 19, '\x91')), HasSubstr("malformed"));
   EXPECT_THAT(error_of([] { decode_bootstrap("hello"); }), HasSubstr("briefing"));
 }
 

@@ -29,8 +29,12 @@ struct Step {
 
 Environment step_to_variables(const Step& step);
 
-// The user can forge these variables, so this runs only without privileges. Throws if they are malformed.
+// The user can forge these variables, so this runs only without privileges. Throws if they are malformed,
+// or come from a release that we cannot work with.
 Step step_from_variables(const Environment& environment);
+
+// The flags of the settings that only a newer release knows.
+std::vector<std::string> unknown_step_settings(const Environment& environment);
 
 // The task whose environment this is, among `nodes`.
 Rank task_rank(const Environment& environment, const std::vector<Node>& nodes);

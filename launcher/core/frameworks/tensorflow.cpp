@@ -1,7 +1,7 @@
 // TensorFlow: TF_CONFIG, for workers alone or, given servers, for parameter-server training under a chief.
-#include <nlohmann/json.hpp>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/record.hpp"
 #include "dlrun/frameworks/frameworks.hpp"
 #include "dlrun/frameworks/peers.hpp"
 
@@ -44,7 +44,7 @@ const char* task_type(Role role) {
 FrameworkVariables tensorflow_environment(const Job& job, const Rank& rank) {
   const Roles roles = deal_roles(job, rank, counts_for(job.options));
   FrameworkVariables variables = generic_environment(job, rank);
-  nlohmann::json cluster{{task_type(Role::kTrainer), roles.trainers}};
+  std::map<std::string, std::vector<std::string>> cluster{{task_type(Role::kTrainer), roles.trainers}};
   if (job.options.servers) {
     cluster[task_type(Role::kChief)] = roles.chiefs;
     cluster[task_type(Role::kServer)] = roles.servers;
@@ -52,8 +52,8 @@ FrameworkVariables tensorflow_environment(const Job& job, const Rank& rank) {
     variables.least_threads["TF_NUM_INTEROP_THREADS"] = 4;
   }
   variables.role = task_type(roles.own);
-  const nlohmann::json task{{"type", variables.role}, {"index", roles.own_index}};
-  variables.identity["TF_CONFIG"] = nlohmann::json{{"cluster", cluster}, {"task", task}}.dump();
+  const Json::Object task{{"index", roles.own_index}, {"type", variables.role}};
+  variables.identity["TF_CONFIG"] = Json(Json::Object{{"cluster", to_json(cluster)}, {"task", task}}).dump();
   // Else the first process on a node takes nearly all the memory of every GPU that it sees.
   if (!rank.gpus.empty() && job.nodes.at(rank.node).rank_count > 1)
     variables.tuning["TF_FORCE_GPU_ALLOW_GROWTH"] = "true";

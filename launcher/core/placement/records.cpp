@@ -1,42 +1,28 @@
-// Findings and placements as CBOR, which unlike JSON carries text that is not UTF-8.
 #include "dlrun/placement/records.hpp"
 
-#include <nlohmann/json.hpp>
-
+#include "dlrun/base/record.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 
 namespace dlrun {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Core, cpus, numa)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PciDevice, address, name, cpus, bridges, vendor)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, cores, numa_distances, accelerators, nics)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InstalledGpu, pci, device_file, model)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuInventory, amd, gpus, pci_by_name)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VisibleGpu, name, pci)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VisibleGpus, gpus, variable, notice)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFindings, inventory, visible, machine, cpus, numa)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, index, pci)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, gpus, cpus, numa, nics, visibility, sees_only_its_gpus)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodePlacement, ranks, notices)
+DLRUN_RECORD(Core, cpus, numa)
+DLRUN_RECORD(PciDevice, address, name, cpus, bridges, vendor)
+DLRUN_RECORD(Machine, cores, numa_distances, accelerators, nics)
+DLRUN_RECORD(InstalledGpu, pci, device_file, model)
+DLRUN_RECORD(GpuInventory, amd, gpus, pci_by_name)
+DLRUN_RECORD(VisibleGpu, name, pci)
+DLRUN_RECORD(VisibleGpus, gpus, variable, notice)
+DLRUN_RECORD(NodeFindings, inventory, visible, machine, cpus, numa)
+DLRUN_RECORD(Gpu, index, pci)
+DLRUN_RECORD(Placement, gpus, cpus, numa, nics, visibility, sees_only_its_gpus)
+DLRUN_RECORD(NodePlacement, ranks, notices)
 
-namespace {
-
-std::string to_record(const nlohmann::json& value) {
-  std::string record;
-  nlohmann::json::to_cbor(value, record);
-  return record;
-}
-
-}  // namespace
-
-std::string encode(const NodeFindings& findings) { return to_record(findings); }
-std::string encode(const Placement& placement) { return to_record(placement); }
-std::string encode(const NodePlacement& node) { return to_record(node); }
-NodeFindings decode_findings(std::string_view record) { return nlohmann::json::from_cbor(record).get<NodeFindings>(); }
-Placement decode_placement(std::string_view record) { return nlohmann::json::from_cbor(record).get<Placement>(); }
-NodePlacement decode_node_placement(std::string_view record) {
-  return nlohmann::json::from_cbor(record).get<NodePlacement>();
-}
+std::string encode(const NodeFindings& findings) { return to_json(findings).pack(); }
+std::string encode(const Placement& placement) { return to_json(placement).pack(); }
+std::string encode(const NodePlacement& node) { return to_json(node).pack(); }
+NodeFindings decode_findings(std::string_view record) { return from_json<NodeFindings>(Json::unpack(record)); }
+Placement decode_placement(std::string_view record) { return from_json<Placement>(Json::unpack(record)); }
+NodePlacement decode_node_placement(std::string_view record) { return from_json<NodePlacement>(Json::unpack(record)); }
 
 }  // namespace dlrun

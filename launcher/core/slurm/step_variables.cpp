@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
 
@@ -10,6 +12,7 @@ namespace dlrun::slurm {
 namespace {
 
 constexpr std::string_view kOptionPrefix = "SLURM_DL_OPTION_";
+constexpr const char* kRelease = "SLURM_DL_RELEASE";
 constexpr const char* kHosts = "SLURM_DL_HOSTS";
 constexpr const char* kRankCounts = "SLURM_DL_RANK_COUNTS";
 constexpr const char* kMasterAddress = "SLURM_DL_MASTER_ADDRESS";
@@ -21,11 +24,9 @@ constexpr const char* kPorts = "SLURM_DL_PORTS";
 
 Environment step_to_variables(const Step& step) {
   const auto [hosts, rank_counts] = fold_nodes(step.nodes);
-  Environment variables{{kHosts, hosts},
-                        {kRankCounts, rank_counts},
-                        {kMasterAddress, step.master_address},
-                        {kPorts, format_ranges(step.ports)},
-                        {kRunIdVariable, step.run_id}};
+  Environment variables{{kRelease, own_release()},           {kHosts, hosts},
+                        {kRankCounts, rank_counts},          {kMasterAddress, step.master_address},
+                        {kPorts, format_ranges(step.ports)}, {kRunIdVariable, step.run_id}};
   std::vector<std::string> addresses;
   for (const Node& node : step.nodes) addresses.push_back(node.address);
   variables[kAddresses] = addresses.at(0).empty() ? "" : fold_hosts(addresses);
@@ -35,6 +36,12 @@ Environment step_to_variables(const Step& step) {
 }
 
 Step step_from_variables(const Environment& environment) {
+  // 0.1.0 names no release, but its variables are those of protocol 2.
+  if (const auto conflict =
+          find_release_conflict(lookup(environment, kRelease).value_or("dlrun 0.1.0 protocols 2-2"))) {
+    throw failure("srun's plugin {} on {}; ask your admin to install the same release on all hosts", *conflict,
+                  local_host_name());
+  }
   Step step{.settings = settings_from_variables(environment, kOptionPrefix),
             .nodes = expand_nodes(require(environment, kHosts), require(environment, kRankCounts)),
             .master_address = require(environment, kMasterAddress),
@@ -56,6 +63,20 @@ Step step_from_variables(const Environment& environment) {
     }
   }
   return step;
+}
+
+std::vector<std::string> unknown_step_settings(const Environment& environment) {
+  Environment sent = environment;
+  for (const OptionSpec& spec : option_table()) sent.erase(variable_name(kOptionPrefix, spec.name));
+  std::vector<std::string> flags;
+  for (const auto& [variable, value] : sent) {
+    if (!variable.starts_with(kOptionPrefix)) continue;
+    std::string& flag = flags.emplace_back(kSrunFlagPrefix);
+    for (const unsigned char c : variable.substr(kOptionPrefix.size())) {
+      flag += c == '_' ? '-' : static_cast<char>(std::tolower(c));
+    }
+  }
+  return flags;
 }
 
 Rank task_rank(const Environment& environment, const std::vector<Node>& nodes) {

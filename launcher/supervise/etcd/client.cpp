@@ -2,16 +2,16 @@
 
 #include <sodium/utils.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
+#include "dlrun/base/json.hpp"
 #include "dlrun/base/text.hpp"
 
 namespace dlrun {
 namespace {
 
-using Json = nlohmann::json;
 using std::chrono::seconds;
 
 constexpr seconds kTimeout{2};
@@ -36,17 +36,19 @@ std::string from_base64(const std::string& text) {
 }
 
 // The gateway leaves out whatever is zero or empty, and writes 64-bit numbers as text.
-std::string text_at(const Json& answer, const std::string& path) {
-  const Json::json_pointer pointer(path);
-  return answer.contains(pointer) && answer[pointer].is_string() ? answer[pointer].get<std::string>() : "";
-}
+std::string text_or_empty(const Json& value) { return value.is<std::string>() ? value.as<std::string>() : ""; }
+std::int64_t number_or_zero(const Json& value) { return std::strtoll(text_or_empty(value).c_str(), nullptr, 10); }
 
-std::int64_t number_at(const Json& answer, const std::string& path) {
-  return std::strtoll(text_at(answer, path).c_str(), nullptr, 10);
+Json parse_or_null(std::string_view text) {
+  try {
+    return Json::parse(text);
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 // An answer to HTTP/1.0 comes in one piece and ends with the connection, so it takes no HTTP library to read.
-Json post(const Endpoint& endpoint, std::string_view method, const Json& request) {
+Json post(const Endpoint& endpoint, std::string_view method, const Json::Object& request) {
   const std::string address = format_endpoint(endpoint.host, endpoint.port);
   const auto unavailable = [&](std::string_view why) {
     return EtcdUnavailable(fmt::format("etcd at {} ({})", address, why));
@@ -57,7 +59,7 @@ Json post(const Endpoint& endpoint, std::string_view method, const Json& request
   if (const int error = errno; !socket) {
     throw unavailable(resolve(endpoint.host).empty() ? "the name does not resolve" : std::strerror(error));
   }
-  const std::string body = request.dump();
+  const std::string body = Json(request).dump();
   write_all(socket.get(), fmt::format("POST /v3/{} HTTP/1.0\r\nHost: {}\r\nContent-Length: {}\r\n\r\n{}", method,
                                       address, body.size(), body));
   const std::string reply = read_to_end(socket.get(), kMaxAnswerSize, deadline).value_or("");
@@ -67,11 +69,11 @@ Json post(const Endpoint& endpoint, std::string_view method, const Json& request
   const auto words = split_words(status_line);
   const int status = words.size() > 1 ? parse_number(words[1]).value_or(0) : 0;
   const std::string content = reply.substr(std::min(reply.find("\r\n\r\n"), reply.size()));
-  Json answer = Json::parse(content, nullptr, false);
-  if (answer.contains("result")) answer = Json(answer["result"]);  // One of a stream.
+  Json answer = parse_or_null(content);
+  if (answer.contains("result")) answer = answer["result"];  // One of a stream.
   if (status == 200 && answer.contains("header")) return answer;
 
-  const std::string complaint = text_at(answer, "/error");
+  const std::string complaint = text_or_empty(answer["error"]);
   const bool was_cut_short = status == 200 && (trim(content).starts_with('{') || trim(content).empty());
   if (was_cut_short || status == 408 || status == 429 || status >= 500) {
     throw unavailable(complaint.empty() ? "its answer is incomplete" : printable(complaint));
@@ -85,13 +87,14 @@ Json post(const Endpoint& endpoint, std::string_view method, const Json& request
 }
 
 Duration lifetime_in(const Json& answer) {
-  return seconds(std::clamp<std::int64_t>(number_at(answer, "/TTL"), 0, INT32_MAX));
+  return seconds(std::clamp<std::int64_t>(number_or_zero(answer["TTL"]), 0, INT32_MAX));
 }
 
 }  // namespace
 
 Etcd::Lease Etcd::grant(Duration time_to_live) const {
-  return number_at(post(endpoint_, "lease/grant", {{"TTL", std::chrono::ceil<seconds>(time_to_live).count()}}), "/ID");
+  return number_or_zero(
+      post(endpoint_, "lease/grant", {{"TTL", std::chrono::ceil<seconds>(time_to_live).count()}})["ID"]);
 }
 
 void Etcd::revoke(Lease lease) const { post(endpoint_, "lease/revoke", {{"ID", std::to_string(lease)}}); }
@@ -105,33 +108,36 @@ Duration Etcd::time_left(Lease lease) const {
 }
 
 std::vector<Etcd::Entry> Etcd::read(const std::vector<std::string>& keys) const {
-  Json request;
-  for (const auto& key : keys) request["success"].push_back({{"request_range", {{"key", to_base64(key)}}}});
-  const Json answer = post(endpoint_, "kv/txn", request);
+  Json::Array ranges;
+  for (const auto& key : keys) {
+    ranges.emplace_back(Json::Object{{"request_range", Json::Object{{"key", to_base64(key)}}}});
+  }
+  const Json answer = post(endpoint_, "kv/txn", {{"success", ranges}});
   std::vector<Entry> entries;
   for (const auto& key : keys) {
-    const std::string path = fmt::format("/responses/{}/response_range/kvs/0/", entries.size());
-    entries.push_back({key, from_base64(text_at(answer, path + "value")), number_at(answer, path + "lease"),
-                       number_at(answer, path + "mod_revision")});
+    const Json& found = answer["responses"].item(entries.size())["response_range"]["kvs"].item(0);
+    entries.push_back({key, from_base64(text_or_empty(found["value"])), number_or_zero(found["lease"]),
+                       number_or_zero(found["mod_revision"])});
   }
   return entries;
 }
 
 std::optional<std::int64_t> Etcd::write_if(const std::vector<Entry>& unchanged,
                                            const std::vector<Entry>& changes) const {
-  Json request;
+  Json::Array comparisons;
   for (const Entry& entry : unchanged) {
-    request["compare"].push_back(
-        {{"key", to_base64(entry.key)}, {"target", "MOD"}, {"mod_revision", std::to_string(entry.revision)}});
+    comparisons.emplace_back(Json::Object{
+        {"key", to_base64(entry.key)}, {"target", "MOD"}, {"mod_revision", std::to_string(entry.revision)}});
   }
+  Json::Array puts;
   for (const Entry& entry : changes) {
-    const Json put{
+    const Json::Object put{
         {"key", to_base64(entry.key)}, {"value", to_base64(entry.value)}, {"lease", std::to_string(entry.lease)}};
-    request["success"].push_back({{"request_put", put}});
+    puts.emplace_back(Json::Object{{"request_put", put}});
   }
-  const Json answer = post(endpoint_, "kv/txn", request);
-  if (answer.value("succeeded", Json()) != true) return std::nullopt;
-  return number_at(answer, "/header/revision");
+  const Json answer = post(endpoint_, "kv/txn", {{"compare", comparisons}, {"success", puts}});
+  if (!answer["succeeded"].is<bool>() || !answer["succeeded"].as<bool>()) return std::nullopt;
+  return number_or_zero(answer["header"]["revision"]);
 }
 
 }  // namespace dlrun

@@ -1,69 +1,71 @@
 #include "supervise/etcd/job_keys.hpp"
 
-#include <nlohmann/json.hpp>
-
+#include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 
 namespace dlrun {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr int kEtcdPort = 2379;
 constexpr int kFormatVersion = 1;
 
+using Texts = std::vector<std::string>;
+
 std::string to_text(Json json) {
-  json["version"] = kFormatVersion;
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  json.set("version", kFormatVersion);
+  return json.dump();
 }
 
 std::string encode(const Leader& leader) {
-  return to_text({{"addresses", leader.contact.addresses},
-                  {"port", leader.contact.port},
-                  {"lease_ms", leader.lease_time.count()}});
+  return to_text(Json::Object{{"addresses", to_json(leader.contact.addresses)},
+                              {"port", leader.contact.port},
+                              {"lease_ms", leader.lease_time.count()}});
 }
 
 std::string encode(const JobState& state) {
-  Json json{{"run_name", state.run_name},           {"coordinator", state.coordinator_host},
-            {"starts", state.progress.starts},      {"restarts_used", state.progress.restarts_used},
-            {"ranks_may_run", state.ranks_may_run}, {"hosts", state.hosts},
-            {"may_run_again", state.may_run_again}};
-  if (state.verdict) json.update({{"exit_code", state.verdict->exit_code}, {"report", state.verdict->report}});
+  Json::Object json{
+      {"run_name", state.run_name},           {"coordinator", state.coordinator_host},
+      {"starts", state.progress.starts},      {"restarts_used", state.progress.restarts_used},
+      {"ranks_may_run", state.ranks_may_run}, {"hosts", Json::Array(state.hosts.begin(), state.hosts.end())},
+      {"may_run_again", state.may_run_again}};
+  if (state.verdict) {
+    json.emplace_back("exit_code", state.verdict->exit_code);
+    json.emplace_back("report", to_json(state.verdict->report));
+  }
   return to_text(std::move(json));
 }
 
 std::optional<Leader> decode_leader(const Json& json) {
-  Leader leader{{json.at("addresses"), json.at("port"), ""}, Duration(json.at("lease_ms").get<int>())};
+  Leader leader{{from_json<Texts>(json["addresses"]), from_json<int>(json["port"]), ""},
+                Duration(from_json<int>(json["lease_ms"]))};
   if (leader.contact.addresses.empty() || leader.lease_time < kShortestLease) return std::nullopt;
   return leader;
 }
 
 std::optional<JobState> decode_state(const Json& json) {
-  JobState state{.run_name = json.at("run_name"),
-                 .coordinator_host = json.at("coordinator"),
-                 .progress = {json.at("starts"), json.at("restarts_used")},
-                 .ranks_may_run = json.at("ranks_may_run"),
-                 .hosts = json.at("hosts"),
-                 .may_run_again = json.at("may_run_again")};
-  if (json.contains("exit_code")) state.verdict = Verdict{json.at("exit_code"), json.at("report")};
+  const auto hosts = from_json<Texts>(json["hosts"]);
+  JobState state{.run_name = json["run_name"].as<std::string>(),
+                 .coordinator_host = json["coordinator"].as<std::string>(),
+                 .progress = {from_json<int>(json["starts"]), from_json<int>(json["restarts_used"])},
+                 .ranks_may_run = json["ranks_may_run"].as<bool>(),
+                 .hosts = {hosts.begin(), hosts.end()},
+                 .may_run_again = json["may_run_again"].as<bool>()};
+  if (json.contains("exit_code"))
+    state.verdict = Verdict{from_json<int>(json["exit_code"]), from_json<Texts>(json["report"])};
   // The run's name becomes that of a directory.
   if (state.run_name.empty() || state.run_name.find_first_of("./") != std::string::npos) return std::nullopt;
   return state;
 }
 
 template <typename Value>
-std::optional<Value> decode(const Etcd::Entry& entry, std::optional<Value> (*from_json)(const Json&)) {
+std::optional<Value> decode(const Etcd::Entry& entry, std::optional<Value> (*read)(const Json&)) {
   if (entry.revision == 0) return std::nullopt;
   std::optional<Value> value;
   try {
-    // We write no fraction, and reading a huge one as an integer would be undefined.
-    const auto is_no_fraction = [](int /*depth*/, Json::parse_event_t /*event*/, Json& part) {
-      return !part.is_number_float();
-    };
-    const Json json = Json::parse(entry.value, is_no_fraction);
-    if (json.at("version") == kFormatVersion) value = from_json(json);
-  } catch (const Json::exception&) {
+    const Json json = Json::parse(entry.value);
+    if (from_json<int>(json["version"]) == kFormatVersion) value = read(json);
+  } catch (const Error&) {
     value.reset();
   }
   if (value) return value;

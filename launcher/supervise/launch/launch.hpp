@@ -1,4 +1,4 @@
-// A launch as the command line describes it. Every node parses the same line into the same value.
+// What the command line asked for. The main process and the agent have the same value, on every node.
 #pragma once
 
 #include <array>
@@ -47,8 +47,8 @@ inline constexpr Duration kShortestLease = std::chrono::seconds(5);
 
 struct Launch {
   ClusterQuery query;  // With the options, and the environment.
-  Settings settings;
-  std::vector<std::string> arguments;
+  Settings settings;   // The options.
+  Settings given;      // With the flags too, from which an agent makes the same Launch.
   Program program;
   OutputRules output;
   std::string role = "default";
@@ -60,7 +60,8 @@ struct Launch {
   Duration lease_time = std::chrono::seconds(20);
   bool dry_run = false;
   bool json = false;
-  std::vector<std::string> without_effect;  // Flags that were given, and mean nothing here.
+  std::vector<std::string> unknown_settings;  // Of a newer coordinator.
+  std::vector<std::string> without_effect;    // Flags that were given, and mean nothing here.
 
   const Options& options() const { return query.options; }
   const Environment& environment() const { return query.environment; }

@@ -2,9 +2,9 @@
 // death.
 #pragma once
 
-#include <memory>
 #include <string>
 
+#include "dlrun/base/json.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
@@ -13,15 +13,14 @@ class JobRecord {
  public:
   // Goes on with a summary that is there already, as after a change of coordinator.
   JobRecord(std::string directory, const std::string& run_id);
-  ~JobRecord();
 
   // Ignores the end of an attempt that the summary does not show as running. Throws if a file cannot be written.
   void add(const JobEvent& event);
 
  private:
-  struct Summary;
   std::string directory_;
-  std::unique_ptr<Summary> summary_;
+  Json summary_;
+  Json::Array attempts_;
 };
 
 }  // namespace dlrun

@@ -4,19 +4,39 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
+#include "dlrun/base/record.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "supervise/protocol/secret.hpp"
 
 namespace dlrun {
 
-std::string encode_bootstrap(const AgentBootstrap& bootstrap) { return to_hex(pack_bootstrap(bootstrap)); }
+// The names of the fields are the protocol, as in frames.cpp.
+DLRUN_RECORD(CoordinatorContact, addresses, port, secret)
+DLRUN_RECORD(NodeRange, min, max)
+DLRUN_RECORD(Host, name, user, ranks, cpu_slots)
+DLRUN_RECORD(Setting, value, origin, from_site)
+DLRUN_RECORD(AgentBootstrap, contact, job_id, nodes, index, host, settings, program, directory, environment,
+             relay_output)
+
+// A list of the release and the record. 0.1.0 has the number 1 in the first place, and refuses anything else there.
+std::string encode_bootstrap(const AgentBootstrap& bootstrap) {
+  return to_hex(Json(Json::Array{own_release(), to_json(bootstrap)}).pack());
+}
 
 AgentBootstrap decode_bootstrap(std::string_view text) {
+  std::optional<std::string> conflict;
   try {
-    return unpack_bootstrap(from_hex(trim(text)));
-  } catch (const Error& error) {
-    throw failure("cannot read this agent's briefing: its starter {}", error.what());
+    const Json list = Json::unpack(from_hex(trim(text)));
+    const Json& release = list.item(0);
+    conflict = find_release_conflict(release.is<std::int64_t>() ? kFirstRelease : release.as<std::string>());
+    if (!conflict) return from_json<AgentBootstrap>(list.item(1));
+  } catch (const Error&) {
+    throw failure("cannot read this agent's briefing: its starter sent a malformed record");
   }
+  throw failure(
+      "the dlrun that started the agent on {} {}; install the same release on all nodes, and start the job again",
+      local_host_name(), *conflict);
 }
 
 std::string encode_contact(const CoordinatorContact& contact) {

@@ -23,14 +23,12 @@ struct AgentBootstrap {
   NodeRange nodes;
   int index = -1;  // Of `host`; -1 where one starter runs all the agents, and tells each its place itself.
   Host host;
-  std::vector<std::string> arguments;  // dlrun's own, as the user typed them.
+  Settings settings;  // Options and flags alike, as the coordinator has them.
+  std::vector<std::string> program;
   std::string directory;
   Environment environment;
   bool relay_output = true;
 };
-
-std::string pack_bootstrap(const AgentBootstrap& bootstrap);
-AgentBootstrap unpack_bootstrap(std::string_view bytes);
 
 // One line of letters and digits, which any starter can carry.
 std::string encode_bootstrap(const AgentBootstrap& bootstrap);

@@ -79,6 +79,7 @@ void Connection::dispatch() {
       close(error.what());
     }
     if (!message) break;
+    if (std::holds_alternative<UnknownMessage>(message->body)) continue;
     const auto handler = handlers_.message;  // It may replace itself.
     handler(*std::move(message));
   }

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "dlrun/base/network.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/secret.hpp"
@@ -46,7 +47,7 @@ void Dialer::dial() {
   connection_->receive({[this](const Message& message) { hear(message); }, foreign}, kMaxHandshakeSize);
   nonces_ = random_hex(16);
   greeted_ = false;
-  connection_->send({.body = Greeting{nonces_}});
+  connection_->send({.body = Greeting{nonces_, own_release()}});
   timer_.after(kAnswerTimeout, [foreign] { foreign("does not answer"); });
 }
 
@@ -83,6 +84,10 @@ void Dialer::reject(const Error& error) {
 
 void Dialer::hear(const Message& message) {
   if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && !std::exchange(greeted_, true)) {
+    if (const auto conflict = find_release_conflict(greeting->release)) {
+      reject(usage_error("the coordinator at {} {}; install the same release on all nodes", endpoint(), *conflict));
+      return;
+    }
     nonces_.insert(0, greeting->nonce);
     connection_->send({.body = Proof{make_proof(contact_.secret, Prover::kAgent, nonces_)}});
     // It is a dlrun, which may be busy with thousands of others.

@@ -7,6 +7,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
+#include "dlrun/base/release.hpp"
 #include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/secret.hpp"
 
@@ -22,6 +23,10 @@ bool leaves_too_few(const FileDescriptor& socket) {
   constexpr rlim_t kReserve = 16;
   rlimit limit{};
   return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(socket.get()) + kReserve >= limit.rlim_cur;
+}
+
+std::string name_peer(const Connection& connection) {
+  return connection.peer_address().empty() ? "a node on the same host" : "the node at " + connection.peer_address();
 }
 
 std::string secret_mismatch(bool we_have_one, bool peer_has_one, const std::string& peer) {
@@ -62,7 +67,7 @@ void Listener::accept() {
   caller.connection = std::make_shared<Connection>(loop_, std::move(socket), kCoordinatorSilenceLimit);
   // Speaking first lets a peer of another version see which one we are.
   caller.nonces = random_hex(16);
-  caller.connection->send({.body = Greeting{caller.nonces}});
+  caller.connection->send({.body = Greeting{caller.nonces, own_release()}});
   caller.connection->receive({[this, id](const Message& message) { hear(id, message); },
                               [this, id](const std::string& /*reason*/) { callers_.erase(id); }},
                              kMaxHandshakeSize);
@@ -74,6 +79,11 @@ void Listener::hear(std::uint64_t id, const Message& message) {
   Caller& caller = callers_.at(id);
   if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && !std::exchange(caller.greeted, true)) {
     caller.nonces += greeting->nonce;
+    if (const auto conflict = find_release_conflict(greeting->release)) {
+      const std::string peer = name_peer(*caller.connection);
+      callers_.erase(id);  // It has our Greeting, and says the same to its own user.
+      handlers_.refused(fmt::format("{} {}; install the same release on all nodes", peer, *conflict));
+    }
     return;
   }
   const Caller done = std::move(callers_.extract(id).mapped());
@@ -85,9 +95,7 @@ void Listener::hear(std::uint64_t id, const Message& message) {
     handlers_.admitted(done.connection);
     return;
   }
-  const std::string& address = done.connection->peer_address();
-  const std::string text = secret_mismatch(!secret_.empty(), !proof->mac.empty(),
-                                           address.empty() ? "a node on the same host" : "the node at " + address);
+  const std::string text = secret_mismatch(!secret_.empty(), !proof->mac.empty(), name_peer(*done.connection));
   done.connection->send({.body = Finish{kExitUsage, {text}}});
   handlers_.refused(text);
 }

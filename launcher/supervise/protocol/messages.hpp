@@ -24,10 +24,9 @@
 
 namespace dlrun {
 
-inline constexpr int kProtocolVersion = 1;
-
 struct Greeting {
   std::string nonce;
+  std::string release;  // See release.hpp.
 };
 
 struct Proof {
@@ -145,10 +144,13 @@ struct Finish {
   bool refused = false;  // The job goes on without this agent.
 };
 
-// A body's position here is its type on the wire.
-using Body =
-    std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankExit, Idle, Fault, Stop, Relay, Notice, Output,
-                 OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskStacks, Stacks>;
+// From a newer release. Connection drops it.
+struct UnknownMessage {};
+
+// frames.cpp gives each its name on the wire.
+using Body = std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankExit, Idle, Fault, Stop, Relay, Notice,
+                          Output, OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskStacks,
+                          Stacks, UnknownMessage>;
 
 struct Message {
   int attempt = 0;

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/master.hpp"
@@ -74,6 +75,8 @@ AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std:
   if (!options.iface.empty() && launch.local_addr.empty()) {
     setup.hello.address = chosen_interface(options, setup.hello.host, /*several_hosts=*/false).address.text();
   }
+  for (const auto& origin : launch.unknown_settings)
+    setup.notices.push_back(describe_unknown_setting(origin, setup.hello.host));
   if (count.from_gpus && count.ranks > 1) {
     setup.notices.push_back(fmt::format("starting one rank per GPU (--nproc-per-node={})", count.ranks));
   }
@@ -178,14 +181,12 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
   AgentBootstrap bootstrap{.contact = listen_for_agents(launch.options(), setup),
                            .job_id = cluster.job_id,
                            .nodes = cluster.nodes,
-                           .arguments = launch.arguments,
+                           .settings = launch.given,
+                           .program = launch.program.words,
                            .directory = fan_out.carries_directory ? "" : std::filesystem::current_path(),
                            .environment = fan_out.environment,
                            .relay_output = fan_out.relay_output};
-  // Options may have come from our site file or our variables, which the other hosts do not have.
-  for (const auto& [name, setting] : launch.settings) {
-    if (name != "topology") bootstrap.environment[variable_name(kOptionVariablePrefix, name)] = setting.value;
-  }
+  bootstrap.settings.erase("topology");  // It describes this machine alone.
   setup.starters = {fan_out, cluster.hosts, std::move(bootstrap)};
   if (fan_out.own_node) {
     setup.agent = agent_setup(launch, {.host = cluster.hosts.at(*fan_out.own_node), .index = fan_out.own_node},

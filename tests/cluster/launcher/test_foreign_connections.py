@@ -8,15 +8,17 @@ from contextlib import contextmanager
 import pytest
 
 from processes import await_lines, finish, wait_until
+from sandbox import CHECKOUT
 
 pytestmark = pytest.mark.launcher
 
 SECRET = {"DLRUN_SECRET": "open sesame"}
 
-PRELUDE = r"""
+PRELUDE = f"""
 import socket, struct, sys, time
-def frame(payload): return b"dlrun\n\x01\n" + struct.pack("!I", len(payload)) + payload
-GREETING = frame(b"\x93\x00\x00\x81\xa5nonce\xa1a")
+sys.path.insert(0, "{CHECKOUT}/tests/support")
+from frames import frame, greeting, message
+GREETING = greeting()
 def call(port=29400): return socket.create_connection(("n1", port))
 def stay(): print("up", flush=True); time.sleep(1000)
 """
@@ -24,10 +26,8 @@ def stay(): print("up", flush=True); time.sleep(1000)
 # Each of these must be hung up on: a request to join with no proof, a false proof, a frame that is
 # too large, and one nested too deeply.
 INTRUDER = r"""
-hello = frame(
-    b"\x93\x00\x02\x89\xa6job_id\xa0\xa9framework\xa5torch\xaamin_agents\x02\xaamax_agents\x02"
-    b"\xa5index\x01\xa8one_rank\xc2\xaarank_count\x01\xa4host\xa2n3\xa7address\xa0")
-proof = frame(b"\x93\x00\x01\x81\xa3mac\xd9\x20" + bytes(32))
+hello = message("hello", framework="torch", min_agents=2, max_agents=2, index=1, host="n3")
+proof = message("proof", mac=bytes(32))
 for words in (hello, GREETING + hello, GREETING + proof + hello, GREETING[:8] + b"\x01\0\0\0",
               frame(b"\x91" * 1000)):
     peer = call()
