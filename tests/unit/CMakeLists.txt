@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/stand_ins/[^/]*$")
 add_executable(unit_tests ${sources})
 dlrun_use(unit_tests ${core_folders} ${launcher_folders})
 target_link_libraries(unit_tests PRIVATE GTest::gmock_main rapidcheck)

@@ -1,4 +1,6 @@
-// Plans for hwloc's dumps of real GPU machines, which lie beside the repository in ../shared/topologies.
+// Plans for the wiring of real GPU machines, each loaded by hwloc from an XML file.
+#include "machines/real_machines.hpp"
+
 #include <cstdio>
 #include <memory>
 
@@ -15,7 +17,6 @@ namespace {
 class RealMachine : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (!std::filesystem::exists(file_)) GTEST_SKIP() << file_ << " is missing";
     const NodeRequest request{.options = {.topology = file_}, .from_file_only = true};
     plan_ = place_node(request, count_gpus(request));
   }
@@ -40,7 +41,8 @@ class RealMachine : public testing::TestWithParam<std::string> {
   const NodePlacement& plan() const { return plan_; }
 
  private:
-  std::string file_ = SOURCE_DIR "/../shared/topologies/" + GetParam() + ".xml";
+  FakeRoot directory_;
+  std::string file_ = directory_.write("/" + GetParam() + ".xml", to_xml(hwloc_xml::real_machines().at(GetParam())()));
   NodePlacement plan_;
 };
 
@@ -72,10 +74,13 @@ std::string name_of(const testing::TestParamInfo<std::string>& machine) {
   return name;
 }
 
-INSTANTIATE_TEST_SUITE_P(Dumps, RealMachine,
-                         testing::Values("aws-g4dn-metal-t4", "aws-p4d-a100", "aws-p5-h100", "dgx2-v100",
-                                         "lassen-v100-gpumem", "lenovo-sd665-h200", "summit-v100", "tioga-mi250x"),
-                         name_of);
+std::vector<std::string> machine_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, describe] : hwloc_xml::real_machines()) names.push_back(name);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, RealMachine, testing::ValuesIn(machine_names()), name_of);
 
 }  // namespace
 }  // namespace dlrun

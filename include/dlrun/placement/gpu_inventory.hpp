@@ -24,7 +24,10 @@ struct GpuInventory {
 // From the driver's files below `root`.
 GpuInventory read_gpu_inventory(const std::string& root);
 
-// For a machine whose driver cannot be asked.
+// The GPUs on the PCI bus, by address, whether or not a driver has them.
 GpuInventory gpu_inventory_of_topology(const Machine& machine);
+
+// What read_gpu_inventory would give on the file's machine. The bus stands in where the file has no OS devices.
+GpuInventory gpu_inventory_of_file(const TopologyFile& file);
 
 }  // namespace dlrun

@@ -23,7 +23,7 @@ struct VisibleGpu {
 struct VisibleGpus {
   std::vector<VisibleGpu> gpus;  // cuda:0 first.
   std::string variable;          // The one to narrow, to show a rank fewer.
-  std::string notice;            // About entries that the runtime will drop.
+  std::string notice;            // About entries that the runtime will drop, or that a topology file lacks.
 
   // Whether a UUID or MIG name is still without an address.
   bool need_nvml() const;

@@ -23,6 +23,7 @@ struct PciDevice {
   std::vector<int> cpus;               // Those that it is attached to.
   std::vector<std::uint64_t> bridges;  // The way down to it, from its host bridge.
   unsigned vendor = 0;
+  unsigned device_id = 0;
 };
 
 struct Machine {
@@ -38,8 +39,24 @@ struct MachineSource {
   bool with_forbidden_cpus = true;
 };
 
-// Changes the process's environment, and hwloc may crash on a bad file, so this belongs in a confined child.
+// A GPU, or a partition of one, that NVML or ROCm SMI listed when lstopo wrote a file.
+struct GpuOsDevice {
+  int index = 0;    // The N of "nvmlN" or "rsmiN".
+  std::string pci;  // Empty where the file does not tell.
+  std::string model;
+  std::string uuid;  // As the library gave it. May be empty.
+};
+
+// A machine that is known only from its file, where the OS devices stand in for the drivers.
+struct TopologyFile {
+  Machine machine;                // Without the CPUs that the file marks as forbidden.
+  std::vector<GpuOsDevice> nvml;  // By index. None if lstopo was built without the library.
+  std::vector<GpuOsDevice> rsmi;  // Likewise.
+};
+
+// They change the process's environment, and hwloc may crash on a bad file, so these belong in a confined child.
 Machine load_machine(const MachineSource& source);
+TopologyFile load_topology_file(const std::string& xml_file);
 
 // Such as "0000:c1:00.0".
 std::string format_pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function);

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "dlrun/base/kernel_files.hpp"
@@ -12,6 +13,18 @@ namespace {
 
 constexpr unsigned kNvidiaVendor = 0x10de;
 constexpr unsigned kAmdVendor = 0x1002;
+
+// NVIDIA comes first: beside it, an AMD GPU is most likely a part of the processor.
+template <typename Read>
+GpuInventory first_vendor_with_gpus(Read read) {
+  for (const unsigned vendor : {kNvidiaVendor, kAmdVendor}) {
+    if (GpuInventory inventory = read(vendor); !inventory.gpus.empty()) return inventory;
+  }
+  return {};
+}
+
+// As ROCR_VISIBLE_DEVICES takes it.
+std::string amd_uuid(unsigned long long unique_id) { return fmt::format("GPU-{:016x}", unique_id); }
 
 // Directories are named by PCI address, so their order is that of CUDA_DEVICE_ORDER=PCI_BUS_ID.
 GpuInventory read_nvidia(const std::string& root) {
@@ -44,30 +57,60 @@ GpuInventory read_amd(const std::string& root) {
     const auto location = property("location_id");
     const auto pci = format_pci_address(property("domain"), (location >> 8U) & 0xffU, (location >> 3U) & 0x1fU, 0);
     inventory.gpus.push_back({pci, fmt::format("{}/dev/dri/renderD{}", root, property("drm_render_minor"))});
-    inventory.pci_by_name[fmt::format("GPU-{:016x}", property("unique_id"))] = pci;
+    inventory.pci_by_name[amd_uuid(property("unique_id"))] = pci;
+  }
+  return inventory;
+}
+
+GpuInventory gpus_on_bus(const Machine& machine, unsigned vendor) {
+  GpuInventory inventory{.amd = vendor == kAmdVendor};
+  for (const PciDevice& device : machine.accelerators) {
+    if (device.vendor != vendor) continue;
+    // The model tells whether CUDA_DEVICE_ORDER matters, which it never does to ROCm.
+    inventory.gpus.push_back({device.address, "", inventory.amd ? "" : fmt::format("{:04x}", device.device_id)});
+  }
+  return inventory;
+}
+
+// Ranks count under CUDA_DEVICE_ORDER=PCI_BUS_ID, however NVML and CUDA numbered the GPUs for lstopo.
+GpuInventory gpus_of_nvml(std::vector<GpuOsDevice> devices) {
+  GpuInventory inventory;
+  const auto is_located = [](const GpuOsDevice& device) { return !device.pci.empty(); };
+  if (std::ranges::all_of(devices, is_located)) std::ranges::sort(devices, {}, &GpuOsDevice::pci);
+  for (const GpuOsDevice& device : devices) {
+    inventory.gpus.push_back({device.pci, "", device.model});
+    if (!device.uuid.empty()) inventory.pci_by_name[device.uuid] = device.pci;
+  }
+  return inventory;
+}
+
+// Each partition is a GPU to ROCm. hwloc writes a unique id without its leading zeros.
+GpuInventory gpus_of_rsmi(const std::vector<GpuOsDevice>& devices) {
+  GpuInventory inventory{.amd = true};
+  for (const GpuOsDevice& device : devices) {
+    inventory.gpus.push_back({device.pci});
+    if (device.uuid.empty()) continue;
+    inventory.pci_by_name[amd_uuid(std::strtoull(device.uuid.c_str(), nullptr, 16))] = device.pci;
   }
   return inventory;
 }
 
 }  // namespace
 
-// NVIDIA comes first: beside it, an AMD GPU is most likely a part of the processor.
 GpuInventory read_gpu_inventory(const std::string& root) {
-  GpuInventory nvidia = read_nvidia(root);
-  if (!nvidia.gpus.empty()) return nvidia;
-  GpuInventory amd = read_amd(root);
-  return amd.gpus.empty() ? GpuInventory() : amd;
+  return first_vendor_with_gpus(
+      [&](unsigned vendor) { return vendor == kNvidiaVendor ? read_nvidia(root) : read_amd(root); });
 }
 
 GpuInventory gpu_inventory_of_topology(const Machine& machine) {
-  for (const unsigned vendor : {kNvidiaVendor, kAmdVendor}) {
-    GpuInventory inventory{.amd = vendor == kAmdVendor};
-    for (const PciDevice& device : machine.accelerators) {
-      if (device.vendor == vendor) inventory.gpus.push_back({device.address});
-    }
-    if (!inventory.gpus.empty()) return inventory;
-  }
-  return {};
+  return first_vendor_with_gpus([&](unsigned vendor) { return gpus_on_bus(machine, vendor); });
+}
+
+GpuInventory gpu_inventory_of_file(const TopologyFile& file) {
+  return first_vendor_with_gpus([&](unsigned vendor) {
+    const GpuInventory listed = vendor == kNvidiaVendor ? gpus_of_nvml(file.nvml) : gpus_of_rsmi(file.rsmi);
+    return listed.gpus.empty() ? gpus_on_bus(file.machine, vendor) : listed;
+  });
 }
 
 }  // namespace dlrun

@@ -137,9 +137,22 @@ void read_cores(hwloc_topology_t topology, Machine& machine) {
   machine.numa_distances = read_distances(topology, used_nodes);
 }
 
+std::string pci_address_of(hwloc_obj_t device) {
+  const auto& pci = device->attr->pcidev;
+  return format_pci_address(pci.domain, pci.bus, pci.dev, pci.func);
+}
+
+bool is_accelerator(hwloc_obj_t object) {
+  if (object->type != HWLOC_OBJ_PCI_DEVICE) return false;
+  const auto& pci = object->attr->pcidev;
+  const unsigned base_class = pci.class_id >> 8U;
+  const bool is_bmc_display = pci.vendor_id == kAtiVendor && pci.device_id == kAtiBmcDisplay;
+  return (base_class == kDisplayClass || base_class == kAcceleratorClass) && !is_bmc_display;
+}
+
 PciDevice describe(hwloc_obj_t device) {
   const auto& pci = device->attr->pcidev;
-  PciDevice result{.address = format_pci_address(pci.domain, pci.bus, pci.dev, pci.func), .vendor = pci.vendor_id};
+  PciDevice result{.address = pci_address_of(device), .vendor = pci.vendor_id, .device_id = pci.device_id};
   for (hwloc_obj_t above = device->parent; above != nullptr && result.cpus.empty(); above = above->parent) {
     if (above->cpuset != nullptr) result.cpus = numbers(above->cpuset);
     if (above->type == HWLOC_OBJ_BRIDGE) result.bridges.insert(result.bridges.begin(), above->gp_index);
@@ -165,10 +178,8 @@ void read_devices(hwloc_topology_t topology, Machine& machine) {
   }
   for (hwloc_obj_t device : devices) {
     const auto& pci = device->attr->pcidev;
-    const unsigned base_class = pci.class_id >> 8U;
-    if (base_class == kDisplayClass || base_class == kAcceleratorClass) {
-      if (pci.vendor_id != kAtiVendor || pci.device_id != kAtiBmcDisplay)
-        machine.accelerators.push_back(describe(device));
+    if (is_accelerator(device)) {
+      machine.accelerators.push_back(describe(device));
     } else if (const char* name = fast_nic_name(device); name != nullptr && 3 * pci.linkspeed >= fastest) {
       // A management port may do RDMA too, but on a far narrower link.
       machine.nics.emplace_back(describe(device)).name = name;
@@ -179,14 +190,50 @@ void read_devices(hwloc_topology_t topology, Machine& machine) {
   std::sort(machine.nics.begin(), machine.nics.end(), by_address);
 }
 
-}  // namespace
-
-Machine load_machine(const MachineSource& source) {
-  hwloc_topology_t topology = load_topology(source);
+Machine read_machine(hwloc_topology_t topology) {
   Machine machine;
   read_cores(topology, machine);
   read_devices(topology, machine);
   return machine;
+}
+
+// AMD's partitions report PCI functions that do not exist, and an older lstopo then puts them on the GPU's bridge.
+std::string gpu_address_of(hwloc_obj_t os_device) {
+  hwloc_obj_t parent = os_device->parent;
+  if (parent->type == HWLOC_OBJ_PCI_DEVICE) return pci_address_of(parent);
+  std::vector<hwloc_obj_t> beside;
+  for (hwloc_obj_t child = parent->io_first_child; child != nullptr; child = child->next_sibling) {
+    if (is_accelerator(child)) beside.push_back(child);
+  }
+  return beside.size() == 1 ? pci_address_of(beside[0]) : "";
+}
+
+// They go by name, because their type and subtype differ between hwloc's releases.
+std::vector<GpuOsDevice> read_gpu_os_devices(hwloc_topology_t topology, std::string_view prefix, const char* uuid_key) {
+  std::vector<GpuOsDevice> gpus;
+  for (hwloc_obj_t device : objects(topology, HWLOC_OBJ_OS_DEVICE)) {
+    const std::string_view name = device->name != nullptr ? device->name : "";
+    const auto index = name.starts_with(prefix) ? parse_number(name.substr(prefix.size())) : std::nullopt;
+    if (!index) continue;
+    const auto info = [&](const char* key) {
+      const char* value = hwloc_obj_get_info_by_name(device, key);
+      return std::string(value != nullptr ? value : "");
+    };
+    gpus.push_back({*index, gpu_address_of(device), info("GPUModel"), info(uuid_key)});
+  }
+  std::ranges::sort(gpus, {}, &GpuOsDevice::index);
+  return gpus;
+}
+
+}  // namespace
+
+Machine load_machine(const MachineSource& source) { return read_machine(load_topology(source)); }
+
+TopologyFile load_topology_file(const std::string& xml_file) {
+  hwloc_topology_t topology = load_topology({.xml_file = xml_file, .with_forbidden_cpus = false});
+  return {.machine = read_machine(topology),
+          .nvml = read_gpu_os_devices(topology, "nvml", "NVIDIAUUID"),
+          .rsmi = read_gpu_os_devices(topology, "rsmi", "AMDUUID")};
 }
 
 std::string format_pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function) {

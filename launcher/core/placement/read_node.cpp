@@ -19,14 +19,30 @@ namespace {
 
 constexpr std::size_t kMaxRecordSize = 64 << 20;
 
+NodeFindings find_gpus(const NodeRequest& request, GpuInventory inventory) {
+  VisibleGpus visible = visible_gpus(inventory, request.environment);
+  return {.inventory = std::move(inventory), .visible = std::move(visible)};
+}
+
+// No file has the names of MIG instances, and many have no UUIDs. This machine's NVML does not know them either.
+void note_names_missing_from_file(NodeFindings& findings) {
+  VisibleGpus& visible = findings.visible;
+  if (findings.inventory.gpus.empty() || !visible.need_nvml()) return;
+  if (!visible.notice.empty()) visible.notice += "; also, ";
+  visible.notice += fmt::format(
+      "the file does not say which GPU each UUID or MIG name in {} is, so a run there may place ranks differently; "
+      "to see where, give their GPUs' indexes",
+      visible.variable);
+}
+
 NodeFindings read_node_from_file(const NodeRequest& request) {
-  Machine machine = load_machine({.xml_file = request.options.topology, .with_forbidden_cpus = false});
-  NodeFindings findings{.inventory = gpu_inventory_of_topology(machine)};
-  findings.visible = visible_gpus(findings.inventory, {});
+  TopologyFile file = load_topology_file(request.options.topology);
+  NodeFindings findings = find_gpus(request, gpu_inventory_of_file(file));
   if (request.options.bind == Bind::kNone) return findings;
-  findings.cpus = all_cpus(machine);
-  findings.numa = numa_nodes_of(machine, findings.cpus);
-  findings.machine = std::move(machine);
+  note_names_missing_from_file(findings);
+  findings.machine = std::move(file.machine);
+  findings.cpus = all_cpus(findings.machine);
+  findings.numa = numa_nodes_of(findings.machine, findings.cpus);
   return findings;
 }
 
@@ -47,8 +63,7 @@ std::string read_in_child(const NodeRequest& request, const std::function<std::s
 }  // namespace
 
 NodeFindings read_node(const NodeRequest& request, const std::vector<int>& cpus, std::vector<int> numa) {
-  NodeFindings findings{.inventory = read_gpu_inventory(request.root)};
-  findings.visible = visible_gpus(findings.inventory, request.environment);
+  NodeFindings findings = find_gpus(request, read_gpu_inventory(request.root));
   if (request.options.bind == Bind::kNone) return findings;
   const bool has_gpus = !findings.inventory.gpus.empty() && !findings.visible.gpus.empty();
   if (has_gpus && !findings.inventory.amd && findings.visible.need_nvml()) {

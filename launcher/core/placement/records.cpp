@@ -7,7 +7,7 @@
 namespace dlrun {
 
 DLRUN_RECORD(Core, cpus, numa)
-DLRUN_RECORD(PciDevice, address, name, cpus, bridges, vendor)
+DLRUN_RECORD(PciDevice, address, name, cpus, bridges, vendor, device_id)
 DLRUN_RECORD(Machine, cores, numa_distances, accelerators, nics)
 DLRUN_RECORD(InstalledGpu, pci, device_file, model)
 DLRUN_RECORD(GpuInventory, amd, gpus, pci_by_name)
