@@ -12,12 +12,11 @@ dlrun_folder(supervise/protocol USES ${core_folders} io clusters LIBRARIES ${SOD
 dlrun_folder(supervise/launch USES ${core_folders} clusters supervise/protocol)
 dlrun_folder(supervise/coordinator USES ${core_folders} clusters supervise/protocol)
 dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protocol supervise/launch)
-dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
-             LIBRARIES ${SODIUM_LIBRARY} Threads::Threads)
+dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch LIBRARIES ${SODIUM_LIBRARY})
 dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
              supervise/etcd)
 dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
-             supervise/etcd supervise/coordinator supervise/agent)
+             supervise/etcd supervise/coordinator supervise/agent LIBRARIES Threads::Threads)
 dlrun_folder(doctor USES ${core_folders} io clusters)
 dlrun_folder(cli USES ${core_folders} clusters supervise/protocol supervise/launch supervise/coordinator doctor)
 

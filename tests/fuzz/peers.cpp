@@ -8,6 +8,7 @@
 #include "clusters/broadcast.hpp"
 #include "dlrun/base/text.hpp"
 #include "fuzz.hpp"
+#include "supervise/etcd/client.hpp"
 #include "supervise/etcd/job_keys.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
 #include "supervise/protocol/frames.hpp"
@@ -86,7 +87,7 @@ void torch_store(std::string_view input) {
 }
 
 void etcd_answer(std::string_view input) {
-  const Etcd etcd(Server::endpoint());
+  const EtcdClient etcd(Server::endpoint());
   const auto ask = [&](auto question) {
     const Server server(input);
     question();
@@ -109,7 +110,7 @@ void etcd_record(std::string_view input) {
   }
   const std::string answer = "HTTP/1.0 200 OK\r\n\r\n{\"header\":{},\"responses\":[" + join(responses, ",") + "]}";
   const Server server(answer);
-  JobKeys({.query = {.rdzv_endpoint = Server::address()}}).read();
+  JobKeys({}, EtcdClient(Server::endpoint())).read();
 }
 
 }  // namespace

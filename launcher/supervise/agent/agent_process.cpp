@@ -12,7 +12,7 @@
 #include "supervise/agent/node_runner.hpp"
 #include "supervise/agent/slurm_signals.hpp"
 #include "supervise/output/console.hpp"
-#include "supervise/protocol/dialer.hpp"
+#include "supervise/protocol/dialer_socket.hpp"
 
 namespace dlrun {
 namespace {
@@ -67,15 +67,12 @@ class AgentProcess final : public AgentEffects {
       if (setup_.config.has_own_console || setup_.config.started_by_coordinator) say(text);
     };
     dialer_.emplace(loop_, std::get<CoordinatorContact>(setup_.coordinator), launch_.join_timeout,
-                    Dialer::Handlers{[this](auto connection) { join(std::move(connection)); }, waiting});
+                    DialerSocket::Handlers{[this](auto connection) { join(std::move(connection)); }, waiting});
   }
 
   void watch_lease_deadline() {
     if (exiting_) return;
-    if (Clock::now() >= setup_.lease_deadline->ranks_may_run_until.load()) {
-      setup_.lease_deadline->lease_ran_out = true;
-      end_now(kExitFailure);
-    }
+    if (setup_.lease_deadline->check_expired(Clock::now())) end_now(kExitFailure);
     lease_timer_.after(LeaseDeadline::kCheckInterval, [this] { watch_lease_deadline(); });
   }
 
@@ -238,7 +235,7 @@ class AgentProcess final : public AgentEffects {
                      agent_.request_stop(SIGPIPE);
                      follow_deadline();
                    }};
-  std::optional<Dialer> dialer_;
+  std::optional<DialerSocket> dialer_;
   std::shared_ptr<Connection> connection_;
   std::deque<Callback> relayed_;  // One for each Output that the coordinator has not written yet.
   Agent agent_;

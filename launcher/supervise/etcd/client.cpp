@@ -14,7 +14,6 @@ namespace {
 
 using std::chrono::seconds;
 
-constexpr seconds kTimeout{2};
 constexpr std::size_t kMaxAnswerSize = 8 << 20;
 constexpr int kBase64 = sodium_base64_VARIANT_ORIGINAL;
 
@@ -53,7 +52,7 @@ Json post(const Endpoint& endpoint, std::string_view method, const Json::Object&
   const auto unavailable = [&](std::string_view why) {
     return EtcdUnavailable(fmt::format("etcd at {} ({})", address, why));
   };
-  const auto deadline = Clock::now() + kTimeout;
+  const auto deadline = Clock::now() + Etcd::kTimeout;
   errno = 0;
   const FileDescriptor socket = connect_to(endpoint.host, endpoint.port, deadline);
   if (const int error = errno; !socket) {
@@ -92,22 +91,22 @@ Duration lifetime_in(const Json& answer) {
 
 }  // namespace
 
-Etcd::Lease Etcd::grant(Duration time_to_live) const {
+Etcd::Lease EtcdClient::grant(Duration time_to_live) const {
   return number_or_zero(
       post(endpoint_, "lease/grant", {{"TTL", std::chrono::ceil<seconds>(time_to_live).count()}})["ID"]);
 }
 
-void Etcd::revoke(Lease lease) const { post(endpoint_, "lease/revoke", {{"ID", std::to_string(lease)}}); }
+void EtcdClient::revoke(Lease lease) const { post(endpoint_, "lease/revoke", {{"ID", std::to_string(lease)}}); }
 
-Duration Etcd::renew(Lease lease) const {
+Duration EtcdClient::renew(Lease lease) const {
   return lifetime_in(post(endpoint_, "lease/keepalive", {{"ID", std::to_string(lease)}}));
 }
 
-Duration Etcd::time_left(Lease lease) const {
+Duration EtcdClient::time_left(Lease lease) const {
   return lifetime_in(post(endpoint_, "lease/timetolive", {{"ID", std::to_string(lease)}}));
 }
 
-std::vector<Etcd::Entry> Etcd::read(const std::vector<std::string>& keys) const {
+std::vector<Etcd::Entry> EtcdClient::read(const std::vector<std::string>& keys) const {
   Json::Array ranges;
   for (const auto& key : keys) {
     ranges.emplace_back(Json::Object{{"request_range", Json::Object{{"key", to_base64(key)}}}});
@@ -122,8 +121,8 @@ std::vector<Etcd::Entry> Etcd::read(const std::vector<std::string>& keys) const 
   return entries;
 }
 
-std::optional<std::int64_t> Etcd::write_if(const std::vector<Entry>& unchanged,
-                                           const std::vector<Entry>& changes) const {
+std::optional<std::int64_t> EtcdClient::write_if(const std::vector<Entry>& unchanged,
+                                                 const std::vector<Entry>& changes) const {
   Json::Array comparisons;
   for (const Entry& entry : unchanged) {
     comparisons.emplace_back(Json::Object{

@@ -7,7 +7,6 @@
 namespace dlrun {
 namespace {
 
-constexpr int kEtcdPort = 2379;
 constexpr int kFormatVersion = 1;
 
 using Texts = std::vector<std::string>;
@@ -74,8 +73,8 @@ std::optional<Value> decode(const Etcd::Entry& entry, std::optional<Value> (*rea
 
 }  // namespace
 
-JobKeys::JobKeys(const Launch& launch)
-    : etcd_(parse_endpoint(launch.query.rdzv_endpoint, kEtcdPort)),
+JobKeys::JobKeys(const Launch& launch, const Etcd& etcd)
+    : etcd_(etcd),
       leader_key_(fmt::format("{}/{}/coordinator", launch.etcd_prefix, launch.query.rdzv_id)),
       state_key_(fmt::format("{}/{}/job", launch.etcd_prefix, launch.query.rdzv_id)),
       verdict_lifetime_(std::max(launch.join_timeout, launch.lease_time)) {}

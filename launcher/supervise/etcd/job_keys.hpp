@@ -1,7 +1,7 @@
-// What etcd holds for a job, as JSON in two keys under PREFIX/ID/:
+// Reads and writes what etcd holds for a job. Runs in the main process. There are two JSON keys under PREFIX/ID/:
 //
-//   coordinator   how to reach it; the key lives as long as the coordinator renews its lease
-//   job           what its successor must know, and at last the verdict; only the coordinator writes it
+//   coordinator   how to reach the leader, the node that has the coordinator; it lasts as long as the leader's lease
+//   job           what the next leader must know, and at last the verdict; only the leader writes it
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 #include <string>
 
 #include "dlrun/diagnosis/verdict.hpp"
-#include "supervise/etcd/client.hpp"
+#include "supervise/etcd/etcd.hpp"
 #include "supervise/launch/launch.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
 #include "supervise/protocol/job_event.hpp"
@@ -40,19 +40,19 @@ class JobKeys {
     std::optional<JobState> state;
   };
 
-  explicit JobKeys(const Launch& launch);
+  JobKeys(const Launch& launch, const Etcd& etcd);
 
   const Etcd& etcd() const { return etcd_; }
   Snapshot read() const;
 
-  // The new entry of the office, unless another node has changed something since `seen`.
+  // Makes this node the leader and returns the new entry, unless either key has changed since `seen`.
   std::optional<Etcd::Entry> claim(const Snapshot& seen, const Leader& leader, const JobState& state) const;
 
-  // False if the office has been lost.
+  // Writes nothing and returns false if `leader_entry` has expired or been replaced.
   bool save(const Etcd::Entry& leader_entry, const JobState& state) const;
 
  private:
-  Etcd etcd_;
+  const Etcd& etcd_;
   std::string leader_key_;
   std::string state_key_;
   Duration verdict_lifetime_;

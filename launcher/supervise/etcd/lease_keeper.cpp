@@ -1,19 +1,12 @@
 #include "supervise/etcd/lease_keeper.hpp"
 
-#include <sys/mman.h>
+#include <utility>
 
 #include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
 namespace {
-
-std::shared_ptr<LeaseDeadline> make_shared_deadline() {
-  void* memory = ::mmap(nullptr, sizeof(LeaseDeadline), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) throw system_failure("share memory with the agent");
-  return {new (memory) LeaseDeadline(),
-          [](LeaseDeadline* lease_deadline) { ::munmap(lease_deadline, sizeof(LeaseDeadline)); }};
-}
 
 void apply(const JobEvent& event, JobState& state) {
   using Kind = JobEvent::Kind;
@@ -32,36 +25,35 @@ void apply(const JobEvent& event, JobState& state) {
 
 }  // namespace
 
-LeaseKeeper::LeaseKeeper(const JobKeys& job, ElectionResult elected, bool is_elastic)
-    : job_(job), elected_(std::move(elected)), is_elastic_(is_elastic), lease_deadline_(make_shared_deadline()) {
+LeaseKeeper::LeaseKeeper(const JobKeys& job, ElectionResult elected, bool is_elastic, LeaseDeadline& lease_deadline,
+                         LeaseKeeperEffects& effects)
+    : job_(job),
+      elected_(std::move(elected)),
+      is_elastic_(is_elastic),
+      lease_deadline_(lease_deadline),
+      effects_(effects),
+      deadline_(effects.now()) {
   set_lease_end(elected_.lease_end);
 }
 
-void LeaseKeeper::begin() {
-  thread_ = std::thread([this] { renew_until_stopped(); });
-}
-
-void LeaseKeeper::note(const JobEvent& event) {
-  // What a coordinator makes of its own isolation is not the job's history.
-  if (event.kind == JobEvent::Kind::kNodeLost && !etcd_answers_) step_down_at_ = Clock::now();
+void LeaseKeeper::on_event(const JobEvent& event) {
+  // If etcd is unreachable too, we are the one cut off: step down, and do not record the loss.
+  if (event.kind == JobEvent::Kind::kNodeLost && !etcd_answers_) step_down_at_ = effects_.now();
   if (lease_is_in_doubt()) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    apply(event, elected_.state);
-    has_unsaved_ = true;
-  }
+  apply(event, elected_.state);
+  has_unsaved_ = true;
   if (event.kind == JobEvent::Kind::kJobEnded) {
-    // Before any node hears of it and leaves. No rank runs now, so the event loop can wait.
-    stop_thread();
-    save();
+    phase_ = Phase::kJobEnded;
+    deadline_.reset();
+    save();  // Before any node hears of the end and exits. No rank runs now, so the event loop can wait.
   } else if (event.kind == JobEvent::Kind::kAttemptStarted) {
-    save();  // Likewise before any rank starts.
-  } else if (event.kind != JobEvent::Kind::kNodeJoined) {
-    wake_.notify_one();
+    save();  // Before any rank starts, so that the next leader knows of this attempt.
+  } else if (event.kind != JobEvent::Kind::kNodeJoined && phase_ == Phase::kRenewing) {
+    deadline_ = effects_.now();
   }
 }
 
-bool LeaseKeeper::note_stop(int signal) {
+bool LeaseKeeper::on_stop_signal(int signal) {
   if (stop_signal_ == 0) {
     stop_signal_ = signal;
     is_handing_over_ = elected_.is_ours && is_elastic_ && state().hosts.size() > 1;
@@ -74,91 +66,90 @@ bool LeaseKeeper::must_step_down() const {
 }
 
 void LeaseKeeper::resign() {
-  stop_thread();
-  if (!elected_.is_ours) return;
-  while (!save()) {
-    if (lease_is_in_doubt()) {
-      if (state().verdict) say(fmt::format("could not tell {} that the job has ended", job_.etcd().name()));
-      return;
-    }
-    std::this_thread::sleep_for(poll_interval(elected_.leader.lease_time));
-  }
-  try {
-    if (!state().ranks_may_run) job_.etcd().revoke(elected_.leader_entry.lease);
-  } catch (const Error&) {
-    return;  // The lease runs out by itself.
-  }
+  phase_ = Phase::kResigning;
+  deadline_ = elected_.is_ours ? std::optional(effects_.now()) : std::nullopt;
 }
 
-void LeaseKeeper::end(const std::string& host) {
-  if (stop_signal_ != 0) {
-    resign();
-    throw Error(128 + stop_signal_, fmt::format("stopped by {}{}", signal_name(stop_signal_),
-                                                is_handing_over_ ? "; the other nodes may go on" : ""));
-  }
-  stop_thread();
+std::optional<Error> LeaseKeeper::stop_error() const {
+  if (stop_signal_ == 0) return std::nullopt;
+  return Error(128 + stop_signal_, fmt::format("stopped by {}{}", signal_name(stop_signal_),
+                                               is_handing_over_ ? "; the other nodes may go on" : ""));
+}
+
+void LeaseKeeper::say_why_ranks_stopped(const std::string& host) {
   if (elected_.is_ours) {
-    say(fmt::format("{} could not renew its lease with {}; it stopped its ranks, and steps down as coordinator", host,
+    effects_.say(
+        fmt::format("{} could not renew its lease with {}; it stopped its ranks, and steps down as coordinator", host,
                     job_.etcd().name()));
-  } else if (lease_deadline_->has_joined && !lease_deadline_->lost_coordinator) {
-    say(fmt::format("{} stopped its ranks, since {} does not confirm the coordinator's lease", host,
-                    job_.etcd().name()));
+  } else if (lease_deadline_.has_joined && !lease_deadline_.lost_coordinator) {
+    effects_.say(fmt::format("{} stopped its ranks, since {} does not confirm the coordinator's lease", host,
+                             job_.etcd().name()));
   }
 }
 
-void LeaseKeeper::stop_thread() {
-  {
-    const std::scoped_lock lock(mutex_);
-    is_stopping_ = true;
+void LeaseKeeper::on_deadline() {
+  deadline_.reset();
+  if (phase_ == Phase::kResigning) {
+    try_to_resign();
+    return;
   }
-  wake_.notify_one();
-  if (thread_.joinable()) thread_.join();
-}
-
-void LeaseKeeper::renew_until_stopped() {
-  std::unique_lock lock(mutex_);
-  while (!is_stopping_) {
-    lock.unlock();
-    confirm_lease();
-    save();
-    lock.lock();
-    if (!is_stopping_) wake_.wait_for(lock, poll_interval(elected_.leader.lease_time));
-  }
+  confirm_lease();
+  save();
+  // An event that came meanwhile may have set an earlier deadline, or ended the job.
+  if (phase_ == Phase::kRenewing && !deadline_) deadline_ = effects_.now() + poll_interval(elected_.leader.lease_time);
 }
 
 void LeaseKeeper::confirm_lease() {
+  // Once the leader has doubted its lease it has dropped events, so it must not lead again on the same lease.
+  const auto has_given_up = [this] { return elected_.is_ours && lease_is_in_doubt(); };
+  if (has_given_up()) return;
   const Etcd& etcd = job_.etcd();
   const Etcd::Lease lease = elected_.leader_entry.lease;
-  if (elected_.is_ours && lease_is_in_doubt()) return;  // Events have been dropped, so there is no way back.
-  const auto asked = Clock::now();
+  const auto asked = effects_.now();
   try {
-    const Duration left = elected_.is_ours ? etcd.renew(lease) : etcd.time_left(lease);
-    if (!elected_.is_ours || !lease_is_in_doubt()) set_lease_end(asked + left);
+    Duration left{};
+    effects_.call_unlocked([&] { left = elected_.is_ours ? etcd.renew(lease) : etcd.time_left(lease); });
+    if (!has_given_up()) set_lease_end(asked + left);
     etcd_answers_ = true;
   } catch (const std::exception&) {
-    etcd_answers_ = false;  // The deadlines stand.
+    etcd_answers_ = false;  // The lease still lasts as long as etcd last said.
+  }
+}
+
+void LeaseKeeper::try_to_resign() {
+  if (save()) {
+    if (state().ranks_may_run) return;
+    try {
+      effects_.call_unlocked([this] { job_.etcd().revoke(elected_.leader_entry.lease); });
+    } catch (const Error&) {
+      return;  // The lease runs out by itself.
+    }
+  } else if (!lease_is_in_doubt()) {
+    deadline_ = effects_.now() + poll_interval(elected_.leader.lease_time);
+  } else if (state().verdict) {
+    effects_.say(fmt::format("could not tell {} that the job has ended", job_.etcd().name()));
   }
 }
 
 void LeaseKeeper::set_lease_end(Clock::time_point end) {
   step_down_at_ = end - elected_.leader.lease_time / 2;
-  lease_deadline_->ranks_may_run_until = end - elected_.leader.lease_time / 10;
+  lease_deadline_.ranks_may_run_until = end - elected_.leader.lease_time / 10;
 }
 
 bool LeaseKeeper::save() {
-  const std::scoped_lock turn(saving_);
-  std::unique_lock lock(mutex_);
+  while (is_saving_) effects_.wait_for_other_thread();  // Its older state must not overtake ours.
   if (!std::exchange(has_unsaved_, false)) return true;
+  is_saving_ = true;
   const JobState copy = state();
-  lock.unlock();
+  bool is_saved = false;
   try {
-    if (job_.save(elected_.leader_entry, copy)) return true;
-    set_lease_end(Clock::now());
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next round tries again.
+    effects_.call_unlocked([&] { is_saved = job_.save(elected_.leader_entry, copy); });
+    if (!is_saved) set_lease_end(effects_.now());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next deadline tries again.
   }
-  lock.lock();
-  has_unsaved_ = true;
-  return false;
+  is_saving_ = false;
+  has_unsaved_ |= !is_saved;
+  return is_saved;
 }
 
 }  // namespace dlrun

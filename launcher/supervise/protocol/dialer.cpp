@@ -1,13 +1,10 @@
 #include "supervise/protocol/dialer.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
-#include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/secret.hpp"
 
 namespace dlrun {
@@ -21,92 +18,104 @@ constexpr Duration kLongestPause = 500ms;
 
 }  // namespace
 
-Dialer::Dialer(EventLoop& loop, CoordinatorContact contact, Duration timeout, Handlers handlers)
-    : loop_(loop), contact_(std::move(contact)), handlers_(std::move(handlers)), timer_(loop), timeout_(timeout) {
-  timer_.after(0ms, [this] { dial(); });
+void Dialer::dial(Duration timeout) {
+  started_ = effects_.now();
+  timeout_ = timeout;
+  pause_ = 5ms;
+  next_notice_ = 5s;
+  current_ = 0;
+  enter(Phase::kPausing, 0ms);
+}
+
+void Dialer::on_connected() {
+  nonces_ = effects_.make_nonce();
+  effects_.send({.body = Greeting{nonces_, own_release()}});
+  enter(Phase::kAwaitingGreeting, kAnswerTimeout);
+}
+
+void Dialer::on_connect_failed(const std::string& error) {
+  if (current_ == 0) last_error_ = effects_.resolves(contact_.addresses[0]) ? error : "the name does not resolve";
+  try_next_address();
+}
+
+void Dialer::on_closed(const std::string& reason) {
+  reject(failure("the server at {} is not this job's coordinator: it {}; choose another port on all nodes", endpoint(),
+                 reason));
+}
+
+void Dialer::on_deadline() {
+  if (phase_ == Phase::kPausing) {
+    enter(Phase::kConnecting);
+    effects_.connect(contact_.addresses.at(current_), contact_.port, kConnectTimeout);
+  } else if (phase_ == Phase::kAwaitingGreeting) {
+    on_closed("does not answer");
+  } else if (phase_ == Phase::kAwaitingProof) {
+    enter(Phase::kIdle);
+    effects_.disconnect();
+    throw Error(
+        kExitTimeout,
+        fmt::format("the server at {} did not prove this job's secret in time; check that it is this job's coordinator",
+                    endpoint()));
+  }
+}
+
+void Dialer::enter(Phase phase, std::optional<Duration> time_limit) {
+  phase_ = phase;
+  deadline_ = time_limit ? std::optional(effects_.now() + *time_limit) : std::nullopt;
 }
 
 std::string Dialer::endpoint() const { return format_endpoint(contact_.addresses.at(current_), contact_.port); }
 
-void Dialer::dial() {
-  errno = 0;
-  FileDescriptor socket = connect_to(contact_.addresses.at(current_), contact_.port, Clock::now() + kConnectTimeout);
-  if (!socket) {
-    if (current_ == 0) {
-      const int error = errno;
-      last_error_ = resolve(contact_.addresses[0]).empty() ? "the name does not resolve" : std::strerror(error);
-    }
-    dial_later();
-    return;
-  }
-  const auto foreign = [this](const std::string& reason) {
-    reject(failure("the server at {} is not this job's coordinator: it {}; choose another port on all nodes",
-                   endpoint(), reason));
-  };
-  connection_ = std::make_shared<Connection>(loop_, std::move(socket), kAgentSilenceLimit);
-  connection_->receive({[this](const Message& message) { hear(message); }, foreign}, kMaxHandshakeSize);
-  nonces_ = random_hex(16);
-  greeted_ = false;
-  connection_->send({.body = Greeting{nonces_, own_release()}});
-  timer_.after(kAnswerTimeout, [foreign] { foreign("does not answer"); });
-}
-
-void Dialer::dial_later() {
+void Dialer::try_next_address() {
   current_ = (current_ + 1) % contact_.addresses.size();
   Duration pause = 0ms;
   if (current_ == 0) {
-    const auto waited = Clock::now() - started_;
+    const auto waited = effects_.now() - started_;
     if (waited >= timeout_) {
       throw Error(kExitTimeout,
                   fmt::format("{} found no coordinator at {} within {} ({}); start node 0 there, or check the address",
-                              local_host_name(), endpoint(), format_duration(timeout_), last_error_));
+                              own_host_, endpoint(), format_duration(timeout_), last_error_));
     }
     if (waited >= next_notice_) {
       next_notice_ *= 3;
-      handlers_.waiting(
-          fmt::format("{} is waiting for the coordinator at {} ({})", local_host_name(), endpoint(), last_error_));
+      effects_.say(fmt::format("{} is waiting for the coordinator at {} ({})", own_host_, endpoint(), last_error_));
     }
-    // Thousands of nodes must not come back at the same moment.
+    // The pause is random, so that thousands of nodes do not try again at the same moment.
     pause_ = std::min(pause_ * 2, kLongestPause);
-    pause = pause_ / 2 + Duration(jitter_() % pause_.count()) / 2;
+    pause = pause_ / 2 + effects_.random_below(pause_) / 2;
   }
-  timer_.after(pause, [this] { dial(); });
+  enter(Phase::kPausing, pause);
 }
 
-// One of several addresses may well lead somewhere else, such as to this node's own container bridge. But the first is
-// the likeliest, so a dlrun that refuses us there has the last word.
+// One of several addresses may lead to another server, for example through this node's own container bridge, so the
+// next is tried. But the first address is the likeliest to be right, so a refusal by a dlrun there is final.
 void Dialer::reject(const Error& error) {
-  connection_.reset();
+  enter(Phase::kIdle);
+  effects_.disconnect();
   if (contact_.addresses.size() == 1 || (current_ == 0 && error.exit_code() == kExitUsage)) throw error;
   last_error_ = error.what();
-  dial_later();
+  try_next_address();
 }
 
 void Dialer::hear(const Message& message) {
-  if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && !std::exchange(greeted_, true)) {
+  if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && phase_ == Phase::kAwaitingGreeting) {
     if (const auto conflict = find_release_conflict(greeting->release)) {
       reject(usage_error("the coordinator at {} {}; install the same release on all nodes", endpoint(), *conflict));
       return;
     }
     nonces_.insert(0, greeting->nonce);
-    connection_->send({.body = Proof{make_proof(contact_.secret, Prover::kAgent, nonces_)}});
-    // It is a dlrun, which may be busy with thousands of others.
-    timer_.after(std::max(timeout_, kAnswerTimeout), [this] {
-      throw Error(
-          kExitTimeout,
-          fmt::format(
-              "the server at {} did not prove this job's secret in time; check that it is this job's coordinator",
-              endpoint()));
-    });
+    effects_.send({.body = Proof{make_proof(contact_.secret, Prover::kAgent, nonces_)}});
+    // The server is a dlrun, so it gets longer to answer: it may be busy with thousands of other nodes.
+    enter(Phase::kAwaitingProof, std::max(timeout_, kAnswerTimeout));
     return;
   }
   const auto* proof = std::get_if<Proof>(&message.body);
-  if (greeted_ && proof != nullptr && is_proof(proof->mac, contact_.secret, Prover::kCoordinator, nonces_)) {
-    timer_.cancel();
-    handlers_.connected(std::move(connection_));
+  if (phase_ == Phase::kAwaitingProof && proof != nullptr &&
+      is_proof(proof->mac, contact_.secret, Prover::kCoordinator, nonces_)) {
+    enter(Phase::kIdle);
+    effects_.hand_over();
   } else if (const auto* finish = std::get_if<Finish>(&message.body)) {
-    reject(
-        usage_error("{} was refused at {}: {}", local_host_name(), endpoint(), printable(join(finish->report, " "))));
+    reject(usage_error("{} was refused at {}: {}", own_host_, endpoint(), printable(join(finish->report, " "))));
   } else {
     reject(failure("the server at {} did not prove this job's secret; choose another port on all nodes", endpoint()));
   }

@@ -10,10 +10,10 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "io/child_process.hpp"
-#include "supervise/etcd/lease_keeper.hpp"
 #include "supervise/launch/local_ranks.hpp"
 #include "supervise/protocol/job_event.hpp"
 #include "supervise/session/coordinator_sockets.hpp"
+#include "supervise/session/lease_thread.hpp"
 
 namespace dlrun {
 namespace {
@@ -66,7 +66,7 @@ class MainProcess {
     if (setup.parent_pipe) watch_parent_pipe(std::move(setup.parent_pipe));
     starter_plan_ = std::move(setup.starters);
     leave_ = std::move(setup.leave);
-    if (setup.lease_keeper != nullptr) start_lease_keeper(*setup.lease_keeper);
+    if (setup.lease_thread != nullptr) start_lease_thread(*setup.lease_thread);
   }
 
   [[noreturn]] void run(const std::vector<int>& watched) {
@@ -91,12 +91,12 @@ class MainProcess {
     parent_pipe_->when_readable([this] { agent_.parent_pipe.reset(); });
   }
 
-  void start_lease_keeper(LeaseKeeper& lease_keeper) {
-    lease_keeper_ = &lease_keeper;
-    lease_keeper.begin();
+  void start_lease_thread(LeaseThread& lease_thread) {
+    lease_thread_ = &lease_thread;
+    lease_thread.start();
     if (!coordinator_) return;
     coordinator_->observe([this](const JobEvent& event) {
-      lease_keeper_->note(event);
+      lease_thread_->on_event(event);
       watch_lease(0ms);
     });
     watch_lease(0ms);
@@ -104,7 +104,7 @@ class MainProcess {
 
   void watch_lease(Duration delay) {
     lease_timer_.after(delay, [this] {
-      if (lease_keeper_->must_step_down()) throw LeaseEnded();
+      if (lease_thread_->must_step_down()) throw LeaseEnded();
       watch_lease(LeaseDeadline::kCheckInterval);
     });
   }
@@ -136,7 +136,7 @@ class MainProcess {
     if (!first_stop_) first_stop_ = Clock::now();
     if (reporting_) end_now();  // Nobody is reading our last words.
     const int sent = insists ? SIGKILL : signal;
-    const bool hands_over = lease_keeper_ != nullptr && lease_keeper_->note_stop(signal) && agent_.pid != 0;
+    const bool hands_over = lease_thread_ != nullptr && lease_thread_->on_stop_signal(signal) && agent_.pid != 0;
     if (coordinator_ && !hands_over)
       coordinator_->tell([&](Coordinator& coordinator) { coordinator.request_stop(sent); });
     if (!agent_is_paired_ || hands_over) tell_agent(sent);
@@ -164,13 +164,13 @@ class MainProcess {
       if (!agent_is_paired_)
         console_.say(fmt::format("the agent on {} {}", local_host_name(), describe_wait_status(status)));
     }
-    if (lease_keeper_ != nullptr && lease_keeper_->agent_lost_leader()) throw LeaseEnded();
+    if (lease_thread_ != nullptr && lease_thread_->agent_lost_leader()) throw LeaseEnded();
     // An agent that went through the network may have met another coordinator than ours, or none.
     if (!verdict_ && !agent_is_paired_) on_finished({WIFSIGNALED(status) ? kExitFailure : WEXITSTATUS(status), {}});
   }
 
   void on_finished(const Verdict& verdict) {
-    if (verdict_ || (lease_keeper_ != nullptr && lease_keeper_->must_step_down())) return;
+    if (verdict_ || (lease_thread_ != nullptr && lease_thread_->must_step_down())) return;
     verdict_ = verdict;
     leave_rendezvous();
     starters_.release();
@@ -229,7 +229,7 @@ class MainProcess {
   EventLoop loop_;
   Timer exit_timer_{loop_};
   Timer lease_timer_{loop_};
-  LeaseKeeper* lease_keeper_ = nullptr;
+  LeaseThread* lease_thread_ = nullptr;
   WriterThread writer_{loop_};
   Console console_{writer_, [this] {
                      if (!verdict_) request_stop(SIGPIPE);

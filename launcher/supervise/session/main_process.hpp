@@ -14,7 +14,7 @@
 
 namespace dlrun {
 
-class LeaseKeeper;
+class LeaseThread;
 
 struct MainProcessSetup {
   std::optional<AgentSetup> agent;  // Unless it holds an CoordinatorContact, the front connects it to the coordinator.
@@ -24,7 +24,7 @@ struct MainProcessSetup {
   std::optional<StarterPlan> starters;
   FileDescriptor parent_pipe;           // If it closes, whoever started us has gone.
   std::function<void()> leave;          // See Rendezvous::leave.
-  LeaseKeeper* lease_keeper = nullptr;  // If the coordinator was elected.
+  LeaseThread* lease_thread = nullptr;  // If the coordinator was elected.
 };
 
 // Exits with the job's code, or throws LeaseEnded.

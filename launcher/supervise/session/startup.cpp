@@ -16,16 +16,14 @@
 #include "io/child_process.hpp"
 #include "io/port_finder.hpp"
 #include "supervise/agent/input_copier.hpp"
-#include "supervise/etcd/election.hpp"
 #include "supervise/launch/local_ranks.hpp"
 #include "supervise/protocol/secret.hpp"
+#include "supervise/session/etcd_startup.hpp"
 #include "supervise/session/main_process.hpp"
 #include "supervise/session/slurm_limits.hpp"
 
 namespace dlrun {
-namespace {
 
-// Fit for a directory's name, sorts by time, and differs after a requeue.
 std::string make_run_name(const std::string& job_id) {
   std::string name = job_id.empty() ? "run" : job_id.substr(0, 64);
   std::replace_if(
@@ -37,7 +35,7 @@ std::string make_run_name(const std::string& job_id) {
   return fmt::format("{}_{}_{}", name, stamp.data(), random_hex(3));
 }
 
-CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster, const std::string& run_name = "") {
+CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster, const std::string& run_name) {
   CoordinatorConfig config;
   config.options = launch.options();
   config.user_environment = without_leftovers(launch.environment());
@@ -106,6 +104,20 @@ CoordinatorContact listen_for_agents(const Options& options, MainProcessSetup& s
   return contact;
 }
 
+void warn_if_open_to_all(const MainProcessSetup& setup) {
+  if (!setup.secret.empty()) return;
+  say(fmt::format("with no {}, anyone who can reach port {} can join this job, as with torchrun", kSecretVariable,
+                  port_of(setup.listener.get())));
+}
+
+void announce(const Launch& launch, const Cluster& cluster) {
+  if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
+  if (launch.options().explain) say("running on " + printable(cluster.description));
+  warn_of_slurms_limits(launch);
+}
+
+namespace {
+
 CoordinatorContact listen_on_loopback(MainProcessSetup& setup) {
   constexpr const char* kLoopback = "127.0.0.1";
   setup.listener = listen_on(0, IpAddress::parse(kLoopback));
@@ -124,12 +136,6 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
   setup.agent->owns_terminal =
       setup.agent->hello.rank_count == 1 && only_runs && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp();
   return setup;
-}
-
-void warn_if_open_to_all(const MainProcessSetup& setup) {
-  if (!setup.secret.empty()) return;
-  say(fmt::format("with no {}, anyone who can reach port {} can join this job, as with torchrun", kSecretVariable,
-                  port_of(setup.listener.get())));
 }
 
 void meet_at_endpoint(const Launch& launch, const Rendezvous& rendezvous, MainProcessSetup& setup) {
@@ -194,63 +200,6 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
     setup.agent->relay_output = fan_out.relay_output;
   }
   return setup;
-}
-
-void announce(const Launch& launch, const Cluster& cluster) {
-  if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
-  if (launch.options().explain) say("running on " + printable(cluster.description));
-  warn_of_slurms_limits(launch);
-}
-
-void apply_election_result(const Launch& launch, const Cluster& cluster, LeaseKeeper& lease_keeper,
-                           MainProcessSetup& setup) {
-  const ElectionResult& elected = lease_keeper.elected();
-  setup.lease_keeper = &lease_keeper;
-  setup.leave = [&lease_keeper] { lease_keeper.resign(); };
-  setup.agent->lease_deadline = &lease_keeper.lease_deadline();
-  setup.agent->config.has_own_console = !elected.is_ours;
-  if (!elected.is_ours) {
-    setup.listener.reset();
-    set_coordinator(*setup.agent, {elected.leader.contact.addresses, elected.leader.contact.port, setup.secret});
-    return;
-  }
-  setup.coordinator = coordinator_config(launch, cluster, elected.state.run_name);
-  setup.coordinator->progress = elected.state.progress;
-  setup.coordinator->last_failure = elected.last_failure;
-  // The other survivors are asking etcd already.
-  if (elected.state.progress.starts > 0) {
-    setup.coordinator->last_call = std::min(launch.last_call, 4 * poll_interval(launch.lease_time));
-  }
-  warn_if_open_to_all(setup);
-}
-
-// A front for each coordinator that the job has in its time.
-[[noreturn]] void run_through_etcd(const Launch& launch, const Cluster& cluster, const AgentPlace& place) {
-  announce(launch, cluster);
-  block_signals(relayed_signals(launch));
-  Election election(launch, cluster.nodes);
-  for (;;) {
-    MainProcessSetup setup{.agent = agent_setup(launch, place, cluster.job_id, cluster.nodes)};
-    Candidate candidate{setup.agent->hello.host, listen_for_agents(launch.options(), setup),
-                        make_run_name(cluster.job_id)};
-    auto& addresses = candidate.contact.addresses;
-    if (!launch.local_addr.empty()) addresses.insert(addresses.begin(), launch.local_addr);
-    setup.secret = find_secret(launch.environment());
-    const auto outcome = election.campaign(candidate);
-    if (const auto* verdict = std::get_if<Verdict>(&outcome)) {
-      for (const auto& line : verdict->report) say(printable(line));
-      ::_exit(verdict->exit_code);
-    }
-    LeaseKeeper lease_keeper(election.job(), std::get<ElectionResult>(outcome), cluster.nodes.min < cluster.nodes.max);
-    apply_election_result(launch, cluster, lease_keeper, setup);
-    try {
-      run_main_process(launch, std::move(setup));
-    } catch (const LeaseEnded&) {
-      lease_keeper.end(candidate.host);
-    }
-    election.remember(lease_keeper);
-    unblock_signals(launch.stop_signals);  // With no rank to stop, they may simply end us.
-  }
 }
 
 }  // namespace

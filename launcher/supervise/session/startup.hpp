@@ -2,6 +2,7 @@
 #pragma once
 
 #include "supervise/launch/launch.hpp"
+#include "supervise/session/main_process.hpp"
 #include "supervise/session/starters.hpp"
 
 namespace dlrun {
@@ -11,5 +12,17 @@ namespace dlrun {
 
 // For one that a coordinator has started.
 [[noreturn]] void run_started_agent(const Launch& launch, ReceivedBootstrap received);
+
+// The steps below are shared with the start through etcd.
+
+// Fit for a directory's name, sorts by time, and differs after a requeue.
+std::string make_run_name(const std::string& job_id);
+
+CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster, const std::string& run_name = "");
+AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents);
+void set_coordinator(AgentSetup& agent, CoordinatorContact contact);
+CoordinatorContact listen_for_agents(const Options& options, MainProcessSetup& setup);
+void warn_if_open_to_all(const MainProcessSetup& setup);
+void announce(const Launch& launch, const Cluster& cluster);
 
 }  // namespace dlrun
