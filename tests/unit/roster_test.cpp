@@ -1,0 +1,23 @@
+#include "supervise/coordinator/roster.hpp"
+
+#include "checks.hpp"
+
+namespace dlrun {
+namespace {
+
+TEST(Roster, AgentsOfSingleRanksFormNodesByHost) {
+  Roster roster({.agents = {3, 3}});
+  const std::array hosts{"b", "a", "b"};
+  for (int rank = 2; rank >= 0; --rank) {
+    ASSERT_FALSE(roster.admit(
+        rank, {{.min_agents = 3, .max_agents = 3, .index = rank, .one_rank = true, .host = hosts.at(rank)}}));
+  }
+  const Seating seating = roster.seat();
+  EXPECT_EQ(seating.nodes.at(0).rank_count, 2);
+  EXPECT_EQ(seating.seats.at(2).node, 0);
+  EXPECT_EQ(seating.seats.at(2).first_local_rank, 1);
+  EXPECT_EQ(seating.seats.at(1).node, 1);
+}
+
+}  // namespace
+}  // namespace dlrun
