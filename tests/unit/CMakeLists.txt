@@ -4,6 +4,7 @@ find_package(rapidcheck REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/stand_ins/[^/]*$")
 add_executable(unit_tests ${sources})
+target_include_directories(unit_tests PRIVATE .)
 dlrun_use(unit_tests ${core_folders} ${launcher_folders})
 target_link_libraries(unit_tests PRIVATE GTest::gmock_main rapidcheck)
 # Optimising the tests themselves would triple their build time.
@@ -16,7 +17,7 @@ target_compile_options(nvml_stand_in PRIVATE -fno-sanitize=undefined)  # Its han
 target_compile_options(nvml_that_hangs PRIVATE -fno-sanitize=undefined)
 add_dependencies(unit_tests nvml_stand_in nvml_that_hangs)
 add_dependencies(unit_tests cuda_stand_in)
-set_source_files_properties(doctor_test.cpp PROPERTIES COMPILE_DEFINITIONS CUDA_STAND_IN="$<TARGET_FILE:cuda_stand_in>")
+set_source_files_properties(launcher/doctor_test.cpp PROPERTIES COMPILE_DEFINITIONS CUDA_STAND_IN="$<TARGET_FILE:cuda_stand_in>")
 target_compile_definitions(unit_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   NVML_STAND_IN="$<TARGET_FILE:nvml_stand_in>" NVML_THAT_HANGS="$<TARGET_FILE:nvml_that_hangs>")
 
