@@ -10,7 +10,7 @@ dlrun_folder(io USES dlrun/base dlrun/job LIBRARIES Threads::Threads)
 dlrun_folder(clusters USES ${core_folders} LIBRARIES ${CMAKE_DL_LIBS})
 dlrun_folder(supervise/protocol USES ${core_folders} io clusters LIBRARIES ${SODIUM_LIBRARY})
 dlrun_folder(supervise/launch USES ${core_folders} clusters supervise/protocol)
-dlrun_folder(supervise/coordinator USES ${core_folders} clusters supervise/protocol)
+dlrun_folder(supervise/coordinator USES ${core_folders} clusters supervise/protocol supervise/launch)
 dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protocol supervise/launch)
 dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch LIBRARIES ${SODIUM_LIBRARY})
 dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output

@@ -11,6 +11,7 @@ import pytest
 import sandbox
 from processes import assert_nothing_left, user_processes
 from sandbox import Config, Plugin, Sandbox
+from sshd import start_sshd
 
 REPO = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("DEV_BUILD_DIR", REPO / "build"))
@@ -97,6 +98,14 @@ def make_cluster(plugin):
             return stack.enter_context(Sandbox(Config(**(defaults | options))))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def ssh_hosts():
+    """The hosts head and n1 to n3, with no Slurm, and an sshd on each node."""
+    with Sandbox(Config(gpus=(0, 0, 0), slurm=False, shares={"build": BUILD})) as shared:
+        start_sshd(shared)
+        yield shared
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/site_policy.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 
 namespace dlrun {

@@ -1,18 +1,14 @@
 #include "cli/dry_run.hpp"
 
-#include <set>
+#include <algorithm>
 
+#include "cli/predicted_nodes.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/frameworks/table.hpp"
-#include "dlrun/job/framework.hpp"
-#include "dlrun/job/hostlist.hpp"
-#include "dlrun/job/master.hpp"
-#include "dlrun/job/peer_lists.hpp"
-#include "dlrun/placement/affinity.hpp"
-#include "dlrun/placement/read_node.hpp"
-#include "supervise/coordinator/roster.hpp"
+#include "dlrun/job/interface.hpp"
+#include "dlrun/job/rank_files.hpp"
+#include "supervise/coordinator/coordinator_config.hpp"
 #include "supervise/launch/local_ranks.hpp"
 
 namespace dlrun {
@@ -20,55 +16,46 @@ namespace {
 
 constexpr int kFormatVersion = 1;
 
-struct ForeseenNode {
-  AgentPlace place;
-  bool is_here = false;
+// Leaves a name as it is, where a run would have learnt an address from the node's connection.
+class PredictingResolver final : public Resolver {
+ public:
+  std::string name_or_address(const std::string& name, const std::string& address) override {
+    return IpAddress::parse(address) ? dlrun::name_or_address(name, address) : name;
+  }
+  std::string numeric_address(const std::string& host) override { return host; }
 };
 
-// A node that we know nothing about is taken to be like this one.
-std::vector<ForeseenNode> foresee_nodes(const Cluster& cluster) {
-  if (cluster.nodes.max == 0)
-    throw usage_error("the nodes are not known before Slurm allocates them; run this inside salloc");
-  std::optional<int> own = 0;
-  AgentPlace own_place;
-  if (const auto* alone = std::get_if<Alone>(&cluster.start)) own_place = alone->place;
-  if (const auto* fan_out = std::get_if<FanOut>(&cluster.start)) own = fan_out->own_node;
-  if (const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start)) {
-    if (rendezvous->place.one_rank)
-      throw usage_error("this process is only one rank; run --dry-run once, without its starter");
-    own_place = rendezvous->place;
-    own = own_place.index.value_or(0);
+// The plan of a run's first attempt, made by the coordinator's own code.
+AttemptPlan plan_attempt(const Launch& launch, const Cluster& cluster, const std::vector<PredictedNode>& nodes) {
+  const CoordinatorConfig config = coordinator_config(launch, cluster, "dry-run");
+  Roster roster(config.rules);
+  for (AgentId agent = 0; agent < nodes.size(); ++agent) {
+    if (const auto objection = roster.admit(agent, nodes[agent].member)) throw usage_error("{}", *objection);
   }
-  apply_placement({.cpus = own_place.cpus});
-  std::vector<ForeseenNode> nodes(cluster.nodes.max);
-  for (int i = 0; i < cluster.nodes.max; ++i) {
-    if (i == own) nodes[i].place = own_place;
-    Host& host = nodes[i].place.host;
-    if (i < std::ssize(cluster.hosts)) host = cluster.hosts[i];
-    if (host.name.empty()) host.name = i == own ? local_host_name() : fmt::format("node{}", i);
-    nodes[i].is_here = i == own || host.name == local_host_name();
-  }
-  return nodes;
+  if (roster.max_participants() < 1) throw too_many_spares(config.options, roster.capacity());
+  PredictingResolver resolver;
+  return {config, roster, resolver};
 }
 
-Master foresee_master(const Launch& launch, const Cluster& cluster, const std::string& first_host) {
-  const bool is_alone = cluster.nodes.max == 1;
-  const auto fixed = user_master(launch.options(), without_leftovers(launch.environment()), first_host, false);
-  const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
-  const bool has_endpoint = rendezvous != nullptr && rendezvous->endpoint;
-  const std::string derived = has_endpoint ? rendezvous->endpoint->host : first_host;
-  return {fixed.address.value_or(is_alone && std::holds_alternative<Alone>(cluster.start) ? "127.0.0.1" : derived),
-          has_endpoint && rendezvous->ranks_take_port ? rendezvous->endpoint->port : fixed.port.value_or(0)};
+// Another node's routes are unknown. Its interface for the iface option is taken to be ours, or else the one named.
+std::string predict_interface(const Options& options, const PredictedNode& node, const Start& order) {
+  if (node.is_here || (!options.iface.empty() && match_interface(local_interfaces(), options.iface))) {
+    const auto interface = choose_interface(options, node.member.hello.host, peers_in(order));
+    return interface ? interface->name : "";
+  }
+  return Subnet::parse(options.iface) ? "" : options.iface;
 }
 
-void say_if_counts_are_guessed(const Launch& launch, const std::vector<ForeseenNode>& nodes) {
-  const auto is_guessed = [](const ForeseenNode& node) { return !node.is_here && node.place.host.ranks == 0; };
+void say_if_counts_are_guessed(const Launch& launch, const std::vector<PredictedNode>& nodes) {
+  const auto is_guessed = [](const PredictedNode& node) { return !node.is_here && node.place.host.ranks == 0; };
   if (!launch.query.nproc_per_node.empty() || !launch.options().topology.empty()) return;
   if (std::ranges::none_of(nodes, is_guessed)) return;
   say("taking the other nodes to have as many GPUs as this one; --nproc-per-node or --topology says otherwise");
 }
 
-Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed) {
+// `unknown` are the variables whose values only a run can find.
+Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed,
+                   const std::vector<std::string>& unknown) {
   const Placement& placement = planned.plan.placement;
   Json::Array gpus;
   for (const Gpu& gpu : placement.gpus) {
@@ -76,7 +63,10 @@ Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed) {
   }
   const auto if_placed = [&](const Json& value) { return is_placed ? value : Json(); };
   Environment variables = planned.plan.set;
-  if (job.master.port == 0) variables.erase("MASTER_PORT");
+  for (const std::string& name : unknown) {
+    variables.erase(name);
+    variables.erase("APPTAINERENV_" + name);
+  }
   return Json::Object{{"rank", planned.rank.global},
                       {"local_rank", planned.rank.local},
                       {"node_rank", planned.rank.node},
@@ -90,64 +80,89 @@ Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed) {
                       {"env", to_json(variables)}};
 }
 
+class DryRun {
+ public:
+  DryRun(const Launch& launch, const Cluster& cluster)
+      : launch_(launch),
+        cluster_(cluster),
+        nodes_(predict_nodes(launch, cluster)),
+        attempt_(plan_attempt(launch, cluster, nodes_)),
+        job_(describe_job(launch, attempt_.start_order(attempt_.participants()[0], 0))) {
+    if (attempt_.notice()) say(*attempt_.notice());
+  }
+
+  std::string as_table() {
+    std::string table;
+    for (const Participant& participant : attempt_.participants()) table += explain_plans(job_, plan(participant));
+    say_if_counts_are_guessed(launch_, nodes_);
+    return fmt::format("dlrun: would start {} on {}: {}\n{}", counted(job_.world_size, "rank"),
+                       printable(cluster_.description), printable(join(job_.command, " ")), table);
+  }
+
+  std::string as_json() {
+    std::vector<std::string> unknown;
+    const Json port = job_.master.port == 0 ? Json() : Json(job_.master.port);
+    if (job_.master.port == 0) unknown.emplace_back("MASTER_PORT");
+    Json address = job_.master.address;
+    if (!knows_master_address()) {
+      say(fmt::format("the master will be {}'s address on {}, which only a run can find", job_.nodes[0].host,
+                      job_.options.iface));
+      address = Json();
+      unknown.emplace_back("MASTER_ADDR");
+    }
+    Json::Array ranks;
+    for (const Participant& participant : attempt_.participants()) {
+      for (const PlannedRank& rank : plan(participant)) {
+        ranks.push_back(describe_rank(job_, rank, can_place(nodes_[participant.agent]), unknown));
+      }
+    }
+    const Json plan = Json::Object{{"version", kFormatVersion},
+                                   {"world_size", job_.world_size},
+                                   {"master", Json::Object{{"addr", address}, {"port", port}}},
+                                   {"ranks", ranks}};
+    return plan.dump() + "\n";
+  }
+
+ private:
+  bool knows_master_address() const {
+    return job_.options.iface.empty() || attempt_.user_gave_master_address() ||
+           !attempt_.participants()[0].member.hello.address.empty();
+  }
+
+  bool can_place(const PredictedNode& node) const { return node.is_here || !job_.options.topology.empty(); }
+
+  std::vector<PlannedRank> plan(const Participant& participant) {
+    const PredictedNode& node = nodes_[participant.agent];
+    const int count = participant.rank_count;
+    if (can_place(node) && !placements_.contains(count)) {
+      placements_[count] = place_node(node_request(launch_, node.place), count);
+      for (const auto& notice : placements_[count].notices) say(notice);
+    }
+    const NodePlacement unplaced{std::vector<Placement>(count)};
+    const Start order = attempt_.start_order(participant, 0);
+    if (!interfaces_.contains(node.is_here)) interfaces_[node.is_here] = predict_interface(job_.options, node, order);
+    return plan_ranks(
+        launch_, job_, order,
+        {.place = node.place,
+         .placement = can_place(node) ? placements_[count] : unplaced,
+         .interface = interfaces_[node.is_here],
+         .hook_directory = needs_python_hook(job_.options) ? hook_directory_pattern(launch_.environment()) : ""});
+  }
+
+  const Launch& launch_;
+  const Cluster& cluster_;
+  std::vector<PredictedNode> nodes_;  // By agent.
+  AttemptPlan attempt_;
+  Job job_;
+  std::map<int, NodePlacement> placements_;  // By a node's count of ranks.
+  std::map<bool, std::string> interfaces_;   // Of this machine, and of all others.
+};
+
 }  // namespace
 
 std::string describe_plan(const Launch& launch, const Cluster& cluster) {
-  auto foreseen = foresee_nodes(cluster);
-  const int spares = launch.options().spares;
-  if (spares >= std::ssize(foreseen)) throw too_many_spares(launch.options(), static_cast<int>(foreseen.size()));
-  foreseen.resize(foreseen.size() - spares);
-  std::vector<Node> nodes;
-  std::map<std::pair<int, int>, int> counts;  // Reading the machine once for each node would take minutes.
-  for (const auto& [place, is_here] : foreseen) {
-    const auto [count, is_new] = counts.try_emplace({place.host.ranks, place.host.cpu_slots});
-    if (is_new) count->second = count_ranks(launch, place).ranks;
-    nodes.push_back({place.host.name, count->second});
-  }
-  const FrameworkNeeds needs = framework_needs(launch.options());
-  nodes[0].rank_count += needs.extra_on_first_node;
-  const auto [hosts, rank_counts] = fold_nodes(nodes);
-  const Master master = foresee_master(launch, cluster, nodes[0].host);
-  const std::string run_id = cluster.job_id.empty() ? "dry-run" : cluster.job_id;
-  Start order{run_id, run_id, hosts, rank_counts, master.address, master.port};
-  if (needs.lists_peers) {  // Only a run finds addresses and ports.
-    order.addresses = hosts;
-    for (const Node& node : nodes) order.ports.resize(order.ports.size() + node.rank_count);
-  }
-  const Job job = describe_job(launch, order);
-  if (needs.lists_peers) check_peer_lists(find_framework(job.options.framework), job);
-
-  std::map<int, NodePlacement> placements;
-  Json::Array ranks;
-  std::string table;
-  for (const auto& [place, is_here] : foreseen) {
-    const int count = order.rank_count = nodes[order.node].rank_count;
-    const NodeRequest request = node_request(launch, place);
-    const bool is_placed = is_here || request.from_file_only;
-    if (is_placed && !placements.contains(count)) {
-      for (const auto& notice : (placements[count] = place_node(request, count)).notices) say(notice);
-    }
-    const auto planned = plan_ranks(launch, job, order,
-                                    is_placed ? placements[count] : NodePlacement{std::vector<Placement>(count)}, "");
-    if (launch.json) {
-      for (const auto& rank : planned) ranks.push_back(describe_rank(job, rank, is_placed));
-    } else {
-      table += explain_plans(job, planned);
-    }
-    order.first_rank += count;
-    ++order.node;
-  }
-  if (!launch.json) {
-    say_if_counts_are_guessed(launch, foreseen);
-    return fmt::format("dlrun: would start {} on {}: {}\n{}", counted(job.world_size, "rank"),
-                       printable(cluster.description), printable(join(job.command, " ")), table);
-  }
-  const Json plan = Json::Object{
-      {"version", kFormatVersion},
-      {"world_size", job.world_size},
-      {"master", Json::Object{{"addr", master.address}, {"port", master.port == 0 ? Json() : Json(master.port)}}},
-      {"ranks", ranks}};
-  return plan.dump() + "\n";
+  DryRun dry_run(launch, cluster);
+  return launch.json ? dry_run.as_json() : dry_run.as_table();
 }
 
 }  // namespace dlrun

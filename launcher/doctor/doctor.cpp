@@ -7,6 +7,7 @@
 
 #include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "doctor/checks.hpp"
@@ -51,7 +52,8 @@ class Examination {
     examine_settings();
     if (controller_answers_) {
       add(findings_, "cgroups", "", check_cgroup_settings(site_));
-      if (is_in_step()) here("cgroups", check_step_cgroup(site_.config, step_cgroup_cpus("")));
+      if (node_ != nullptr && slurm::is_in_step(environment_))
+        here("cgroups", check_step_cgroup(site_.config, step_cgroup_cpus("")));
       add(findings_, "cpus", "", check_cpus_per_gpu(site_));
     }
     examine_network();
@@ -62,11 +64,6 @@ class Examination {
 
  private:
   void here(std::string_view check, Findings more) { add(findings_, check, host_, std::move(more)); }
-
-  // The ids of the batch script and of salloc's shell are beyond an int.
-  bool is_in_step() const {
-    return node_ != nullptr && parse_number(lookup(environment_, "SLURM_STEP_ID").value_or(""));
-  }
 
   void ask_slurm() {
     const auto answers = run_commands({{"scontrol", "show", "config"},

@@ -1,6 +1,5 @@
 #include "io/child_process.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -14,6 +13,7 @@
 
 #include "dlrun/base/command.hpp"
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
 
 namespace dlrun {
@@ -115,9 +115,8 @@ void reap_children(const std::function<void(pid_t, int)>& ended) {
 std::set<pid_t> list_children() {
   std::set<pid_t> children;
   if (!has_children()) return children;
-  const std::unique_ptr<DIR, int (*)(DIR*)> processes(::opendir("/proc"), ::closedir);
-  while (const dirent* entry = processes ? ::readdir(processes.get()) : nullptr) {
-    const auto pid = parse_number(entry->d_name);
+  for (const std::string& name : directory_entries("/proc")) {
+    const auto pid = parse_number(name);
     siginfo_t info{};
     // Only a child can be waited for, and its id cannot be reused until we have reaped it.
     if (pid && ::waitid(P_PID, *pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0) children.insert(*pid);

@@ -6,6 +6,8 @@
 #include <span>
 #include <string>
 
+#include "spank/node/once_per_node.hpp"
+
 namespace dlrun::spank {
 
 // What a task leaves for slurmstepd and its siblings. It lies in shared memory, which the task loses at exec.
@@ -17,19 +19,20 @@ struct TaskRecord {
 };
 
 struct NodeProgress {
-  std::atomic<bool> notices_said;
+  OncePerNode survey_notices;
+  OncePerNode placement_notices;
+  OncePerNode refusal;
   std::atomic<std::size_t> tasks_placed;
 };
 
 // Made before the tasks are forked, so each of them has a copy.
 struct NodeState {
   std::string received;      // See step_environment.
-  std::string survey;        // Unread bytes from the surveyor.
+  std::string survey;        // Unread bytes from the child that ran survey_node.
   std::string survey_error;  // Or else why there are none.
   int survey_exit_code = 0;
   std::span<TaskRecord> tasks;
-  std::atomic<int>* refusals = nullptr;  // Shared too: only the first task to refuse says why.
-  NodeProgress* progress = nullptr;
+  NodeProgress* progress = nullptr;  // Shared too. Null if there was no memory for it.
   bool ending = false;
 };
 

@@ -3,6 +3,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/record.hpp"
 #include "dlrun/base/release.hpp"
+#include "dlrun/job/interface.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/options.hpp"
 #include "dlrun/slurm/step_variables.hpp"
@@ -19,30 +20,25 @@ namespace dlrun::spank {
 Survey survey_node(const Environment& job_environment, const std::string& host, int cpu_count) {
   const slurm::Step step = slurm::step_from_variables(job_environment);
   const Options options = parse_settings(step.settings, kSrunFlagPrefix);
-  const bool several_hosts = step.nodes.size() > 1;
   Survey survey{.binding =
                     survey_binding({.options = options, .environment = job_environment, .host = host}, cpu_count)};
 
   for (const auto& flag : slurm::unknown_step_settings(job_environment)) {
     survey.notices.push_back(describe_unknown_setting(flag, host));
   }
-  std::optional<Interface> interface;
-  if (!options.iface.empty()) {
-    interface = chosen_interface(options, host, several_hosts);
-  } else if (several_hosts) {
+  std::vector<std::string> peers;
+  if (step.nodes.size() > 1) {
     const std::string master =
-        user_master(options, without_leftovers(job_environment), step.nodes[0].host, several_hosts)
-            .address.value_or(step.master_address);
-    if (resolve(master).empty()) {
+        choose_master(options, without_leftovers(job_environment), slurm::master_facts(step)).master.address;
+    if (options.iface.empty() && resolve(master).empty()) {
       survey.notices.push_back(fmt::format(
           "the master's name, {}, does not resolve on {}; if the ranks cannot meet, give {}, or an IP address as {}",
           master, host, options.flag("iface"), options.flag("master-addr")));
     }
     // The master's own name may mean loopback to it, so it looks towards another node.
-    interface = interface_towards_first(
-        {master, step.nodes[1].host, lookup(job_environment, "SLURM_SRUN_COMM_HOST").value_or(master)});
+    peers = {master, step.nodes[1].host, lookup(job_environment, "SLURM_SRUN_COMM_HOST").value_or(master)};
   }
-  if (interface) {
+  if (const auto interface = choose_interface(options, host, peers)) {
     survey.interface = interface->name;
     survey.interface_address = interface->address.text();
   }

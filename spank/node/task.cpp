@@ -7,16 +7,15 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/frameworks/table.hpp"
-#include "dlrun/job/apptainer.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/nested_launcher.hpp"
+#include "dlrun/job/rank_files.hpp"
 #include "dlrun/job/rank_plan.hpp"
 #include "dlrun/placement/affinity.hpp"
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/records.hpp"
-#include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/node/address_exchange.hpp"
 #include "spank/node/node_state.hpp"
@@ -45,25 +44,24 @@ std::string address_on_chosen_interface(const slurm::Step& step, const Options& 
 
 Master find_master(const slurm::Step& step, const Options& options, const Rank& rank, const Survey& survey,
                    const Environment& environment) {
-  const std::string& host = step.nodes[0].host;
-  const UserMaster fixed = user_master(options, without_leftovers(environment), host, step.nodes.size() > 1);
-  Master master{fixed.address.value_or(step.master_address), fixed.port.value_or(step.ports[0])};
+  MasterFacts facts = slurm::master_facts(step);
+  if (!options.iface.empty()) {
+    facts.chosen_address = [&] {
+      const int world_size = require_number(environment, "SLURM_STEP_NUM_TASKS");
+      return address_on_chosen_interface(step, options, rank, survey, world_size);
+    };
+  }
+  const MasterChoice choice = choose_master(options, without_leftovers(environment), facts);
   if (rank.global == 0) {
-    if (fixed.notice) say(*fixed.notice);
-    claim_port(master.port, host, options.flag("master-port"));  // Let go at once: the program will listen there.
+    if (choice.notice) say(*choice.notice);
+    // Let go at once: the program will listen there.
+    claim_port(choice.master.port, facts.host, options.flag("master-port"));
   }
-  if (!fixed.address && !options.iface.empty()) {
-    master.address =
-        address_on_chosen_interface(step, options, rank, survey, require_number(environment, "SLURM_STEP_NUM_TASKS"));
-  }
-  return master;
+  return choice.master;
 }
 
-void apply(spank_t spank, const RankPlan& plan, const Environment& environment) {
+void apply(spank_t spank, const RankPlan& plan) {
   for (const auto& name : plan.unset) spank_unsetenv(spank, name.c_str());
-  for (const auto& [name, value] : environment) {
-    if (slurm::is_carrier(name)) spank_unsetenv(spank, name.c_str());
-  }
   for (const auto& [name, value] : plan.set) {
     if (spank_setenv(spank, name.c_str(), value.c_str(), 1) != ESPANK_SUCCESS)
       throw failure("Slurm would not set {}", name);
@@ -98,40 +96,24 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
 
   Rank rank = slurm::task_rank(environment, step.nodes);
   rank.error_file = temporary_error_file(environment, fmt::format("{}-{}", ::getuid(), step.run_id), rank.global);
-  if (rank.local == 0) {
-    for (const auto& notice : survey.notices) say(notice);
-  }
+  node.progress->survey_notices.say(survey.notices);
   const Node& here = step.nodes.at(rank.node);
   const NodePlacement placed = place_task({.options = request.options, .environment = environment, .host = here.host},
                                           survey.binding, rank.local, here.rank_count);
-  if (!placed.notices.empty() && !node.progress->notices_said.exchange(true)) {
-    for (const auto& notice : placed.notices) say(notice);
-  }
+  node.progress->placement_notices.say(placed.notices);
   if (!here.ports.empty()) claim_port(here.ports.at(rank.local), here.host, request.options.flag("port-range"));
   request.master = find_master(step, request.options, rank, survey, environment);
 
   const Framework& framework = find_framework(request.options.framework);
   const Job job = framework.layout(std::move(request));
-  RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
-  plan.set[slurm::kRankOfStep] = slurm::step_name(environment);
-  pass_into_apptainer(plan, environment);
-  apply(spank, plan, environment);
+  const RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
+  apply(spank, plan);
   apply_placement(plan.placement);
 
   TaskRecord& record = node.tasks[job_item<int>(spank, S_TASK_ID)];
   record.rank = rank.global;
   if (job.options.explain) explain_when_last(node, record, job, rank.node, plan.placement);
   record.started = true;
-}
-
-// A fault of the node is the same for all its tasks. The others linger, or Slurm might kill the first before it spoke.
-void say_once_per_node(const NodeState& node, const char* message) {
-  constexpr int kSaid = 1 << 30;
-  if (node.refusals == nullptr || node.refusals->fetch_add(1) == 0) {
-    say(message);
-    if (node.refusals != nullptr) *node.refusals += kSaid;
-  }
-  for (int i = 0; i < 1000 && node.refusals != nullptr && *node.refusals < kSaid; ++i) ::usleep(1000);
 }
 
 // Until it executes the program a task has slurmstepd's name, which proctrack/linuxproc never signals, and on newer
@@ -152,7 +134,11 @@ void start_rank(spank_t spank, const NodeState& node) {
   try {
     plan_and_apply(spank, node);
   } catch (const std::exception& error) {
-    say_once_per_node(node, error.what());
+    if (node.progress != nullptr) {
+      node.progress->refusal.say({error.what()});  // A fault of the node is the same for all its tasks.
+    } else {
+      say(error.what());
+    }
     ::_exit(exit_code_of(error));
   }
 }

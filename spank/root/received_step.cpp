@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 
 namespace dlrun::spank {

@@ -60,7 +60,6 @@ void prepare_node(spank_t spank) {
   NodeState& node = state().emplace();
   try {
     node.received = received_variables();
-    node.refusals = share_with_tasks<std::atomic<int>>(1).data();
     node.progress = share_with_tasks<NodeProgress>(1).data();
     node.tasks = share_with_tasks<TaskRecord>(job_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT));
     const Credentials user{job_item<uid_t>(spank, S_JOB_UID), job_item<gid_t>(spank, S_JOB_GID)};

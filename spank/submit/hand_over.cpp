@@ -119,7 +119,8 @@ std::string take_dlrun_path(std::vector<std::string>& site_arguments) {
 std::optional<std::string> reason_to_supervise(const Settings& settings) {
   for (const OptionSpec& spec : option_table()) {
     const auto setting = settings.find(spec.name);
-    if (spec.supervises && setting != settings.end() && !setting->second.from_site) return setting->second.origin;
+    if (!spec.supervises || setting == settings.end() || setting->second.from_site) continue;
+    if (setting->first != "supervise" || setting->second.value != "0") return setting->second.origin;
   }
   // Only agents can tell each other their addresses on a chosen network.
   const Options options = parse_settings(settings, "--dl-");

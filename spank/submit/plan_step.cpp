@@ -8,6 +8,7 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
+#include "dlrun/job/interface.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"
 #include "dlrun/slurm/step_variables.hpp"
@@ -84,7 +85,7 @@ void plan_step(spank_t spank) {
   slurm::UserBinding user_binding;
   bool hides_peers = false;
   for (std::size_t i = 0; i < accepted.components.size(); ++i) {
-    const StepLayout layout = load_step_layout(steps[i]);
+    const RankAssignment layout = load_step_layout(steps[i]);
     const auto& nodes = layout.nodes;
     step.in_blocks &= layout.in_blocks;
     const auto& gpus = accepted.components[i].gpus;
@@ -110,8 +111,6 @@ void plan_step(spank_t spank) {
   if (step.nodes.size() == 1) std::erase_if(step.settings, is_sites_network);  // It may be a node without one.
 
   const std::string& master_host = step.nodes.at(0).host;
-  // Refuses here, once, what every node would refuse.
-  user_master(accepted.options, without_leftovers(to_environment(environ)), master_host, step.nodes.size() > 1);
   step.master_address = name_or_address(master_host, load_node_addrs(master_host)[master_host]);
   if (needs.lists_peers) {
     add_addresses(step.nodes, accepted.options);
@@ -121,6 +120,8 @@ void plan_step(spank_t spank) {
   const int further_ports =
       needs.lists_peers ? most_ranks(step.nodes) : static_cast<int>(!accepted.options.iface.empty());
   step.ports = choose_ports(accepted, first, 1 + further_ports);
+  // Each task chooses the master again, from its own environment. What all of them would refuse is refused here, once.
+  choose_master(accepted.options, without_leftovers(to_environment(environ)), slurm::master_facts(step));
   Environment variables = slurm::step_to_variables(step);
   variables.merge(user_binding.to_variables());
   send_to_nodes(variables, /*heterogeneous=*/steps.size() > 1);

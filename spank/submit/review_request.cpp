@@ -11,6 +11,7 @@
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/nested_launcher.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/api/spank.hpp"

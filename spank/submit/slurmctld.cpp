@@ -116,22 +116,22 @@ std::map<int, std::uint32_t> load_component_jobs(std::uint32_t job_id) {
   return jobs;
 }
 
-StepLayout load_step_layout(const StepId& id) {
+RankAssignment load_step_layout(const StepId& id) {
   slurm_step_id_t step = to_slurm(id);
   const Owned<slurm_step_layout_t> layout(slurm_job_step_layout_get(&step), slurm_job_step_layout_free);
   if (!layout) throw unanswered("the layout", id);
   const auto hosts = expand_hosts(layout->node_list);
-  StepLayout result;
-  std::map<std::uint32_t, Node> by_lowest_task;
-  for (std::uint32_t i = 0; i < layout->node_cnt; ++i) {
-    const std::span tasks(layout->tids[i], layout->tasks[i]);
-    if (tasks.empty()) continue;
-    const auto [lowest, highest] = std::minmax_element(tasks.begin(), tasks.end());
-    by_lowest_task[*lowest] = {hosts.at(i), static_cast<int>(tasks.size())};
-    result.in_blocks &= *highest - *lowest + 1 == tasks.size();
+  std::map<std::uint32_t, std::uint32_t> node_by_task;
+  for (std::uint32_t node = 0; node < layout->node_cnt; ++node) {
+    for (const std::uint32_t task : std::span(layout->tids[node], layout->tasks[node])) node_by_task[task] = node;
   }
-  for (auto& [task, node] : by_lowest_task) result.nodes.push_back(std::move(node));
-  return result;
+  std::vector<RankBlock> blocks;
+  for (const auto& [task, node] : node_by_task) {
+    const std::string& host = hosts.at(node);
+    if (blocks.empty() || blocks.back().host != host) blocks.push_back({.host = host, .node_key = host});
+    ++blocks.back().rank_count;
+  }
+  return assign_ranks(blocks);
 }
 
 std::vector<int> load_reserved_ports(const StepId& id) {

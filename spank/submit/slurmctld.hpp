@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "dlrun/job/job.hpp"
+#include "dlrun/job/rank_assignment.hpp"
 #include "dlrun/slurm/task_count.hpp"
 
 namespace dlrun::spank {
@@ -27,12 +28,7 @@ std::optional<slurm::Allocation> load_allocation(std::uint32_t job_id);
 // The ids of a heterogeneous job's components by their group, given any one of them. None for an ordinary job.
 std::map<int, std::uint32_t> load_component_jobs(std::uint32_t job_id);
 
-struct StepLayout {
-  std::vector<Node> nodes;  // Ordered by their lowest task.
-  bool in_blocks = true;
-};
-
-StepLayout load_step_layout(const StepId& id);
+RankAssignment load_step_layout(const StepId& id);
 
 // None where the site has no MpiParams=ports.
 std::vector<int> load_reserved_ports(const StepId& id);

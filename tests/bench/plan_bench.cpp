@@ -69,9 +69,10 @@ void plan_as_agent(benchmark::State& state) {
                            .node = last,
                            .first_rank = last * kRanksPerNode,
                            .rank_count = kRanksPerNode};
+  const dlrun::AgentPlace place;
   const dlrun::NodePlacement placement{std::vector<dlrun::Placement>(kRanksPerNode)};
   while (state.KeepRunning()) {
-    benchmark::DoNotOptimize(plan_ranks(launch, describe_job(launch, order), order, placement, ""));
+    benchmark::DoNotOptimize(plan_ranks(launch, describe_job(launch, order), order, {place, placement}));
   }
 }
 

@@ -30,7 +30,10 @@ bool is_executable_file(const std::string& path);
 inline constexpr std::string_view kDefaultsVariable = "DL_DEFAULTS";
 std::string list_defaults(const Environment& defaults);
 
-// The environment as the user made it: without the listed variables that still hold our value.
+// Whether the variable is listed, and still holds our value.
+bool is_leftover(const Environment& environment, std::string_view name);
+
+// The environment as the user made it: without such variables.
 Environment without_leftovers(Environment environment);
 
 }  // namespace dlrun

@@ -21,4 +21,7 @@ Job generic_layout(Request request);
 FrameworkVariables generic_environment(const Job& job, const Rank& rank);
 FrameworkVariables torch_environment(const Job& job, const Rank& rank);
 
+// Rank 0 runs the user's script, and the other ranks serve it.
+EndRule ends_with_rank_0();
+
 }  // namespace dlrun::frameworks

@@ -24,11 +24,11 @@ struct FrameworkVariables {
 // What must be known before there are nodes.
 struct FrameworkNeeds {
   int ranks_per_node = 0;           // Unless the user gives a count. 0 for one per GPU.
-  int extra_on_first_node = 0;      // Takes a supervisor.
+  int extra_on_first_node = 0;      // Only in a supervised run.
   bool takes_several_gpus = false;  // So fewer ranks than GPUs leave none idle.
   bool lists_peers = false;         // Each node's address, and a port for each rank.
+  bool numeric_master = false;      // It cannot take a name for the master's address.
   bool supervised = false;
-  int endless_per_node = 0;  // A node's first ranks, which are killed once all others have succeeded.
 };
 
 struct Framework {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <csignal>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,12 +37,32 @@ struct Request {
   std::vector<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 };
 
+struct Job;
+struct Rank;
+
+// For a framework whose nodes cannot all start at once. Rank 0's agent counts the connections to the master's port.
+struct StartRule {
+  // How many nodes may have started, in order. `connections` is empty until the master listens.
+  int (*nodes_to_start)(std::optional<int> connections);
+  // What to tell the user if the job has succeeded although so many nodes were never started.
+  std::string (*describe_unstarted)(const Job& job, int nodes);
+};
+
+// For a framework in which some ranks only serve the others, and would run for ever.
+struct EndRule {
+  // The job has succeeded once each rank for which this holds has exited with 0.
+  bool (*must_finish)(const Job& job, const Rank& rank);
+  int stop_signal = SIGTERM;  // Ends the other ranks then.
+  // Those may lose their connections to a rank that is finishing, and fail before we hear that it has.
+  bool excuses_lost_connections = false;
+};
+
 struct Job : Request {
   int world_size = 0;
 
-  // These two take a supervisor.
-  bool ends_with_rank_0 = false;  // The others serve it, and would run for ever.
-  bool joins_in_order = false;    // A node starts once the master listens, and all nodes before it have connected.
+  // Only a supervised run can follow these. Without them, all nodes start at once and every rank must finish.
+  std::optional<StartRule> start_rule;
+  std::optional<EndRule> end_rule;
 };
 
 // Ranks on a node need not be consecutive, so none of the numbers follows from the others.

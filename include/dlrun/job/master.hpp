@@ -1,13 +1,13 @@
-// Where the ranks meet, and through which interface a node gets there.
+// Chooses the master's address and port. The plugin, the coordinator and --dry-run all do so here.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "dlrun/base/environment.hpp"
-#include "dlrun/base/network.hpp"
+#include "dlrun/job/job.hpp"
 #include "dlrun/job/options.hpp"
 
 namespace dlrun {
@@ -16,7 +16,7 @@ namespace dlrun {
 struct UserMaster {
   std::optional<std::string> address;
   std::optional<int> port;
-  std::optional<std::string> notice;  // Why a wish was passed over.
+  std::optional<std::string> notice;  // Why the user's MASTER_ADDR is not used.
 };
 
 // `user_environment` must be free of leftovers. Throws for values that are malformed, and for an option that cannot
@@ -26,17 +26,25 @@ UserMaster user_master(const Options& options, const Environment& user_environme
 
 std::string fill_in_host(std::string_view pattern, std::string_view host);
 
-// This machine's interface for the iface option. Throws, listing the interfaces, if there is none.
-Interface chosen_interface(const Options& options, std::string_view host, bool several_hosts);
+// What a front end knows of rank 0's host. The first of the three addresses that is given is used, and the functions
+// are called only then, since they may take the network.
+struct MasterFacts {
+  std::string host;
+  bool several_hosts = false;
+  std::function<std::string()> chosen_address;  // On the network that the user chose.
+  std::string meeting_address;                  // Where the user told the nodes to meet, if that is this host.
+  std::function<std::string()> reachable_name;  // How other hosts reach it. With none, the master is on loopback.
+  std::optional<int> meeting_port;              // The nodes have met there, and the ranks take it over.
+  int default_port = 0;                         // 0 if rank 0's agent is to find one.
+};
 
-// The interface that leads to the first of `peers` with an address other than loopback.
-std::optional<Interface> interface_towards_first(const std::vector<std::string>& peers);
+struct MasterChoice {
+  Master master;
+  bool user_gave_address = false;
+  std::optional<std::string> notice;  // As in UserMaster.
+};
 
-// For a framework that takes no names. If `host` is this machine and its name means loopback here, the answer is our
-// address towards `peers`. Throws if it does not resolve.
-std::string numeric_address(const std::string& host, const std::vector<std::string>& peers);
-
-// Listens on `port`, or throws with the port, the host and the flag that chooses another.
-FileDescriptor claim_port(int port, std::string_view host, std::string_view flag);
+// What the user fixed, and otherwise what follows from `facts`. Throws as user_master does.
+MasterChoice choose_master(const Options& options, const Environment& user_environment, const MasterFacts& facts);
 
 }  // namespace dlrun

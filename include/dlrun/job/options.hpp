@@ -34,6 +34,7 @@ struct Options {
   GpuVisibility gpu_visibility = GpuVisibility::kAll;
   std::string topology;  // An hwloc XML file. Empty for the live machine.
   bool explain = false;
+  bool supervise = false;
   std::string log_dir;
   Duration grace = std::chrono::seconds(30);
   int max_restarts = 0;

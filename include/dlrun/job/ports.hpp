@@ -1,10 +1,13 @@
-// Ports for a Slurm step, where no process can bind one first and then publish it.
+// Chooses the ports of a plain run from its job and step ids, since no process can bind one first and then publish it.
+// A supervised run can, and does so in io/port_finder.cpp.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
+
+#include "dlrun/base/file_descriptor.hpp"
 
 namespace dlrun {
 
@@ -23,5 +26,8 @@ std::optional<PortRange> parse_port_range(std::string_view text);
 // `count` distinct ports. The first differs between the steps of a job, and between the same step of neighbouring
 // jobs (array tasks), for as many of them as the range has ports. Throws if the range is too small.
 std::vector<int> step_ports(PortRange range, std::uint32_t job_id, std::uint32_t step_id, int count);
+
+// Listens on `port`, or throws with the port, the host and the flag that chooses another.
+FileDescriptor claim_port(int port, std::string_view host, std::string_view flag);
 
 }  // namespace dlrun

@@ -1,4 +1,5 @@
-// Everything that is done to one rank before its program starts. Both front ends apply the same plan.
+// Everything that is done to one rank before its program starts. The plugin and the agent apply this plan, and
+// --dry-run prints it.
 #pragma once
 
 #include <string>
@@ -6,15 +7,26 @@
 
 #include "dlrun/base/environment.hpp"
 #include "dlrun/job/framework.hpp"
+#include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/job.hpp"
 #include "dlrun/job/placement.hpp"
 
 namespace dlrun {
 
+// What an agent adds to the ranks that it forks.
+struct Supervision {
+  FoldedNodes nodes;                          // The job's, as Slurm writes them.
+  std::string hook_directory;                 // See rank_files.hpp. Empty if the run needs none.
+  std::vector<std::string> secret_variables;  // No rank may inherit them.
+  Environment starter_variables;              // What an mpirun set to say who the agent is.
+  bool agent_has_one_rank = false;            // The starter has started an agent for each rank.
+};
+
 // What only the node itself can know about a rank.
 struct RankContext {
   std::string interface;  // Leads to the other nodes. Empty if there are none, or if no route is known.
   Placement placement;
+  const Supervision* supervision = nullptr;  // Null in a plain run.
 };
 
 struct RankPlan {
@@ -24,11 +36,8 @@ struct RankPlan {
   Placement placement;  // For apply_placement.
 };
 
-// For Rank::error_file, where a run has no log directory.
-std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank);
-
-// `inherited` is the environment that the rank would get without us.
-RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankContext& site,
+// Builds the rank's whole environment: no caller adds to it. `inherited` is what the rank would get without us.
+RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankContext& context,
                    const Environment& inherited);
 
 }  // namespace dlrun

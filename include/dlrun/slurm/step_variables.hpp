@@ -8,6 +8,7 @@
 
 #include "dlrun/base/environment.hpp"
 #include "dlrun/job/job.hpp"
+#include "dlrun/job/master.hpp"
 #include "dlrun/job/options.hpp"
 
 namespace dlrun::slurm {
@@ -35,6 +36,9 @@ Step step_from_variables(const Environment& environment);
 
 // The flags of the settings that only a newer release knows.
 std::vector<std::string> unknown_step_settings(const Environment& environment);
+
+// For choose_master.
+MasterFacts master_facts(const Step& step);
 
 // The task whose environment this is, among `nodes`.
 Rank task_rank(const Environment& environment, const std::vector<Node>& nodes);

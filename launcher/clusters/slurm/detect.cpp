@@ -12,27 +12,10 @@
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
-#include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 
 namespace dlrun::slurm {
 namespace {
-
-// A batch script inherits every variable of a step in which sbatch was run, so only the processes can tell.
-bool is_below_batch_script(const Environment& environment) {
-  const auto read = [](std::string_view process, const char* file) {
-    return read_file(fmt::format("/proc/{}/{}", process, file)).value_or("");
-  };
-  const std::string task = lookup(environment, "SLURM_TASK_PID").value_or("0");
-  if (read(task, "cmdline").find("/slurm_script") != std::string::npos) return true;
-  const std::string status = read(task, "stat");
-  const auto fields = split_words(std::string_view(status).substr(status.rfind(')') + 1));  // State, parent, ...
-  return fields.size() > 1 && read(fields[1], "cmdline").find(".batch]") != std::string::npos;
-}
-
-// salloc's shell may run in a step too, whose id is no int.
-bool is_in_step(const Environment& environment) {
-  return parse_number(lookup(environment, "SLURM_STEP_ID").value_or("")) && !is_below_batch_script(environment);
-}
 
 // As in `srun --pty bash`, where no other task will run this command. Such a shell gives each command a process group.
 bool was_typed_at_shell(const Environment& environment) {
@@ -122,9 +105,9 @@ namespace dlrun {
 
 std::optional<Cluster> clusters::detect_slurm(const ClusterQuery& query) {
   const Environment& environment = query.environment;
-  if (!lookup(environment, "SLURM_JOB_ID") || !lookup(environment, "SLURM_JOB_NODELIST")) return std::nullopt;
+  if (!slurm::has_allocation(environment)) return std::nullopt;
   // The other ranks are busy with the outer run.
-  if (lookup(environment, slurm::kRankOfStep) == slurm::step_name(environment)) return std::nullopt;
+  if (slurm::is_below_rank(environment)) return std::nullopt;
   const bool is_node_by_node = query.node_rank && query.nnodes && query.nnodes->max > 1;
   const bool in_step = slurm::is_in_step(environment);
   const std::string node_list = require(environment, in_step ? "SLURM_STEP_NODELIST" : "SLURM_JOB_NODELIST");

@@ -58,6 +58,14 @@ std::string list_defaults(const Environment& defaults) {
   return join(entries, " ");
 }
 
+bool is_leftover(const Environment& environment, std::string_view name) {
+  Environment both;
+  for (const std::string_view each : {name, kDefaultsVariable}) {
+    if (const auto found = environment.find(each); found != environment.end()) both.insert(*found);
+  }
+  return both.contains(name) && !without_leftovers(both).contains(name);
+}
+
 Environment without_leftovers(Environment environment) {
   const std::string listed = lookup(environment, kDefaultsVariable).value_or("");
   for (const auto entry : split_words(listed)) {

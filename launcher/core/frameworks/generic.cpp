@@ -21,6 +21,11 @@ FrameworkVariables generic_environment(const Job& job, const Rank& rank) {
           }};
 }
 
+EndRule ends_with_rank_0() {
+  return {.must_finish = [](const Job& /*job*/, const Rank& rank) { return rank.global == 0; },
+          .excuses_lost_connections = true};
+}
+
 constinit const Framework kGeneric{"generic", generic_layout, generic_environment};
 
 }  // namespace dlrun::frameworks

@@ -53,10 +53,15 @@ FrameworkVariables collective_environment(const Job& job, const Rank& rank) {
 
 FrameworkNeeds collective_needs(const Options& /*options*/) { return {.lists_peers = true}; }
 
+bool is_trainer(const Job& job, const Rank& rank) { return rank.local >= role_counts(job.options).servers; }
+
 Job server_layout(Request request) {
   refuse_ipv6(request);
   check_role_counts(request, role_counts(request.options));
-  return generic_layout(std::move(request));
+  Job job = generic_layout(std::move(request));
+  // fleet.run_server() does not return, even after fleet.stop_worker(), and answers SIGTERM with a crash report.
+  job.end_rule = {.must_finish = is_trainer, .stop_signal = SIGKILL};
+  return job;
 }
 
 FrameworkVariables server_environment(const Job& job, const Rank& rank) {
@@ -89,10 +94,7 @@ FrameworkVariables server_environment(const Job& job, const Rank& rank) {
 }
 
 FrameworkNeeds server_needs(const Options& options) {
-  const RoleCounts counts = role_counts(options);
-  // fleet.run_server() does not return, even after fleet.stop_worker().
-  return {
-      .ranks_per_node = counts.per_node(), .lists_peers = true, .supervised = true, .endless_per_node = counts.servers};
+  return {.ranks_per_node = role_counts(options).per_node(), .lists_peers = true, .supervised = true};
 }
 
 }  // namespace

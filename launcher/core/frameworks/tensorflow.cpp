@@ -32,7 +32,7 @@ Job tensorflow_layout(Request request) {
     require_blocks(request);
   }
   Job job = generic_layout(std::move(request));
-  job.ends_with_rank_0 = job.options.servers.has_value();
+  if (job.options.servers) job.end_rule = ends_with_rank_0();  // The chief.
   return job;
 }
 

@@ -52,6 +52,14 @@ std::string controller_address(const Job& job) {
   return address;
 }
 
+// Node 0 starts first, node 1 once it listens, and each further node once the one before has connected.
+int start_one_by_one(std::optional<int> connections) { return connections ? *connections + 2 : 1; }
+
+std::string describe_unstarted(const Job& job, int nodes) {
+  return fmt::format("rank 0 ended without waiting for the others on port {}, so {} ran nothing", job.master.port,
+                     counted(nodes, "node"));
+}
+
 Job tvm_layout(Request request) {
   Job job = generic_layout(std::move(request));
   for (const Node& node : job.nodes) {
@@ -66,8 +74,8 @@ Job tvm_layout(Request request) {
     if (!fault.empty()) throw usage_error("{}", fault);
   }
   if (job.world_size > 1 && !job.command.empty()) interpreter(job.command);
-  job.ends_with_rank_0 = true;
-  job.joins_in_order = true;
+  job.start_rule = {start_one_by_one, describe_unstarted};
+  job.end_rule = ends_with_rank_0();
   return job;
 }
 
@@ -96,7 +104,8 @@ FrameworkVariables tvm_environment(const Job& job, const Rank& rank) {
 }
 
 FrameworkNeeds tvm_needs(const Options& /*options*/) {
-  return {.ranks_per_node = 1, .takes_several_gpus = true, .lists_peers = true, .supervised = true};
+  return {
+      .ranks_per_node = 1, .takes_several_gpus = true, .lists_peers = true, .numeric_master = true, .supervised = true};
 }
 
 }  // namespace

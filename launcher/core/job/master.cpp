@@ -1,10 +1,7 @@
 #include "dlrun/job/master.hpp"
 
-#include <algorithm>
-#include <cerrno>
-#include <cstring>
-
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 
 namespace dlrun {
@@ -50,50 +47,17 @@ std::string fill_in_host(std::string_view pattern, std::string_view host) {
   return text;
 }
 
-Interface chosen_interface(const Options& options, std::string_view host, bool several_hosts) {
-  const auto interfaces = local_interfaces();
-  if (auto match = match_interface(interfaces, options.iface)) {
-    if (!several_hosts || !match->address.is_loopback()) return *std::move(match);
-    throw usage_error("{}={} is loopback, which cannot work on several nodes; leave it out, or name a real network",
-                      options.flag("iface"), options.iface);
-  }
-  std::vector<std::string> known;
-  for (const auto& [name, address] : interfaces) {
-    if (!address.is_link_local()) known.push_back(fmt::format("{} ({})", name, address.text()));
-  }
-  throw failure("{}={} matches no interface on {}, which has {}; give one of those, or {}=auto", options.flag("iface"),
-                options.iface, host, join(known, ", "), options.flag("iface"));
-}
-
-std::optional<Interface> interface_towards_first(const std::vector<std::string>& peers) {
-  for (const auto& peer : peers) {
-    for (const auto& address : resolve(peer)) {
-      if (address.is_loopback()) continue;
-      if (auto interface = interface_towards(address)) return interface;
-    }
-  }
-  return std::nullopt;
-}
-
-std::string numeric_address(const std::string& host, const std::vector<std::string>& peers) {
-  const auto addresses = resolve(host);
-  if (addresses.empty())
-    throw failure("{} does not resolve on {}, and the ranks need its address", quote(host), local_host_name());
-  const auto first_v4 =
-      std::find_if(addresses.begin(), addresses.end(), [](const auto& address) { return !address.is_v6; });
-  const IpAddress& address = first_v4 != addresses.end() ? *first_v4 : addresses.front();
-  const auto outward = address.is_loopback() ? interface_towards_first(peers) : std::nullopt;
-  return (outward ? outward->address : address).text();
-}
-
-FileDescriptor claim_port(int port, std::string_view host, std::string_view flag) {
-  FileDescriptor listener = listen_on(port);
-  if (!listener) {
-    const std::string reason =
-        errno == EADDRINUSE ? "is already in use" : fmt::format("cannot be opened ({})", std::strerror(errno));
-    throw failure("port {} on {} {}; choose another with {}", port, host, reason, flag);
-  }
-  return listener;
+MasterChoice choose_master(const Options& options, const Environment& user_environment, const MasterFacts& facts) {
+  const UserMaster fixed = user_master(options, user_environment, facts.host, facts.several_hosts);
+  const auto derive_address = [&]() -> std::string {
+    if (facts.chosen_address) return facts.chosen_address();
+    if (!facts.meeting_address.empty()) return facts.meeting_address;
+    return facts.reachable_name ? facts.reachable_name() : "127.0.0.1";
+  };
+  return {.master = {fixed.address ? *fixed.address : derive_address(),
+                     facts.meeting_port.value_or(fixed.port.value_or(facts.default_port))},
+          .user_gave_address = fixed.address.has_value(),
+          .notice = fixed.notice};
 }
 
 }  // namespace dlrun

@@ -108,6 +108,12 @@ constexpr std::array kOptions{
                [](Options& options, std::string_view value) {
                  return store_choice(options.explain, value, {"0", "1"});
                }},
+    OptionSpec{"supervise", nullptr, "Make the run a supervised one, with no other change. dlrun's runs always are.",
+               "1 or 0", false,
+               [](Options& options, std::string_view value) {
+                 return store_choice(options.supervise, value, {"0", "1"});
+               },
+               true},
     OptionSpec{"log-dir", "DIR", "Keep each rank's output in a new directory below this one.", "a directory's path",
                true,
                [](Options& options, std::string_view value) {

@@ -1,9 +1,12 @@
 #include "dlrun/job/ports.hpp"
 
+#include <cerrno>
+#include <cstring>
 #include <numbers>
 #include <numeric>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 
 namespace dlrun {
@@ -40,6 +43,16 @@ std::vector<int> step_ports(PortRange range, std::uint32_t job_id, std::uint32_t
   // The others are spread out, since the ports next to the first belong to the next steps.
   for (int i = 0; i < count; ++i) ports.push_back(range.first + static_cast<int>((offset + i * (size / count)) % size));
   return ports;
+}
+
+FileDescriptor claim_port(int port, std::string_view host, std::string_view flag) {
+  FileDescriptor listener = listen_on(port);
+  if (!listener) {
+    const std::string reason =
+        errno == EADDRINUSE ? "is already in use" : fmt::format("cannot be opened ({})", std::strerror(errno));
+    throw failure("port {} on {} {}; choose another with {}", port, host, reason, flag);
+  }
+  return listener;
 }
 
 }  // namespace dlrun

@@ -1,7 +1,10 @@
 #include "dlrun/job/rank_plan.hpp"
 
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/apptainer.hpp"
 #include "dlrun/job/peer_lists.hpp"
+#include "dlrun/job/rank_files.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 
 namespace dlrun {
 namespace {
@@ -53,19 +56,15 @@ void add_placement(FrameworkVariables& variables, const Rank& rank, const Placem
   if (!placement.gpus.empty()) variables.tuning["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
 }
 
-}  // namespace
-
-std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank) {
-  return fmt::format("{}/dlrun-{}-rank{}-error.json", lookup(environment, "TMPDIR").value_or("/tmp"), run_name, rank);
-}
-
-RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankContext& site,
-                   const Environment& inherited) {
+// Tuning yields to the user's values. What is left of it is listed, so that a launch inside the rank can tell the two
+// apart, and what an enclosing run has listed in this way is removed.
+RankPlan plan_for_framework(const Framework& framework, const Job& job, const Rank& rank, const RankContext& context,
+                            const Environment& inherited) {
   const Environment users = without_leftovers(inherited);
-  FrameworkVariables variables = framework_variables(framework, job, rank, site.placement);
+  FrameworkVariables variables = framework_variables(framework, job, rank, context.placement);
   if (!variables.refusal.empty()) throw usage_error("{}", variables.refusal);
-  add_placement(variables, rank, site.placement);
-  add_interface(variables, job.options, site.interface);
+  add_placement(variables, rank, context.placement);
+  add_interface(variables, job.options, context.interface);
 
   variables.identity["DL_ROLE"] = variables.role.empty() ? job.role : variables.role;
   check_sizes(variables.identity, job);
@@ -73,7 +72,7 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
   RankPlan plan{.set = std::move(variables.identity),
                 .unset = std::move(variables.unset),
                 .argv = variables.argv.empty() ? job.command : variables.argv,
-                .placement = site.placement};
+                .placement = context.placement};
   Environment defaults;
   for (auto& [name, value] : variables.tuning) {
     if (!users.contains(name)) defaults[name] = plan.set[name] = std::move(value);
@@ -92,6 +91,55 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
   for (const char* name : {kGpuAddresses, kNics}) {
     if (users.contains(name) && !plan.set.contains(name)) plan.unset.emplace_back(name);  // An enclosing run's.
   }
+  return plan;
+}
+
+void add_slurm_variables(RankPlan& plan, const Job& job, const Rank& rank, const Supervision* supervision,
+                         const Environment& inherited) {
+  for (const auto& [name, value] : inherited) {
+    if (slurm::is_carrier(name)) plan.unset.push_back(name);
+  }
+  plan.set[slurm::kRankOfStep] = slurm::step_name(inherited);
+  // A value that the framework has set is kept.
+  if (supervision != nullptr) plan.set.merge(slurm::task_variables(job, supervision->nodes, rank, inherited));
+}
+
+// An mpirun's variables describe the agent. They are true of a rank only if it takes the agent's place in the job, and
+// then they are marked as leftovers.
+void settle_starter_variables(RankPlan& plan, const Job& job, const Supervision& supervision) {
+  const Environment& variables = supervision.starter_variables;
+  if (variables.empty()) return;
+  if (supervision.agent_has_one_rank || job.world_size == std::ssize(job.nodes)) {
+    plan.set[std::string(kDefaultsVariable)] += " " + list_defaults(variables);
+  } else {
+    for (const auto& [name, value] : variables) plan.unset.push_back(name);
+  }
+}
+
+void add_python_hook(RankPlan& plan, const Job& job, const Rank& rank, const std::string& directory,
+                     const Environment& inherited) {
+  // Our sitecustomize takes the directory off the path again.
+  const auto path = lookup(plan.set.contains("PYTHONPATH") ? plan.set : inherited, "PYTHONPATH");
+  plan.set["PYTHONPATH"] = path ? directory + ":" + *path : directory;
+  if (job.options.hang_timeout == Duration(0)) return;
+  plan.set["DL_HEARTBEAT_FILE"] = heartbeat_file(directory);
+  plan.set["DL_STACK_FILE"] = stack_file(directory, rank.global);
+  // Python would hold back 8 KiB of what it prints into a pipe, and a job that prints little would look silent.
+  if (!inherited.contains("PYTHONUNBUFFERED")) plan.set["PYTHONUNBUFFERED"] = "1";
+}
+
+}  // namespace
+
+RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank, const RankContext& context,
+                   const Environment& inherited) {
+  RankPlan plan = plan_for_framework(framework, job, rank, context, inherited);
+  if (slurm::is_in_job(inherited)) add_slurm_variables(plan, job, rank, context.supervision, inherited);
+  if (const Supervision* supervision = context.supervision) {
+    plan.unset.insert(plan.unset.end(), supervision->secret_variables.begin(), supervision->secret_variables.end());
+    settle_starter_variables(plan, job, *supervision);
+    if (!supervision->hook_directory.empty()) add_python_hook(plan, job, rank, supervision->hook_directory, inherited);
+  }
+  pass_into_apptainer(plan, inherited);  // Last, since it copies all the others.
   return plan;
 }
 

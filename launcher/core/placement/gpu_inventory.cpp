@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "dlrun/base/kernel_files.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun {
 namespace {

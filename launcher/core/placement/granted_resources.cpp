@@ -1,13 +1,16 @@
 // Finds this process in the cgroup tree, v1 or v2, and reads the limits that Slurm wrote there.
 #include "dlrun/placement/granted_resources.hpp"
+
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
 #include <array>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/kernel_files.hpp"
+#include "dlrun/base/text.hpp"
 #include "dlrun/placement/machine.hpp"
 
 namespace dlrun {
@@ -47,17 +50,9 @@ std::vector<int> own_numa_nodes(const std::string& root) {
   return parse_ranges(allowed, kMaxCpu).value_or(std::vector<int>());
 }
 
-// A line of /proc/self/cgroup is ID:CONTROLLERS:PATH, with no controllers for v2.
 std::optional<CpusetCgroup> own_cpuset_cgroup(const std::string& root) {
-  const std::string memberships = file_text(root + "/proc/self/cgroup");
-  for (const auto line : split(memberships, '\n')) {
-    const auto parts = split(line, ':');
-    if (parts.size() >= 3 && has_word(split(parts[1], ','), "cpuset")) {
-      return find_mounted(root, line.substr(parts[0].size() + parts[1].size() + 2), /*is_v2=*/false);
-    }
-  }
-  const std::string path = field(memberships, "0::");
-  return path.empty() ? std::nullopt : find_mounted(root, path, /*is_v2=*/true);
+  const auto cgroup = own_cgroup(root, "cpuset");
+  return cgroup ? find_mounted(root, cgroup->path, cgroup->is_v2) : std::nullopt;
 }
 
 std::vector<int> step_cgroup_cpus(const std::string& root) {

@@ -6,6 +6,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/core_plan.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/nic_plan.hpp"
@@ -71,8 +72,7 @@ std::optional<std::string> review_cores(const NodeRequest& request, const NodeFi
                                         const std::vector<int>& lost_gpus, const std::vector<int>& far_gpus) {
   const Options& options = request.options;
   const std::size_t cpu_count = findings.cpus.size();
-  const bool slurm_has_more =
-      request.environment.contains("SLURM_JOB_ID") && findings.cpus != all_cpus(findings.machine);
+  const bool slurm_has_more = slurm::is_in_job(request.environment) && findings.cpus != all_cpus(findings.machine);
   const std::string_view more_cpus = slurm_has_more ? "ask for more with --cpus-per-task" : "start fewer ranks";
   const std::size_t ranks = plan.cpus.size();
   if (plan.unit == CorePlan::Unit::kShared) {

@@ -79,6 +79,13 @@ std::vector<std::string> unknown_step_settings(const Environment& environment) {
   return flags;
 }
 
+MasterFacts master_facts(const Step& step) {
+  return {.host = step.nodes.at(0).host,
+          .several_hosts = step.nodes.size() > 1,
+          .reachable_name = [name = step.master_address] { return name; },
+          .default_port = step.ports.at(0)};
+}
+
 Rank task_rank(const Environment& environment, const std::vector<Node>& nodes) {
   Rank rank{.global = require_number(environment, "SLURM_PROCID"),
             .local = require_number(environment, "SLURM_LOCALID"),

@@ -6,8 +6,10 @@
 #include <deque>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/notice_filter.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "io/child_process.hpp"
 #include "supervise/agent/node_runner.hpp"
 #include "supervise/agent/slurm_signals.hpp"
@@ -156,10 +158,10 @@ class AgentProcess final : public AgentEffects {
   }
 
   void notice(const std::string& text) {
-    if (setup_.config.has_own_console) {
-      say(text);
-    } else {
-      send({agent_.attempt(), Notice{text}});
+    if (!setup_.config.has_own_console) {
+      send({agent_.attempt(), Notice{text}});  // The coordinator says it once for all nodes.
+    } else if (const auto passed = notices_.pass(text)) {
+      say(*passed);
     }
   }
 
@@ -228,7 +230,7 @@ class AgentProcess final : public AgentEffects {
   Timer give_up_timer_{loop_};
   Timer loss_timer_{loop_};
   Timer lease_timer_{loop_};
-  const bool in_slurm_job_ = launch_.environment().contains("SLURM_JOB_ID");
+  const bool in_slurm_job_ = slurm::is_in_job(launch_.environment());
   SlurmSignals slurm_signals_{loop_};
   WriterThread writer_{loop_};
   Console console_{writer_, [this] {
@@ -245,6 +247,7 @@ class AgentProcess final : public AgentEffects {
                    {setup_.place, setup_.hello.host, setup_.owns_terminal},
                    {[this](Output output, Callback written) { show(std::move(output), std::move(written)); },
                     [this](const std::string& text) { notice(text); }, !setup_.relay_output}};
+  NoticeFilter notices_;
   std::map<int, Clock::time_point> last_relayed_;
   bool told_to_stop_ = false;
   bool exiting_ = false;

@@ -4,23 +4,20 @@
 #include <sys/stat.h>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/file_descriptor.hpp"
+#include "dlrun/job/rank_files.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr std::size_t kMaxStackSize = 32 << 10;
 
-std::string stack_file(int rank) { return fmt::format("stack-{}", rank); }
-
 }  // namespace
 
-HangEvidence::HangEvidence(const PythonHook& hook) : hook_(hook), heartbeat_(hook.make_file("heartbeat")) {}
-
-void HangEvidence::equip(PlannedRank& planned, const Environment& environment) const {
-  planned.plan.set["DL_HEARTBEAT_FILE"] = heartbeat_;
-  planned.plan.set["DL_STACK_FILE"] = hook_.make_file(stack_file(planned.rank.global));
-  // Python would hold back 8 KiB of what it prints into a pipe, and a job that prints little would look silent.
-  if (!environment.contains("PYTHONUNBUFFERED")) planned.plan.set["PYTHONUNBUFFERED"] = "1";
+HangEvidence::HangEvidence(const PythonHook& hook, int first_rank, int rank_count)
+    : hook_(hook), heartbeat_(heartbeat_file(hook.directory())) {
+  make_untouched_file(heartbeat_);
+  for (int i = 0; i < rank_count; ++i) make_untouched_file(stack_file(hook.directory(), first_rank + i));
 }
 
 std::optional<Duration> HangEvidence::since_heartbeat() const {
@@ -36,7 +33,7 @@ std::optional<Duration> HangEvidence::since_heartbeat() const {
 }
 
 std::string HangEvidence::read_stack(int rank) const {
-  const std::string dump = read_file(hook_.directory() + "/" + stack_file(rank)).value_or("");
+  const std::string dump = read_file(stack_file(hook_.directory(), rank)).value_or("");
   return dump.substr(dump.size() - std::min(dump.size(), kMaxStackSize));  // The main thread comes last.
 }
 

@@ -4,18 +4,16 @@
 #include <optional>
 #include <string>
 
+#include "dlrun/base/time.hpp"
 #include "supervise/agent/python_hook.hpp"
-#include "supervise/launch/local_ranks.hpp"
 
 namespace dlrun {
 
 // For one attempt.
 class HangEvidence {
  public:
-  explicit HangEvidence(const PythonHook& hook);
-
-  // Adds what makes the rank answer SIGURG with its stack, and tells it where the heartbeat file is.
-  void equip(PlannedRank& planned, const Environment& environment) const;
+  // Makes the files that plan_rank tells these ranks about.
+  HangEvidence(const PythonHook& hook, int first_rank, int rank_count);
 
   // Nothing if no rank has touched the file.
   std::optional<Duration> since_heartbeat() const;

@@ -7,7 +7,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
-#include "dlrun/job/master.hpp"
+#include "dlrun/job/interface.hpp"
 #include "dlrun/placement/read_node.hpp"
 #include "io/child_process.hpp"
 #include "io/proc_files.hpp"
@@ -50,13 +50,6 @@ void NodeRunner::check(const Check& order, const Answer& answer) {
   check_ = std::make_unique<NodeCheck>(loop_, node_request(launch_, setting_.place), placement_, order, answer);
 }
 
-std::string NodeRunner::interface_for(const Start& order) const {
-  if (!launch_.options().iface.empty())
-    return chosen_interface(launch_.options(), setting_.host, !order.neighbour.empty()).name;
-  if (order.neighbour.empty()) return "";
-  return interface_towards_first({order.master_address, order.neighbour}).value_or(Interface()).name;
-}
-
 // Else a lone rank, which has nobody to be mixed up with, writes to our streams itself.
 bool NodeRunner::needs_output(const Job& job) const {
   const OutputRules& rules = launch_.output;
@@ -66,16 +59,13 @@ bool NodeRunner::needs_output(const Job& job) const {
 }
 
 std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
-  const bool watches_for_hangs = job.options.hang_timeout > 0ms;
-  if (!hook_ && (watches_for_hangs || !job.options.preload.empty())) hook_.emplace(launch_.environment());
-  if (watches_for_hangs) hang_evidence_ = std::make_unique<HangEvidence>(*hook_);
-  auto ranks = plan_ranks(launch_, job, order, placement_, interface_for(order));
-  for (auto& rank : ranks) {
-    settle_starter_variables(rank.plan, job, setting_.place);
-    if (hook_) hook_->equip(rank.plan, launch_.environment());
-    if (hang_evidence_) hang_evidence_->equip(rank, launch_.environment());
+  if (!hook_ && needs_python_hook(job.options)) hook_.emplace(launch_.environment());
+  if (job.options.hang_timeout > 0ms) {
+    hang_evidence_ = std::make_unique<HangEvidence>(*hook_, order.first_rank, order.rank_count);
   }
-  return ranks;
+  const auto interface = choose_interface(job.options, setting_.host, peers_in(order));
+  return plan_ranks(launch_, job, order,
+                    {setting_.place, placement_, interface ? interface->name : "", hook_ ? hook_->directory() : ""});
 }
 
 bool NodeRunner::load(const Start& order, const Callback& loaded) {
@@ -86,7 +76,7 @@ bool NodeRunner::load(const Start& order, const Callback& loaded) {
     processes.push_back(describe_process(rank, {launch_.environment()}));
   }
   if (!preloader_->load(processes)) return false;
-  if (const auto& obstacle = preloader_->obstacle(); obstacle && !std::exchange(obstacle_was_said_, true)) {
+  if (const auto& obstacle = preloader_->obstacle()) {
     sinks_.notice(fmt::format("{} is off: {}; starting the ranks the ordinary way", launch_.options().flag("preload"),
                               printable(*obstacle)));
   }
@@ -108,16 +98,19 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
                        .cgroups = cgroups_.get(),
                        .foreground_group = setting_.owns_terminal ? ::getpgid(::getppid()) : 0,
                        .preloader = preloader_ && !preloader_->obstacle() ? &*preloader_ : nullptr});
-  if (job.joins_in_order && order.first_rank == 0)
-    report_joins(job.master.port, static_cast<int>(job.nodes.size()) - 2, -1, answer);
+  if (job.start_rule && order.first_rank == 0) {
+    report_connections({*job.start_rule, job.master.port, static_cast<int>(job.nodes.size())}, answer);
+  }
 }
 
-void NodeRunner::report_joins(int port, int last_wanted, int reported, const Answer& answer) {
-  if (reported >= last_wanted) return;
-  const int connections = count_connections(port).value_or(-1);
-  if (connections > reported) answer(Joined{connections});
-  joins_timer_.after(kJoinPollInterval,
-                     [=, this] { report_joins(port, last_wanted, std::max(connections, reported), answer); });
+// Until the rule lets all nodes start.
+void NodeRunner::report_connections(ConnectionCount count, const Answer& answer) {
+  if (count.rule.nodes_to_start(count.reported) >= count.node_count) return;
+  if (const auto connections = count_connections(count.port); connections > count.reported) {
+    count.reported = connections;
+    answer(Joined{*connections});
+  }
+  joins_timer_.after(kJoinPollInterval, [this, count, answer] { report_connections(count, answer); });
 }
 
 Activity NodeRunner::activity() const {

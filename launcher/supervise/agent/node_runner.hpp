@@ -44,10 +44,16 @@ class NodeRunner {
   void abandon();
 
  private:
-  std::string interface_for(const Start& order) const;
+  struct ConnectionCount {
+    StartRule rule;
+    int port = 0;
+    int node_count = 0;
+    std::optional<int> reported;
+  };
+
   std::vector<PlannedRank> plan(const Job& job, const Start& order);
   bool needs_output(const Job& job) const;
-  void report_joins(int port, int last_wanted, int reported, const Answer& answer);
+  void report_connections(ConnectionCount count, const Answer& answer);
 
   EventLoop& loop_;
   WriterThread& writer_;
@@ -58,7 +64,6 @@ class NodeRunner {
   std::unique_ptr<RankCgroups> cgroups_;
   std::optional<PythonHook> hook_;
   std::optional<Preloader> preloader_;
-  bool obstacle_was_said_ = false;
 
   // Of the current attempt.
   std::vector<FoundPort> ports_;

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "dlrun/job/rank_plan.hpp"
+#include "dlrun/base/environment.hpp"
 
 namespace dlrun {
 
@@ -15,16 +15,13 @@ class PythonHook {
   PythonHook& operator=(const PythonHook&) = delete;
   ~PythonHook();
 
-  // Puts the directory first on PYTHONPATH, from which the hook takes it again.
-  void equip(RankPlan& plan, const Environment& inherited) const;
-
   const std::string& directory() const { return directory_; }
-
-  // Returns the path. The file's time of change is 0, so that any touch shows.
-  std::string make_file(std::string_view name, std::string_view text = "") const;
 
  private:
   std::string directory_;
 };
+
+// Makes a private file whose time of change is 0, so that any touch shows.
+void make_untouched_file(const std::string& path, std::string_view text = "");
 
 }  // namespace dlrun

@@ -9,6 +9,8 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/kernel_files.hpp"
+#include "dlrun/base/text.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 
 namespace dlrun {
@@ -39,7 +41,7 @@ bool is_delegated(const std::string& directory) {
 std::unique_ptr<RankCgroups> RankCgroups::create(const std::vector<Placement>& ranks, const Environment& environment,
                                                  const std::string& root) {
   const auto is_unbound = [](const Placement& rank) { return rank.cpus.empty(); };
-  if (environment.contains("SLURM_JOB_ID") || std::any_of(ranks.begin(), ranks.end(), is_unbound)) return nullptr;
+  if (slurm::is_in_job(environment) || std::any_of(ranks.begin(), ranks.end(), is_unbound)) return nullptr;
   const auto own = own_cpuset_cgroup(root);
   if (!own || !own->is_v2 || !is_delegated(own->directory) || !lists_cpuset(own->directory + "/cgroup.controllers")) {
     return nullptr;

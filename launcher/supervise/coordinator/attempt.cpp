@@ -31,28 +31,28 @@ constexpr std::size_t kExplainedChecks = 5;
 
 Attempt::Attempt(int number, Progress progress, AttemptPlan plan, Duration timeout, CoordinatorEffects& effects)
     : number_(number), progress_(progress), plan_(std::move(plan)), timeout_(timeout), effects_(effects) {
-  order_all(Phase::kPreparing, [this](const Seat& seat) { return plan_.prepare_order(seat); });
+  order_all(Phase::kPreparing, [this](const Participant& participant) { return plan_.prepare_order(participant); });
 }
 
-void Attempt::order_all(Phase phase, const std::function<Body(const Seat&)>& order) {
+void Attempt::order_all(Phase phase, const std::function<Body(const Participant&)>& order) {
   phase_ = phase;
   give_up_at_ = effects_.now() + timeout_;
-  for (const Seat& seat : plan_.seats()) {
-    awaited_.insert(seat.agent);
-    effects_.send(seat.agent, {number_, order(seat)});
+  for (const Participant& participant : plan_.participants()) {
+    awaited_.insert(participant.agent);
+    effects_.send(participant.agent, {number_, order(participant)});
   }
 }
 
 void Attempt::on_message(AgentId agent, const Body& body) {
   if (!awaited_.contains(agent)) return;
-  const Seat& seat = *plan_.seat_of(agent);
+  const Participant& participant = *plan_.participant_of(agent);
   const bool is_watched = phase_ == Phase::kRunning && hang_timer_;
   const auto handle = Overloaded{
-      [&](const Ready& ready) { on_ready(seat, ready); },
-      [&](const Checked& checked) { on_checked(seat, checked); },
-      [&](const RankExit& ended) { on_rank_ended(seat, ended); },
+      [&](const Ready& ready) { on_ready(participant, ready); },
+      [&](const Checked& checked) { on_checked(participant, checked); },
+      [&](const RankExit& ended) { on_rank_ended(participant, ended); },
       [&](const Joined& joined) {
-        if (phase_ == Phase::kRunning) start_seats(static_cast<std::size_t>(std::max(joined.connections, 0)) + 2);
+        if (phase_ == Phase::kRunning) start_participants(std::clamp(joined.connections, 0, kMaxNodes));
       },
       [&](const Activity& activity) {
         if (is_watched) follow(hang_timer_->on_activity(effects_.now(), agent, activity, awaited_));
@@ -61,7 +61,7 @@ void Attempt::on_message(AgentId agent, const Body& body) {
       [&](const Stacks& stacks) {
         if (is_watched) follow(hang_timer_->on_stacks(agent, stacks));
       },
-      [&](const Fault& fault) { on_fault(seat, fault); },
+      [&](const Fault& fault) { on_fault(participant, fault); },
       [&](const Idle&) {
         if (started_at_) awaited_.erase(agent);
         end_if_idle();
@@ -71,23 +71,23 @@ void Attempt::on_message(AgentId agent, const Body& body) {
   std::visit(handle, body);
 }
 
-void Attempt::on_ready(const Seat& seat, const Ready& ready) {
-  if (phase_ != Phase::kPreparing || !plan_.note_ready(seat, ready)) return;
-  awaited_.erase(seat.agent);
+void Attempt::on_ready(const Participant& participant, const Ready& ready) {
+  if (phase_ != Phase::kPreparing || !plan_.note_ready(participant, ready)) return;
+  awaited_.erase(participant.agent);
   if (!awaited_.empty()) return;
   const Job& job = plan_.job();
   if (job.options.check) {
-    order_all(Phase::kChecking, [&](const Seat& /*any*/) { return Check{job.master.address, job.master.port}; });
+    order_all(Phase::kChecking, [&](const Participant& /*any*/) { return Check{job.master.address, job.master.port}; });
   } else {
     start();
   }
 }
 
-void Attempt::on_checked(const Seat& seat, const Checked& checked) {
+void Attempt::on_checked(const Participant& participant, const Checked& checked) {
   if (phase_ != Phase::kChecking) return;
-  awaited_.erase(seat.agent);
-  if (!checked.problem.empty()) unfit_[seat.agent] = printable(checked.problem);
-  if (checked.master_is_unreachable) cut_off_from_master_.insert(seat.agent);
+  awaited_.erase(participant.agent);
+  if (!checked.problem.empty()) unfit_[participant.agent] = printable(checked.problem);
+  if (checked.master_is_unreachable) cut_off_from_master_.insert(participant.agent);
   if (!awaited_.empty()) return;
   if (unfit_.empty()) {
     start();
@@ -100,25 +100,26 @@ void Attempt::on_checked(const Seat& seat, const Checked& checked) {
 
 // If none of several nodes reaches the master, it is not they who should be replaced.
 void Attempt::suspect_the_master() {
-  const auto is_cut_off = [this](const Seat& seat) {
-    return seat.node == 0 || cut_off_from_master_.contains(seat.agent);
+  const auto is_cut_off = [this](const Participant& participant) {
+    return participant.node == 0 || cut_off_from_master_.contains(participant.agent);
   };
   const Job& job = plan_.job();
-  if (job.nodes.size() < 3 || !std::ranges::all_of(plan_.seats(), is_cut_off)) return;
-  unfit_ = {{plan_.seats()[0].agent,
+  if (job.nodes.size() < 3 || !std::ranges::all_of(plan_.participants(), is_cut_off)) return;
+  unfit_ = {{plan_.participants()[0].agent,
              "no other node can reach it at " + format_endpoint(job.master.address, job.master.port)}};
 }
 
 Verdict Attempt::describe_unfit() const {
   Verdict verdict{kExitFailure};
   std::vector<std::string> unnamed;
-  for (const Seat& seat : plan_.seats()) {
-    if (!unfit_.contains(seat.agent)) continue;
-    if (verdict.report.empty()) verdict.cause = {Cause::Kind::kNodeUnfit, seat.member.hello.host};
+  for (const Participant& participant : plan_.participants()) {
+    if (!unfit_.contains(participant.agent)) continue;
+    if (verdict.report.empty()) verdict.cause = {Cause::Kind::kNodeUnfit, participant.member.hello.host};
     if (verdict.report.size() < kExplainedChecks) {
-      verdict.report.push_back(fmt::format("{} failed its check: {}", seat.member.name(), unfit_.at(seat.agent)));
+      verdict.report.push_back(
+          fmt::format("{} failed its check: {}", participant.member.name(), unfit_.at(participant.agent)));
     } else {
-      unnamed.push_back(seat.member.hello.host);
+      unnamed.push_back(participant.member.hello.host);
     }
   }
   if (!unnamed.empty()) verdict.report.push_back(name_hosts(unnamed) + " failed the check too");
@@ -136,65 +137,63 @@ void Attempt::start() {
                    .hosts = fold_nodes(job.nodes).hosts,
                    .world_size = job.world_size,
                    .progress = {progress_.starts + 1, progress_.restarts_used}});
-  start_seats(job.joins_in_order ? 1 : plan_.seats().size());
+  if (job.end_rule) unfinished_ranks_ = plan_.ranks_that_must_finish();
+  start_participants(std::nullopt);
 }
 
-void Attempt::start_seats(std::size_t count) {
-  for (; seats_started_ < std::min(count, plan_.seats().size()); ++seats_started_) {
-    const Seat& seat = plan_.seats()[seats_started_];
-    awaited_.insert(seat.agent);
-    effects_.send(seat.agent, {number_, plan_.start_order(seat, progress_.starts)});
+void Attempt::start_participants(std::optional<int> connections_to_master) {
+  std::size_t count = plan_.participants().size();
+  if (const auto& rule = plan_.job().start_rule) {
+    count = std::min<std::size_t>(count, rule->nodes_to_start(connections_to_master));
+  }
+  for (; participants_started_ < count; ++participants_started_) {
+    const Participant& participant = plan_.participants()[participants_started_];
+    awaited_.insert(participant.agent);
+    effects_.send(participant.agent, {number_, plan_.start_order(participant, progress_.starts)});
   }
 }
 
 // A node that cannot do its own work, as with a full disk or no free port, is worth a spare.
-void Attempt::on_fault(const Seat& seat, const Fault& fault) {
+void Attempt::on_fault(const Participant& participant, const Fault& fault) {
   const bool is_unfit = fault.exit_code == kExitFailure && plan_.job().options.spares > 0;
-  if (is_unfit) unfit_[seat.agent] = printable(fault.text);
+  if (is_unfit) unfit_[participant.agent] = printable(fault.text);
   blame_.fault({std::clamp(fault.exit_code, 1, 255),
                 {printable(fault.text)},
-                {is_unfit ? Cause::Kind::kNodeUnfit : Cause::Kind::kCannotRun, seat.member.hello.host}});
+                {is_unfit ? Cause::Kind::kNodeUnfit : Cause::Kind::kCannotRun, participant.member.hello.host}});
   react_to_failure();
 }
 
-void Attempt::on_rank_ended(const Seat& seat, const RankExit& ended) {
+void Attempt::on_rank_ended(const Participant& participant, const RankExit& ended) {
   if (!started_at_ || is_resizing_) return;
   const bool is_first_success = !blame_.first_success();
-  blame_.rank_ended(ended, seat.member.hello.host);
+  blame_.rank_ended(ended, participant.member.hello.host);
   note_awake();
   if (phase_ != Phase::kRunning) return;
-  if (plan_.job().ends_with_rank_0 && ended.rank == 0 && ended.wait_status == 0 && !ended.after_stop) {
-    has_succeeded_ = true;
-    if (const std::size_t unused = plan_.seats().size() - seats_started_; unused > 0) {
-      effects_.say(fmt::format("rank 0 ended without waiting for the others on port {}, so {} ran nothing",
-                               plan_.job().master.port, counted(unused, "node")));
-    }
-    stop({SIGTERM, false});
-    return;
-  }
-  if (leaves_only_endless_ranks(seat, ended)) {
-    has_succeeded_ = true;
-    stop({SIGKILL, false});  // Paddle would answer SIGTERM with a crash report.
-    return;
-  }
+  if (end_by_rule(ended)) return;
   if (is_first_success && blame_.first_success()) warn_at_ = effects_.now() + kWarnAfterFirstSuccess;
   react_to_failure();
 }
 
-bool Attempt::leaves_only_endless_ranks(const Seat& seat, const RankExit& ended) {
-  const int endless = plan_.needs().endless_per_node;
-  const int local_rank = seat.first_local_rank + ended.rank - seat.first_rank;
-  if (endless == 0 || local_rank < endless || blame_.has_failure()) return false;
-  return ++finite_ranks_done_ == plan_.job().world_size - endless * std::ssize(plan_.job().nodes);
+// True if this was the last rank that had to finish, under the framework's own rule.
+bool Attempt::end_by_rule(const RankExit& ended) {
+  const Job& job = plan_.job();
+  if (ended.wait_status != 0 || ended.after_stop || unfinished_ranks_.erase(ended.rank) == 0) return false;
+  if (!unfinished_ranks_.empty() || (blame_.has_failure() && !job.end_rule->excuses_lost_connections)) return false;
+  has_succeeded_ = true;
+  if (const auto unstarted = static_cast<int>(plan_.participants().size() - participants_started_); unstarted > 0) {
+    effects_.say(job.start_rule->describe_unstarted(job, unstarted));
+  }
+  stop({job.end_rule->stop_signal, false});
+  return true;
 }
 
 bool Attempt::on_lost(AgentId agent, const std::string& text) {
-  const Seat* const seat = plan_.seat_of(agent);
-  const bool was_started = static_cast<std::size_t>(seat - plan_.seats().data()) < seats_started_;
+  const Participant* const participant = plan_.participant_of(agent);
+  const bool was_started = static_cast<std::size_t>(participant - plan_.participants().data()) < participants_started_;
   if (was_started && !awaited_.contains(agent)) return false;  // Its ranks had all ended.
   awaited_.erase(agent);
   if (phase_ == Phase::kChecking) unfit_.clear();  // They may only have failed to reach this node.
-  blame_.node_lost(seat->member.hello.host, text);
+  blame_.node_lost(participant->member.hello.host, text);
   react_to_failure();
   end_if_idle();
   return true;
@@ -284,7 +283,7 @@ void Attempt::end_if_idle() {
 std::vector<std::string> Attempt::hosts_of(const std::set<AgentId>& agents) const {
   std::vector<std::string> hosts;
   hosts.reserve(agents.size());
-  for (const AgentId agent : agents) hosts.push_back(plan_.seat_of(agent)->member.hello.host);
+  for (const AgentId agent : agents) hosts.push_back(plan_.participant_of(agent)->member.hello.host);
   return hosts;
 }
 

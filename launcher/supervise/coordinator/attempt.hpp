@@ -37,7 +37,7 @@ class Attempt {
 
   // A message of this attempt's.
   void on_message(AgentId agent, const Body& body);
-  // Of one that has a seat. False if the attempt no longer depends on it.
+  // For a participant. False if the attempt no longer depends on it.
   bool on_lost(AgentId agent, const std::string& text);
   std::optional<Clock::time_point> deadline() const;
   void on_deadline();
@@ -62,16 +62,16 @@ class Attempt {
  private:
   enum class Phase { kPreparing, kChecking, kRunning, kStopping, kOver };
 
-  void order_all(Phase phase, const std::function<Body(const Seat&)>& order);
-  void on_ready(const Seat& seat, const Ready& ready);
-  void on_checked(const Seat& seat, const Checked& checked);
+  void order_all(Phase phase, const std::function<Body(const Participant&)>& order);
+  void on_ready(const Participant& participant, const Ready& ready);
+  void on_checked(const Participant& participant, const Checked& checked);
   void suspect_the_master();
   Verdict describe_unfit() const;
   void start();
-  void start_seats(std::size_t count);
-  void on_fault(const Seat& seat, const Fault& fault);
-  void on_rank_ended(const Seat& seat, const RankExit& ended);
-  bool leaves_only_endless_ranks(const Seat& seat, const RankExit& ended);
+  void start_participants(std::optional<int> connections_to_master);
+  void on_fault(const Participant& participant, const Fault& fault);
+  void on_rank_ended(const Participant& participant, const RankExit& ended);
+  bool end_by_rule(const RankExit& ended);
   void react_to_failure();
   void follow(HangTimer::Step step);
   void give_up_on_busy_agents();
@@ -85,8 +85,8 @@ class Attempt {
   CoordinatorEffects& effects_;
   Phase phase_ = Phase::kPreparing;
   std::set<AgentId> awaited_;  // To answer the last order or, once started, to be idle.
-  std::size_t seats_started_ = 0;
-  int finite_ranks_done_ = 0;
+  std::size_t participants_started_ = 0;
+  std::set<int> unfinished_ranks_;  // Of those that the job's end rule waits for.
   std::optional<Clock::time_point> started_at_;
   std::optional<Clock::time_point> give_up_at_;  // On an answer, or on hearing of a failure's cause.
   std::optional<Clock::time_point> warn_at_;     // That some ranks have ended and the others have not.

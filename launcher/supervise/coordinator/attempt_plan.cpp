@@ -6,37 +6,37 @@
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 
 namespace dlrun {
 
 AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& resolver)
-    : needs_(framework_needs(facts.options)), seating_(roster.seat(needs_.extra_on_first_node)) {
-  const auto fixed = user_master(facts.options, facts.user_environment, seating_.nodes[0].host, seating_.several_hosts);
-  notice_ = fixed.notice;
+    : needs_(framework_needs(facts.options)), assignment_(roster.assign(needs_.extra_on_first_node)) {
+  choice_ = choose_master(facts.options, facts.user_environment, master_facts(facts, resolver));
   job_ = find_framework(facts.options.framework)
              .layout({.options = facts.options,
-                      .nodes = seating_.nodes,
-                      .master = {fixed.address ? *fixed.address : master_address(facts, resolver),
-                                 facts.ranks_take_port ? facts.endpoint->port : fixed.port.value_or(0)},
-                      .in_blocks = seating_.in_blocks,
-                      .under_slurm = facts.user_environment.contains("SLURM_JOB_ID")});
-  if (job_.joins_in_order) {
-    // Our agents stay connected to the port at which they met, and would be counted as ranks that have joined.
-    if (facts.ranks_take_port) job_.master.port = 0;
-    if (fixed.address) job_.master.address = resolver.numeric_address(*fixed.address);
+                      .nodes = assignment_.nodes,
+                      .master = choice_.master,
+                      .in_blocks = assignment_.in_blocks,
+                      .under_slurm = slurm::is_in_job(facts.user_environment)});
+  // Our agents stay connected to the port at which they met, and a start rule would count them as ranks.
+  if (job_.start_rule && facts.ranks_take_port) job_.master.port = 0;
+  if (needs_.numeric_master && choice_.user_gave_address) {
+    job_.master.address = resolver.numeric_address(job_.master.address);
   }
   finds_master_port_ = job_.master.port == 0;
 
-  const auto [hosts, rank_counts] = fold_nodes(seating_.nodes);
+  const auto [hosts, rank_counts] = fold_nodes(assignment_.nodes);
   common_ = {.run_id = facts.run_id,
              .run_name = facts.run_name,
              .hosts = hosts,
              .rank_counts = rank_counts,
-             .in_blocks = seating_.in_blocks};
+             .in_blocks = assignment_.in_blocks};
   std::vector<std::string> addresses;
-  for (const Seat& seat : seats()) {
-    seat_by_agent_.emplace(seat.agent, seat_by_agent_.size());
-    if (needs_.lists_peers && seat.first_local_rank == 0) addresses.push_back(peer_address(seat, resolver));
+  for (const Participant& participant : participants()) {
+    index_by_agent_.emplace(participant.agent, index_by_agent_.size());
+    if (needs_.lists_peers && participant.first_local_rank == 0)
+      addresses.push_back(peer_address(participant, resolver));
   }
   common_.addresses = fold_hosts(addresses);
   if (!needs_.lists_peers) return;
@@ -45,55 +45,78 @@ AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& 
   check_peer_lists(find_framework(facts.options.framework), job_);
 }
 
-const Seat* AttemptPlan::seat_of(AgentId agent) const {
-  const auto found = seat_by_agent_.find(agent);
-  return found != seat_by_agent_.end() ? &seats()[found->second] : nullptr;
+const Participant* AttemptPlan::participant_of(AgentId agent) const {
+  const auto found = index_by_agent_.find(agent);
+  return found != index_by_agent_.end() ? &participants()[found->second] : nullptr;
 }
 
-Prepare AttemptPlan::prepare_order(const Seat& seat) const {
-  const bool is_master = seat.first_rank == 0;
-  return {.node_rank_count = seating_.nodes[seat.node].rank_count,
-          .ports_to_find = (is_master && finds_master_port_ ? 1 : 0) + (needs_.lists_peers ? seat.rank_count : 0),
-          .port_to_check = is_master && !finds_master_port_ ? job_.master.port : 0};
+std::set<int> AttemptPlan::ranks_that_must_finish() const {
+  std::set<int> ranks;
+  for (const Participant& participant : participants()) {
+    for (int i = 0; i < participant.rank_count; ++i) {
+      const Rank rank{participant.first_rank + i, participant.first_local_rank + i, participant.node};
+      if (job_.end_rule->must_finish(job_, rank)) ranks.insert(rank.global);
+    }
+  }
+  return ranks;
 }
 
-bool AttemptPlan::note_ready(const Seat& seat, const Ready& ready) {
-  if (std::ssize(ready.ports) != prepare_order(seat).ports_to_find) return false;
+Prepare AttemptPlan::prepare_order(const Participant& participant) const {
+  const bool is_master = participant.first_rank == 0;
+  return {
+      .node_rank_count = assignment_.nodes[participant.node].rank_count,
+      .ports_to_find = (is_master && finds_master_port_ ? 1 : 0) + (needs_.lists_peers ? participant.rank_count : 0),
+      .port_to_check = is_master && !finds_master_port_ ? job_.master.port : 0};
+}
+
+bool AttemptPlan::note_ready(const Participant& participant, const Ready& ready) {
+  if (std::ssize(ready.ports) != prepare_order(participant).ports_to_find) return false;
   auto next = ready.ports.begin();
-  if (seat.first_rank == 0 && finds_master_port_) job_.master.port = *next++;
-  if (needs_.lists_peers) std::copy(next, ready.ports.end(), common_.ports.begin() + seat.first_rank);
+  if (participant.first_rank == 0 && finds_master_port_) job_.master.port = *next++;
+  if (needs_.lists_peers) std::copy(next, ready.ports.end(), common_.ports.begin() + participant.first_rank);
   return true;
 }
 
-Start AttemptPlan::start_order(const Seat& seat, int earlier_starts) const {
+Start AttemptPlan::start_order(const Participant& participant, int earlier_starts) const {
   Start order = common_;
   order.master_address = job_.master.address;
   order.master_port = job_.master.port;
-  if (seating_.several_hosts)
-    order.neighbour = seat.member.address.empty() ? seating_.remote->address : seat.member.coordinator_address;
-  order.node = seat.node;
-  order.first_rank = seat.first_rank;
-  order.first_local_rank = seat.first_local_rank;
-  order.rank_count = seat.rank_count;
+  if (assignment_.several_hosts)
+    order.neighbour =
+        participant.member.address.empty() ? assignment_.remote->address : participant.member.coordinator_address;
+  order.node = participant.node;
+  order.first_rank = participant.first_rank;
+  order.first_local_rank = participant.first_local_rank;
+  order.rank_count = participant.rank_count;
   order.earlier_starts = earlier_starts;
   return order;
 }
 
-std::string AttemptPlan::master_address(const JobFacts& facts, Resolver& resolver) const {
-  const Member& master = seats()[0].member;
-  if (!master.hello.address.empty()) return master.hello.address;
-  if (!master.address.empty()) return resolver.name_or_address(master.hello.host, master.address);
-  // Rank 0 is on our own host, and the others have just shown how to reach that.
-  if (facts.endpoint && (!seating_.remote || !names_loopback(facts.endpoint->host))) return facts.endpoint->host;
-  return seating_.remote ? resolver.name_or_address(master.hello.host, seating_.remote->coordinator_address)
-                         : "127.0.0.1";
+MasterFacts AttemptPlan::master_facts(const JobFacts& facts, Resolver& resolver) const {
+  const Member& first = participants()[0].member;
+  const std::optional<Member>& remote = assignment_.remote;
+  MasterFacts master{.host = first.hello.host, .several_hosts = assignment_.several_hosts};
+  if (!first.hello.address.empty()) master.chosen_address = [&first] { return first.hello.address; };
+  const bool is_on_our_host = first.address.empty();
+  if (is_on_our_host && facts.endpoint && (!remote || !names_loopback(facts.endpoint->host))) {
+    master.meeting_address = facts.endpoint->host;
+  }
+  if (remote) {
+    // If rank 0 is on our own host, the others have just shown how to reach that.
+    master.reachable_name = [&resolver, &first,
+                             address = is_on_our_host ? remote->coordinator_address : first.address] {
+      return resolver.name_or_address(first.hello.host, address);
+    };
+  }
+  if (facts.ranks_take_port) master.meeting_port = facts.endpoint->port;
+  return master;
 }
 
-std::string AttemptPlan::peer_address(const Seat& seat, Resolver& resolver) const {
-  const Member& member = seat.member;
+std::string AttemptPlan::peer_address(const Participant& participant, Resolver& resolver) const {
+  const Member& member = participant.member;
   if (!member.hello.address.empty()) return resolver.numeric_address(member.hello.address);
   if (!member.address.empty()) return member.address;
-  return seating_.remote ? seating_.remote->coordinator_address : "127.0.0.1";
+  return assignment_.remote ? assignment_.remote->coordinator_address : "127.0.0.1";
 }
 
 }  // namespace dlrun

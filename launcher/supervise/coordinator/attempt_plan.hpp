@@ -1,12 +1,14 @@
-// One attempt's seats, master and ports, and the orders that tell each agent its part.
+// One attempt's participants, master and ports, and the orders that tell each agent its part.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "dlrun/job/framework.hpp"
+#include "dlrun/job/master.hpp"
 #include "supervise/coordinator/roster.hpp"
 
 namespace dlrun {
@@ -21,7 +23,7 @@ struct JobFacts {
   bool ranks_take_port = false;
 };
 
-// The two questions that take the network to answer: see network.hpp and master.hpp.
+// The two questions that take the network to answer: see network.hpp and interface.hpp.
 class Resolver {
  public:
   virtual ~Resolver() = default;
@@ -34,29 +36,32 @@ class AttemptPlan {
   // Throws if the framework cannot use the layout, or the user's master cannot work.
   AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& resolver);
 
-  const std::vector<Seat>& seats() const { return seating_.seats; }
-  const Seat* seat_of(AgentId agent) const;
+  const std::vector<Participant>& participants() const { return assignment_.participants; }
+  const Participant* participant_of(AgentId agent) const;
   const Job& job() const { return job_; }
-  const FrameworkNeeds& needs() const { return needs_; }
-  const std::optional<std::string>& notice() const { return notice_; }
+  const std::optional<std::string>& notice() const { return choice_.notice; }
+  bool user_gave_master_address() const { return choice_.user_gave_address; }
 
-  Prepare prepare_order(const Seat& seat) const;
+  // For a job with an end rule.
+  std::set<int> ranks_that_must_finish() const;
+
+  Prepare prepare_order(const Participant& participant) const;
 
   // False if the agent has not found what it was asked for.
-  bool note_ready(const Seat& seat, const Ready& ready);
+  bool note_ready(const Participant& participant, const Ready& ready);
 
-  Start start_order(const Seat& seat, int earlier_starts) const;
+  Start start_order(const Participant& participant, int earlier_starts) const;
 
  private:
-  std::string master_address(const JobFacts& facts, Resolver& resolver) const;
-  std::string peer_address(const Seat& seat, Resolver& resolver) const;
+  MasterFacts master_facts(const JobFacts& facts, Resolver& resolver) const;
+  std::string peer_address(const Participant& participant, Resolver& resolver) const;
 
   FrameworkNeeds needs_;
-  Seating seating_;
-  std::map<AgentId, std::size_t> seat_by_agent_;
+  Assignment assignment_;
+  std::map<AgentId, std::size_t> index_by_agent_;
   Job job_;
   bool finds_master_port_ = false;
-  std::optional<std::string> notice_;
+  MasterChoice choice_;
   Start common_;
 };
 

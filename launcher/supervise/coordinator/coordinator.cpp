@@ -45,12 +45,12 @@ void Coordinator::on_hello(AgentId agent, Member member) {
     return;
   }
   record({.kind = JobEvent::Kind::kNodeJoined, .hosts = host});
-  if (roster_.most_seats() < 1) {
+  if (roster_.max_participants() < 1) {
     finish({kExitUsage, {too_many_spares(config_.options, roster_.capacity()).what()}, {Cause::Kind::kCannotRun}});
   } else if (phase_ == Phase::kGathering) {
     if (!wake_at_) gather();
     start_if_gathered();
-  } else if (attempt_ && std::ssize(attempt_->plan().seats()) < roster_.most_seats() && !start_at_) {
+  } else if (attempt_ && std::ssize(attempt_->plan().participants()) < roster_.max_participants() && !start_at_) {
     start_at_ = effects_.now() + kWaitForMoreNewcomers;
   }
 }
@@ -67,7 +67,7 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
     const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // Else all have got the signal.
     const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || can_spare_it);
     if (only_leaves) {
-      if (attempt_ && attempt_->plan().seat_of(agent) != nullptr) attempt_->stop_to_resize();
+      if (attempt_ && attempt_->plan().participant_of(agent) != nullptr) attempt_->stop_to_resize();
       leaving_.emplace(agent, stop->signal);
       go_on_if_attempt_ended();
       dismiss_leavers();
@@ -85,7 +85,7 @@ void Coordinator::on_lost(AgentId agent, const std::string& reason) {
   const Member member = roster_.members().at(agent);
   const std::string text = fmt::format("lost {}: its agent {}", member.name(), reason);
   remove(agent);
-  if (attempt_ && attempt_->plan().seat_of(agent) != nullptr && attempt_->on_lost(agent, text)) {
+  if (attempt_ && attempt_->plan().participant_of(agent) != nullptr && attempt_->on_lost(agent, text)) {
     go_on_if_attempt_ended();
   } else if (phase_ == Phase::kGathering && !can_gather()) {
     finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, member.hello.host}});
@@ -161,7 +161,7 @@ void Coordinator::gather() {
 bool Coordinator::can_gather() const {
   if (has_enough_nodes()) return true;
   if (config_.started_the_agents)
-    return next_attempt_ == 0 && roster_.capacity() - std::ssize(given_up_) >= roster_.fewest_seats();
+    return next_attempt_ == 0 && roster_.capacity() - std::ssize(given_up_) >= roster_.min_participants();
   const bool still_listens = next_attempt_ == 0 || (!config_.ranks_take_port && !config_.started_together);
   return still_listens && std::ssize(roster_.members()) < std::max(roster_.capacity(), 1);
 }
@@ -201,7 +201,7 @@ void Coordinator::start_attempt() {
   try {
     if (next_attempt_ > 0 || starts_ > 0) let_master_follow_rank_0();
     AttemptPlan plan(config_, roster_, effects_);
-    master_host_ = plan.seats()[0].member.hello.host;
+    master_host_ = plan.participants()[0].member.hello.host;
     if (plan.notice()) say_once(*plan.notice());
     const Duration timeout = std::max<Duration>(config_.join_timeout, 10min);
     attempt_.emplace(next_attempt_++, Progress{starts_, restarts_.used()}, std::move(plan), timeout, effects_);
@@ -212,7 +212,7 @@ void Coordinator::start_attempt() {
 
 // An address that the user fixed was that of the host which had rank 0 then.
 void Coordinator::let_master_follow_rank_0() {
-  const std::string host = roster_.seat().nodes.at(0).host;
+  const std::string host = roster_.assign().nodes.at(0).host;
   if (host == master_host_) return;
   const auto wished_for = [&](const std::string& name) {
     return user_master(config_.options, config_.user_environment, name, false).address;
@@ -224,10 +224,10 @@ void Coordinator::let_master_follow_rank_0() {
 }
 
 void Coordinator::grow() {
-  const int seats = std::min(roster_.fit_members(), roster_.most_seats());
-  if (seats <= std::ssize(attempt_->plan().seats())) return;
+  const int participants = std::min(roster_.fit_members(), roster_.max_participants());
+  if (participants <= std::ssize(attempt_->plan().participants())) return;
   if (attempt_->is_training()) {
-    effects_.say(fmt::format("growing to {}", counted(seats, "node")));
+    effects_.say(fmt::format("growing to {}", counted(participants, "node")));
     attempt_->stop_to_resize();
   } else if (!attempt_->started_at()) {
     start_at_ = effects_.now() + kWaitForMoreNewcomers;
@@ -267,9 +267,9 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
   if (can_gather()) pause = is_free ? 0ms : restarts_.take(ran_for);
   if (!pause) {
     if (verdict.exit_code == 0) verdict = {kExitFailure, {}, {Cause::Kind::kNodeLost}};
-    if (!can_gather() && (limit > 0 || roster_.most_seats() < roster_.capacity() || roster_.is_elastic())) {
+    if (!can_gather() && (limit > 0 || roster_.max_participants() < roster_.capacity() || roster_.is_elastic())) {
       verdict.report.push_back(fmt::format("cannot restart: the job needs {}, and has {}",
-                                           counted(roster_.fewest_seats(), "node"), roster_.fit_members()));
+                                           counted(roster_.min_participants(), "node"), roster_.fit_members()));
     } else if (limit > 0) {
       verdict.report.push_back(fmt::format("gave up after {}", counted(limit, "restart")));
     }
@@ -277,11 +277,11 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
     return;
   }
   for (const auto& line : verdict.report) tell_everyone(line);
-  const int seats = std::min(roster_.fit_members(), roster_.most_seats());
-  tell_everyone(fmt::format("restarting{}{}{}",
-                            has_enough_nodes() ? " on " + counted(seats, "node") : " once there are enough nodes",
-                            *pause > 0ms ? " in " + format_duration(*pause) : "",
-                            is_free ? "" : fmt::format(" (restart {} of {})", restarts_.used(), limit)));
+  const int participants = std::min(roster_.fit_members(), roster_.max_participants());
+  tell_everyone(fmt::format(
+      "restarting{}{}{}", has_enough_nodes() ? " on " + counted(participants, "node") : " once there are enough nodes",
+      *pause > 0ms ? " in " + format_duration(*pause) : "",
+      is_free ? "" : fmt::format(" (restart {} of {})", restarts_.used(), limit)));
   last_failure_ = std::move(verdict);
   phase_ = Phase::kPausing;
   wake_at_ = effects_.now() + *pause;

@@ -15,21 +15,11 @@
 #include "dlrun/base/notice_filter.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/coordinator/attempt.hpp"
+#include "supervise/coordinator/coordinator_config.hpp"
 #include "supervise/coordinator/restart_policy.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
-
-struct CoordinatorConfig : JobFacts {
-  RosterRules rules;
-  bool started_the_agents = false;  // So one that leaves will not come back.
-  bool started_together = false;    // By srun or mpirun, with the same effect.
-  bool may_queue = false;
-  Duration join_timeout{};
-  Duration last_call{};  // How long enough nodes wait for more.
-  Progress progress;
-  Verdict last_failure;  // Under an earlier coordinator.
-};
 
 class Coordinator {
  public:
@@ -60,7 +50,7 @@ class Coordinator {
 
   void gather();
   bool can_gather() const;
-  bool has_enough_nodes() const { return roster_.fit_members() >= roster_.fewest_seats(); }
+  bool has_enough_nodes() const { return roster_.fit_members() >= roster_.min_participants(); }
   void start_if_gathered();
   void report_waiting();
 

@@ -106,7 +106,7 @@ std::string Roster::describe_missing() const {
   return fmt::format("{}: {} {}", count, by_rank ? "rank" : "node rank", shortened(format_ranges(indexes)));
 }
 
-Seating Roster::seat(int extra_on_first_node) const {
+Assignment Roster::assign(int extra_on_first_node) const {
   std::vector<AgentId> unplaced;
   for (const auto& [agent, member] : members_) {
     if (member.hello.index < 0) unplaced.push_back(agent);
@@ -121,25 +121,25 @@ Seating Roster::seat(int extra_on_first_node) const {
     while (!order.emplace(gap, agent).second) ++gap;
   }
 
-  Seating seating;
-  std::map<std::string, int> node_of_host;
-  int next_rank = 0;
+  Assignment assignment;
+  std::vector<Participant>& participants = assignment.participants;
+  std::vector<RankBlock> blocks;
   for (const auto& [index, agent] : order) {
     const Member& member = members_.at(agent);
-    if (member.unfit || std::ssize(seating.seats) == most_seats()) continue;
-    const int ranks = member.hello.rank_count + (next_rank == 0 && !member.hello.one_rank ? extra_on_first_node : 0);
-    auto node = static_cast<int>(seating.nodes.size());
-    if (member.hello.one_rank)
-      node = node_of_host.emplace(member.hello.host + " " + member.address, node).first->second;
-    if (node == std::ssize(seating.nodes)) seating.nodes.push_back({member.hello.host, 0});
-    seating.in_blocks &= node + 1 == std::ssize(seating.nodes);
-    seating.seats.push_back({agent, member, node, next_rank, seating.nodes[node].rank_count, ranks});
-    seating.nodes[node].rank_count += ranks;
-    next_rank += ranks;
-    if (!seating.remote && !member.address.empty()) seating.remote = member;
-    seating.several_hosts |= member.address != seating.seats[0].member.address;
+    const Hello& hello = member.hello;
+    if (member.unfit || std::ssize(participants) == max_participants()) continue;
+    blocks.push_back({.host = hello.host,
+                      .rank_count = hello.rank_count + (blocks.empty() && !hello.one_rank ? extra_on_first_node : 0),
+                      .node_key = hello.one_rank ? hello.host + " " + member.address : ""});
+    participants.push_back({{}, agent, member});
+    if (!assignment.remote && !member.address.empty()) assignment.remote = member;
+    assignment.several_hosts |= member.address != participants[0].member.address;
   }
-  return seating;
+  RankAssignment ranks = assign_ranks(blocks);
+  for (std::size_t i = 0; i < blocks.size(); ++i) static_cast<AssignedBlock&>(participants[i]) = ranks.blocks[i];
+  assignment.nodes = std::move(ranks.nodes);
+  assignment.in_blocks = ranks.in_blocks;
+  return assignment;
 }
 
 }  // namespace dlrun

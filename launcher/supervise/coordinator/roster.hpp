@@ -12,6 +12,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/job/job.hpp"
 #include "dlrun/job/options.hpp"
+#include "dlrun/job/rank_assignment.hpp"
 #include "supervise/protocol/messages.hpp"
 
 namespace dlrun {
@@ -28,18 +29,15 @@ struct Member {
   std::string name() const;
 };
 
-struct Seat {
+// A member that has ranks in an attempt, unlike a spare.
+struct Participant : AssignedBlock {
   AgentId agent = 0;
   Member member;
-  int node = 0;
-  int first_rank = 0;
-  int first_local_rank = 0;
-  int rank_count = 0;
 };
 
-struct Seating {
+struct Assignment {
   std::vector<Node> nodes;
-  std::vector<Seat> seats;  // In the order of ranks.
+  std::vector<Participant> participants;  // In the order of ranks.
   bool in_blocks = true;
   bool several_hosts = false;
   std::optional<Member> remote;  // One that is not on the coordinator's host.
@@ -70,8 +68,8 @@ class Roster {
   bool is_elastic() const { return rules_.agents.min < rules_.agents.max; }
 
   // Spares come out of the nodes asked for.
-  int most_seats() const { return rules_.agents.max - rules_.spares; }
-  int fewest_seats() const { return std::max(rules_.agents.min - rules_.spares, 1); }
+  int max_participants() const { return rules_.agents.max - rules_.spares; }
+  int min_participants() const { return std::max(rules_.agents.min - rules_.spares, 1); }
   int fit_members() const { return static_cast<int>(members_.size()) - unfit_count_; }
 
   // "2 of 4 nodes are missing: gpu[03-04]"
@@ -79,7 +77,7 @@ class Roster {
 
   // Given indexes are kept. The other members fill the gaps: the coordinator's host first, then by name.
   // Those that come last in this order are the spares.
-  Seating seat(int extra_on_first_node = 0) const;
+  Assignment assign(int extra_on_first_node = 0) const;
 
  private:
   std::optional<std::string> objection(const Member& member) const;

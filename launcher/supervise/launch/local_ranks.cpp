@@ -9,13 +9,14 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
-#include "dlrun/job/apptainer.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/interface.hpp"
+#include "dlrun/job/rank_files.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/read_node.hpp"
-#include "dlrun/slurm/hand_over.hpp"
 #include "supervise/protocol/secret.hpp"
 
 namespace dlrun {
@@ -39,8 +40,6 @@ bool runs_as_script(const Program& program, const Environment& environment) {
          (program.kind == Program::Kind::kGuess && is_for_python(program.words.at(0), environment));
 }
 
-bool is_in_step(const Launch& launch) { return launch.environment().contains("SLURM_STEP_ID"); }
-
 }  // namespace
 
 NodeRequest node_request(const Launch& launch, const AgentPlace& place) {
@@ -62,7 +61,8 @@ RankCount count_ranks(const Launch& launch, const AgentPlace& place) {
   if (const auto number = parse_number(asked)) return {*number};
   // A host file's slots count GPUs, but Slurm's tasks are a count of the user's.
   const int wanted = framework_needs(launch.options()).ranks_per_node;
-  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !is_in_step(launch))) return {wanted};
+  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !slurm::is_in_step(launch.environment())))
+    return {wanted};
   if (asked.empty() && place.host.ranks > 0) return {place.host.ranks};
   const int gpus = asked == "cpu" ? 0 : count_gpus(node_request(launch, place));
   if (gpus > 0) return {gpus, asked.empty()};
@@ -71,6 +71,25 @@ RankCount count_ranks(const Launch& launch, const AgentPlace& place) {
                       local_host_name());
   }
   return {asked.empty() ? std::max(place.host.cpu_slots, 1) : static_cast<int>(own_cpus().size())};
+}
+
+Hello make_hello(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents,
+                 int rank_count) {
+  const std::string host = place.host.name.empty() ? local_host_name() : place.host.name;
+  return {.job_id = job_id,
+          .framework = launch.options().framework,
+          .min_agents = agents.min,
+          .max_agents = agents.max,
+          .index = place.index.value_or(-1),
+          .one_rank = place.one_rank,
+          .rank_count = rank_count,
+          .host = is_host_name(host) ? host : "localhost",
+          .address = launch.local_addr};
+}
+
+std::string own_chosen_address(const Launch& launch, const std::string& host) {
+  if (!launch.local_addr.empty() || launch.options().iface.empty()) return launch.local_addr;
+  return choose_interface(launch.options(), host, /*peers=*/{})->address.text();
 }
 
 std::vector<std::string> resolve_command(const Program& program, const Environment& environment) {
@@ -112,14 +131,27 @@ Job describe_job(const Launch& launch, const Start& order) {
                .run_id = order.run_id,
                .command = resolve_command(launch.program, launch.environment()),
                .in_blocks = order.in_blocks,
-               .under_slurm = without_leftovers(launch.environment()).contains("SLURM_JOB_ID"),
+               .under_slurm = slurm::is_in_job(launch.environment()),
                .attempt = order.earlier_starts,
                .role = launch.role,
                .stop_signals = launch.stop_signals});
 }
 
-std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order,
-                                    const NodePlacement& placement, const std::string& interface) {
+bool needs_python_hook(const Options& options) {
+  return options.hang_timeout > Duration(0) || !options.preload.empty();
+}
+
+std::vector<std::string> peers_in(const Start& order) {
+  if (order.neighbour.empty()) return {};
+  return {order.master_address, order.neighbour};
+}
+
+std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order, const NodeContext& node) {
+  const Supervision supervision{.nodes = {order.hosts, order.rank_counts},
+                                .hook_directory = node.hook_directory,
+                                .secret_variables = {kSecretVariable, kSecretFileVariable},
+                                .starter_variables = node.place.starter_variables,
+                                .agent_has_one_rank = node.place.one_rank};
   const Framework& framework = find_framework(launch.options().framework);
   const std::string logs = run_directory(launch, order.run_name);
   std::vector<PlannedRank> ranks(order.rank_count);
@@ -129,22 +161,10 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
     if (!logs.empty()) log_directory = fmt::format("{}/attempt_{}/{}", logs, job.attempt, rank.global);
     rank.error_file = logs.empty() ? temporary_error_file(launch.environment(), order.run_name, rank.global)
                                    : log_directory + "/error.json";
-    plan = plan_rank(framework, job, rank, {.interface = interface, .placement = placement.ranks.at(rank.local)},
+    plan = plan_rank(framework, job, rank, {node.interface, node.placement.ranks.at(rank.local), &supervision},
                      launch.environment());
-    plan.unset.insert(plan.unset.end(), {kSecretVariable, kSecretFileVariable});
-    slurm::present_as_task(plan, job, {order.hosts, order.rank_counts}, rank, launch.environment());
-    pass_into_apptainer(plan, launch.environment());
   }
   return ranks;
-}
-
-void settle_starter_variables(RankPlan& plan, const Job& job, const AgentPlace& place) {
-  if (place.starter_variables.empty()) return;
-  if (place.one_rank || job.world_size == std::ssize(job.nodes)) {
-    plan.set[std::string(kDefaultsVariable)] += " " + list_defaults(place.starter_variables);
-  } else {
-    for (const auto& [name, value] : place.starter_variables) plan.unset.push_back(name);
-  }
 }
 
 std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks) {

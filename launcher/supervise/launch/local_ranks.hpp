@@ -21,6 +21,13 @@ struct RankCount {
 
 RankCount count_ranks(const Launch& launch, const AgentPlace& place);
 
+// How the agent at `place` asks to join. It knows nothing of the machine, so --dry-run can use it for any node.
+Hello make_hello(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents,
+                 int rank_count);
+
+// Where the user wants this machine to be reached: --local-addr, or its address for the iface option. May be empty.
+std::string own_chosen_address(const Launch& launch, const std::string& host);
+
 // The argument list of a rank. Looks at the file to tell a Python script from a program.
 std::vector<std::string> resolve_command(const Program& program, const Environment& environment);
 
@@ -35,12 +42,22 @@ struct PlannedRank {
 
 Job describe_job(const Launch& launch, const Start& order);
 
-// The order's own ranks. `placement` is the whole node's.
-std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order,
-                                    const NodePlacement& placement, const std::string& interface);
+// Whether an agent must make a hook directory for its ranks.
+bool needs_python_hook(const Options& options);
 
-// Drops AgentPlace::starter_variables where they would tell a rank a wrong number, and else marks them as leftovers.
-void settle_starter_variables(RankPlan& plan, const Job& job, const AgentPlace& place);
+// Hosts to find this node's interface by, for choose_interface.
+std::vector<std::string> peers_in(const Start& order);
+
+// What an agent has found or made on its node.
+struct NodeContext {
+  const AgentPlace& place;
+  const NodePlacement& placement;  // The whole node's.
+  std::string interface;
+  std::string hook_directory;
+};
+
+// The order's own ranks.
+std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order, const NodeContext& node);
 
 // These ranks' rows of --explain.
 std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks);

@@ -12,7 +12,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 
 namespace dlrun {
 namespace {

@@ -84,7 +84,7 @@ struct Start {
   std::vector<int> ports;  // By rank.
 };
 
-// For a job that joins in order: the master listens, and has so many connections.
+// For a job with a start rule: the master listens, and has so many connections.
 struct Joined {
   int connections = 0;
 };

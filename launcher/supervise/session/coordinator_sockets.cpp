@@ -1,7 +1,7 @@
 #include "supervise/session/coordinator_sockets.hpp"
 
 #include "dlrun/diagnosis/verdict.hpp"
-#include "dlrun/job/master.hpp"
+#include "dlrun/job/interface.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
@@ -87,7 +87,7 @@ void CoordinatorSockets::record(const JobEvent& event) {
     // Agents refuse a bad log directory in their own words.
     const bool ranks_ran =
         event.kind == JobEvent::Kind::kAttemptEnded && event.verdict.cause.kind != Cause::Kind::kCannotRun;
-    if (ranks_ran && !std::exchange(record_has_failed_, true)) say(error.what());
+    if (const auto notice = ranks_ran ? record_failures_.pass(error.what()) : std::nullopt) say(*notice);
   }
 }
 

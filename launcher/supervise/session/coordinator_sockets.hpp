@@ -49,7 +49,7 @@ class CoordinatorSockets final : private CoordinatorEffects {
   std::function<void(const Verdict&)> finished_;
   std::function<void(const JobEvent&)> observer_;
   std::unique_ptr<JobRecord> record_;
-  bool record_has_failed_ = false;
+  NoticeFilter record_failures_;
   Timer timer_;
   std::optional<Clock::time_point> timer_due_;
   std::unique_ptr<Listener> listener_;

@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "io/child_process.hpp"
 #include "supervise/launch/local_ranks.hpp"
@@ -57,6 +58,7 @@ class MainProcess {
     relays_to_all_ = setup.starters.has_value();
     if (setup.coordinator) {
       const std::string logs = run_directory(launch, setup.coordinator->run_name);
+      if (!logs.empty() && launch.options().log_dir.empty()) say("logs go to " + printable(logs));
       coordinator_.emplace(loop_, console_, *std::move(setup.coordinator), logs,
                            [this](const Verdict& verdict) { on_finished(verdict); });
       if (setup.listener) coordinator_->listen(std::move(setup.listener), setup.secret);

@@ -3,6 +3,7 @@
 #include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 
 namespace dlrun {
@@ -31,8 +32,8 @@ void warn_of_no_kill(const Launch& launch) {
 
 void warn_of_slurms_limits(const Launch& launch) {
   const Environment& environment = launch.environment();
-  if (lookup(environment, slurm::kRankOfStep) == slurm::step_name(environment)) return;  // The outer run has.
-  const bool is_in_job = environment.contains("SLURM_JOB_ID") && environment.contains("SLURM_JOB_NODELIST");
+  if (slurm::is_below_rank(environment)) return;  // The outer run has warned already.
+  const bool is_in_job = slurm::has_allocation(environment);
   if (is_in_job || environment.contains(slurm::kHandedOver)) warn_of_kill_wait(launch);
   if (is_in_job) warn_of_no_kill(launch);
 }

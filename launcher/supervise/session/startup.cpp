@@ -11,7 +11,6 @@
 #include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
-#include "dlrun/job/master.hpp"
 #include "dlrun/placement/affinity.hpp"
 #include "io/child_process.hpp"
 #include "io/port_finder.hpp"
@@ -35,44 +34,14 @@ std::string make_run_name(const std::string& job_id) {
   return fmt::format("{}_{}_{}", name, stamp.data(), random_hex(3));
 }
 
-CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster, const std::string& run_name) {
-  CoordinatorConfig config;
-  config.options = launch.options();
-  config.user_environment = without_leftovers(launch.environment());
-  config.run_name = run_name.empty() ? make_run_name(cluster.job_id) : run_name;
-  config.rules = {.job_id = cluster.job_id,
-                  .framework = config.options.framework,
-                  .agents = cluster.nodes,
-                  .spares = config.options.spares};
-  config.join_timeout = launch.join_timeout;
-  config.last_call = launch.last_call;
-  config.run_id = cluster.job_id.empty() ? config.run_name : cluster.job_id;
-  for (const Host& host : cluster.hosts) config.rules.hosts.push_back(host.name);
-  if (const auto logs = run_directory(launch, config.run_name); !logs.empty() && launch.options().log_dir.empty()) {
-    say("logs go to " + printable(logs));
-  }
-  return config;
-}
-
 AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents) {
   const Options& options = launch.options();
   apply_placement({.cpus = place.cpus});
   const RankCount count = count_ranks(launch, place);
   AgentSetup setup{.place = place,
-                   .hello = {.job_id = job_id,
-                             .framework = options.framework,
-                             .min_agents = agents.min,
-                             .max_agents = agents.max,
-                             .index = place.index.value_or(-1),
-                             .one_rank = place.one_rank,
-                             .rank_count = count.ranks,
-                             .host = place.host.name.empty() ? local_host_name() : place.host.name,
-                             .address = launch.local_addr},
+                   .hello = make_hello(launch, place, job_id, agents, count.ranks),
                    .config = {.grace = options.grace}};
-  if (!is_host_name(setup.hello.host)) setup.hello.host = "localhost";
-  if (!options.iface.empty() && launch.local_addr.empty()) {
-    setup.hello.address = chosen_interface(options, setup.hello.host, /*several_hosts=*/false).address.text();
-  }
+  setup.hello.address = own_chosen_address(launch, setup.hello.host);
   for (const auto& origin : launch.unknown_settings)
     setup.notices.push_back(describe_unknown_setting(origin, setup.hello.host));
   if (count.from_gpus && count.ranks > 1) {
@@ -128,8 +97,7 @@ CoordinatorContact listen_on_loopback(MainProcessSetup& setup) {
 
 MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster, const Alone& alone) {
   MainProcessSetup setup{.agent = agent_setup(launch, alone.place, cluster.job_id, cluster.nodes),
-                         .coordinator = coordinator_config(launch, cluster)};
-  setup.coordinator->started_the_agents = true;
+                         .coordinator = coordinator_config(launch, cluster, make_run_name(cluster.job_id))};
   // To restart, check or watch a rank, we must know of Ctrl-C and Ctrl-Z ourselves.
   const Options& options = launch.options();
   const bool only_runs = options.max_restarts == 0 && !options.check && options.hang_timeout == Duration(0);
@@ -170,20 +138,12 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
   }
   setup.agent->config.has_own_console = !setup.listener && !rendezvous.shared_console;
   setup.agent->config.shares_exit_code = !setup.listener && rendezvous.shared_console;
-  if (setup.listener) {
-    setup.coordinator = coordinator_config(launch, cluster);
-    setup.coordinator->endpoint = rendezvous.endpoint;
-    setup.coordinator->started_together = rendezvous.shared_console;
-    setup.coordinator->ranks_take_port = rendezvous.ranks_take_port;
-    if (rendezvous.master_port_is_taken) setup.coordinator->user_environment.erase("MASTER_PORT");
-  }
+  if (setup.listener) setup.coordinator = coordinator_config(launch, cluster, make_run_name(cluster.job_id));
   return setup;
 }
 
 MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster, const FanOut& fan_out) {
-  MainProcessSetup setup{.coordinator = coordinator_config(launch, cluster)};
-  setup.coordinator->started_the_agents = true;
-  setup.coordinator->may_queue = fan_out.may_queue;
+  MainProcessSetup setup{.coordinator = coordinator_config(launch, cluster, make_run_name(cluster.job_id))};
   AgentBootstrap bootstrap{.contact = listen_for_agents(launch.options(), setup),
                            .job_id = cluster.job_id,
                            .nodes = cluster.nodes,

@@ -18,7 +18,6 @@ namespace dlrun {
 // Fit for a directory's name, sorts by time, and differs after a requeue.
 std::string make_run_name(const std::string& job_id);
 
-CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster, const std::string& run_name = "");
 AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents);
 void set_coordinator(AgentSetup& agent, CoordinatorContact contact);
 CoordinatorContact listen_for_agents(const Options& options, MainProcessSetup& setup);

@@ -7,8 +7,7 @@ import pytest
 
 from front_ends import on_two_nodes, ranks_of
 from grid_engine import qsub, start_grid_engine
-from sandbox import BUILD, Config, Sandbox
-from sshd import start_sshd
+from sandbox import BUILD
 from task_report import REPORT, run
 
 ADDRESSES = {"n1": "192.0.2.1", "n2": "192.0.2.2"}
@@ -23,15 +22,6 @@ touch started.rank$RANK
 [ $DL_ROLE = {role} ] || exec sleep 1000
 until [ $(ls started.rank* | wc -l) = $WORLD_SIZE ]; do sleep 0.05; done
 """
-
-
-@pytest.fixture(scope="module")
-def ssh_hosts(plugin):
-    with Sandbox(
-        Config(gpus=(0, 0, 0), slurm=False, shares={"build": plugin.path.parent})
-    ) as shared:
-        start_sshd(shared)
-        yield shared
 
 
 @pytest.fixture(params=["srun", pytest.param("dlrun", marks=launcher)])

@@ -62,6 +62,13 @@ def test_ranks_keep_their_variables_whatever_the_image_says(cluster, env, mode, 
     assert_inside(run(cluster, line, env=env, timeout=180))
 
 
+def test_the_heartbeat_file_is_reached_through_a_clean_environment(cluster, env):
+    rank = f'echo > "$DL_HEARTBEAT_FILE" && exec {REPORT}'
+    container = f"apptainer exec --cleanenv {IMAGE} sh -c '{rank}'"
+    line = f"srun {FOUR_RANKS} --dl-hang-timeout=3m {container}"
+    assert_inside(run(cluster, line, env=env, timeout=180))
+
+
 def test_a_users_copy_wins_for_tuning_and_text_is_not_run(cluster, env):
     own = {"APPTAINERENV_OMP_NUM_THREADS": "7", "APPTAINERENV_RANK": "9"}
     name = "$(env > ran)`env > ran`"

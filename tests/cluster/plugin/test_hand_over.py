@@ -37,6 +37,19 @@ def test_a_bare_srun_gives_a_rank_per_gpu(cluster, request_, layout):
     assert not [name for name in outcome.tasks[0] if any(part in name for part in ours)]
 
 
+@pytest.mark.parametrize(
+    ("flags", "variable", "supervised"),
+    [("--dl-supervise", "", True), ("", "1", True), ("", "0", False), ("", "", False)],
+)
+def test_supervision_can_be_asked_for_alone(cluster, flags, variable, supervised):
+    outcome = srun(cluster, f"{flags} -N2 --gpus-per-node=2", env={"DLRUN_SUPERVISE": variable})
+    outcome.assert_rank_per_gpu([2, 2])
+    outcome.assert_said()
+    assert is_supervised(outcome) == supervised
+    assert outcome.value("TORCHELASTIC_MAX_RESTARTS") == "0"
+    assert outcome.value("DLRUN_SUPERVISE") in (None, "")
+
+
 def test_an_option_of_the_job_is_inherited_and_logs_are_kept(cluster):
     script = f"srun sh -c 'echo $RANK; exec {REPORT}'"
     outcome = salloc(cluster, f"{TORCH} --dl-log-dir=kept -N2 --gpus-per-node=2", script)

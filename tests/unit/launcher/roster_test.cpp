@@ -12,11 +12,11 @@ TEST(Roster, AgentsOfSingleRanksFormNodesByHost) {
     ASSERT_FALSE(roster.admit(
         rank, {{.min_agents = 3, .max_agents = 3, .index = rank, .one_rank = true, .host = hosts.at(rank)}}));
   }
-  const Seating seating = roster.seat();
-  EXPECT_EQ(seating.nodes.at(0).rank_count, 2);
-  EXPECT_EQ(seating.seats.at(2).node, 0);
-  EXPECT_EQ(seating.seats.at(2).first_local_rank, 1);
-  EXPECT_EQ(seating.seats.at(1).node, 1);
+  const Assignment assignment = roster.assign();
+  EXPECT_EQ(assignment.nodes.at(0).rank_count, 2);
+  EXPECT_EQ(assignment.participants.at(2).node, 0);
+  EXPECT_EQ(assignment.participants.at(2).first_local_rank, 1);
+  EXPECT_EQ(assignment.participants.at(1).node, 1);
 }
 
 }  // namespace

@@ -1,0 +1,20 @@
+// Predicts, for --dry-run, the agents that would join a run. It contacts no host.
+#pragma once
+
+#include <vector>
+
+#include "supervise/coordinator/roster.hpp"
+#include "supervise/launch/launch.hpp"
+
+namespace dlrun {
+
+struct PredictedNode {
+  AgentPlace place;
+  bool is_here = false;
+  Member member;  // Its addresses are host names, where only a connection would tell the numbers.
+};
+
+// A node that we know nothing about is taken to be like this one.
+std::vector<PredictedNode> predict_nodes(const Launch& launch, const Cluster& cluster);
+
+}  // namespace dlrun
