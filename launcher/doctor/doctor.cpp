@@ -10,7 +10,7 @@
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/granted_resources.hpp"
-#include "doctor/checks.hpp"
+#include "doctor/checks/checks.hpp"
 #include "doctor/gpus.hpp"
 #include "doctor/node_steps.hpp"
 #include "doctor/plugin.hpp"

@@ -6,10 +6,10 @@
 #include <csignal>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/frameworks/nested_launcher.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/master.hpp"
-#include "dlrun/job/nested_launcher.hpp"
 #include "dlrun/job/rank_files.hpp"
 #include "dlrun/job/rank_plan.hpp"
 #include "dlrun/placement/affinity.hpp"

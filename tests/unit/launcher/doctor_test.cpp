@@ -5,7 +5,7 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
-#include "doctor/checks.hpp"
+#include "doctor/checks/checks.hpp"
 #include "doctor/gpus.hpp"
 #include "doctor/node_steps.hpp"
 #include "doctor/plugin_file.hpp"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "dlrun/base/text.hpp"
-#include "doctor/checks.hpp"
+#include "doctor/checks/checks.hpp"
 
 namespace dlrun::doctor {
 namespace {

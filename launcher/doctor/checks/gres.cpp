@@ -6,7 +6,7 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
-#include "doctor/checks.hpp"
+#include "doctor/checks/checks.hpp"
 
 namespace dlrun::doctor {
 namespace {

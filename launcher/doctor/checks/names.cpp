@@ -4,7 +4,7 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
-#include "doctor/checks.hpp"
+#include "doctor/checks/checks.hpp"
 
 namespace dlrun::doctor {
 namespace {

@@ -1,4 +1,4 @@
-#include "dlrun/job/nested_launcher.hpp"
+#include "dlrun/frameworks/nested_launcher.hpp"
 
 #include <algorithm>
 #include <initializer_list>

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "doctor/checks.hpp"
+#include "doctor/checks/checks.hpp"
 
 namespace dlrun::doctor {
 namespace {

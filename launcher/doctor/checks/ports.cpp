@@ -4,7 +4,7 @@
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
-#include "doctor/checks.hpp"
+#include "doctor/checks/checks.hpp"
 
 namespace dlrun::doctor {
 namespace {
