@@ -71,9 +71,10 @@ prepare_guest() {
     build_products vm_probe
 }
 
+# Usage: prepare_sandbox [FURTHER_TARGET...]
 prepare_sandbox() {
     need "${sandbox_packages[@]}"
-    build_products "${cluster_test_programs[@]}"
+    build_products "$@"
 }
 
 # A Debian root leaves these tests out.

@@ -27,7 +27,7 @@ lint_clang_tidy() {
     # Older releases also check every system header, which takes five times as long.
     # The filter drops each file's count of the warnings in system headers.
     on_files '*.cpp' -- --max-args=1 --max-procs="$(nproc)" \
-        clang-tidy-22 -p "$build" --quiet --warnings-as-errors='*' 2>&1 |
+        clang-tidy-22 -p "$build/lint" --quiet --warnings-as-errors='*' 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
@@ -41,7 +41,8 @@ lint() {
     done
     need git shellcheck clang-format clang-tidy-22
     tools=$("$repo/.ci/python-env" tools)/bin
-    if [[ " $* " == *" clang_tidy "* ]]; then configure "$build"; fi
+    # clang-tidy needs a command for each file, and so also shows that each compiles by itself.
+    if [[ " $* " == *" clang_tidy "* ]]; then configure "$build/lint" -DDLRUN_UNITY_BUILD=OFF; fi
     for linter in "$@"; do
         say "lint: $linter"
         "lint_$linter" || failed+=("$linter")
