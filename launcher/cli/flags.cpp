@@ -192,7 +192,7 @@ constexpr std::array kFlags{
          [](Launch& launch, Text value) { return store_filters(launch.output.copied_lines[1], value); }},
     Flag{"dry-run", 0, nullptr, kOurs, "Print the plan. Start nothing, and contact no host.", kSwitch,
          [](Launch& launch, Text value) { return store_switch(launch.dry_run, value); }},
-    // A checkup is no launch, so parse_command_line reads these two itself.
+    // --doctor makes no Launch, so parse_command_line reads these two itself.
     Flag{"doctor", 0, nullptr, kOurs, "Check this machine and, with a small job on each, Slurm's nodes.", kSwitch,
          [](Launch&, Text) { return true; }},
     Flag{"doctor-wait", 0, "DURATION", kOurs, "How long those jobs may wait to start. Default: 30s.", "",

@@ -50,7 +50,7 @@ struct Host {
 // This process, among the job's agents.
 struct AgentPlace {
   Host host;
-  std::optional<int> index;  // Its node rank or, with `one_rank`, its rank. Else the coordinator deals one.
+  std::optional<int> index;  // Its node rank or, with `one_rank`, its rank. Else the coordinator assigns one.
   bool one_rank = false;     // There is an agent for each rank, rather than for each node.
   bool leave_cpus = false;   // Whoever started it has bound it.
   std::vector<int> cpus;     // Granted to the node's ranks, if that is more than this process's own mask.
@@ -72,22 +72,22 @@ struct Rendezvous {
   AgentPlace place;
   Role role = Role::kAgentOnly;
   bool shared_console = false;  // One screen shows the messages of all, so the coordinator alone speaks and fails.
-  bool on_one_host = false;     // So a broadcast invites to loopback.
-  bool master_port_is_taken = false;  // MASTER_PORT is where the starter listens, and no wish of the user's.
+  bool on_one_host = false;     // So the coordinator listens on loopback only.
+  bool master_port_is_taken = false;  // MASTER_PORT is where the starter listens, not the user's choice.
 
   // Either everyone knows where to meet...
   std::optional<Endpoint> endpoint;
   bool ranks_take_port = false;  // The endpoint's port passes to the ranks once all have met.
 
-  // ...or the coordinator gives this a line of letters and digits, and the guests get it back by giving nothing.
+  // ...or the coordinator calls this with a line of letters and digits, and the others call it with none to get it.
   // The line holds a secret. Called once, before any fork.
   std::function<std::string(const std::optional<std::string>& line, Duration timeout)> broadcast;
 
-  // If set, it is called once when the job has ended, to take leave of whatever carried the broadcast.
+  // If set, it is called once when the job has ended, to disconnect from whatever carried the broadcast.
   std::function<void()> leave;
 };
 
-// How a starter gets a briefing, which holds the secret, to its agents.
+// How a starter gets the AgentBootstrap, which holds the secret, to its agents.
 enum class Channel {
   kStdin,     // It stays open, and the agent ends its ranks when it closes.
   kVariable,  // In kBootstrapVariable. The starter gets our standard input.

@@ -35,7 +35,7 @@ inline bool asks_for_several_ranks(const ClusterQuery& query) {
 // Throws if --node-rank is outside the job.
 void check_node_rank(const ClusterQuery& query, NodeRange nodes);
 
-// With --rdzv-endpoint, that is where they meet, whatever other way `meeting` has.
+// With --rdzv-endpoint, that is where they meet, whatever other way `rendezvous` has.
 void meet_at_any_given_endpoint(Rendezvous& rendezvous, const ClusterQuery& query);
 
 // The CPUs of the nearest ancestor that began without `variable`. None unless they are more than our own.

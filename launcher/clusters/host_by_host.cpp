@@ -58,7 +58,7 @@ void keep_first_hosts(HostSource& source, NodeRange wanted) {
 }
 
 Words starter_argv(const RemoteStarter& starter, const ListedHost& host, Words agent, const Environment& environment) {
-  // dlrun's own libraries may come from a module, and it must load before it can read its briefing.
+  // dlrun's own libraries may come from a module, and it must load before it can read its AgentBootstrap.
   if (const auto libraries = lookup(environment, "LD_LIBRARY_PATH")) {
     // env would take such a path for one more variable.
     if (agent.at(0).find('=') != std::string::npos) agent.insert(agent.begin(), {"/bin/sh", "-c", R"(exec "$0" "$@")"});

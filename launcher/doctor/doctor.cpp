@@ -130,8 +130,12 @@ class Examination {
                               fmt::format("add dlrun={} in {}", own_path(), entry_->listed_in))});
       return;
     }
-    const Outcome version =
-        dlrun.starts_with('/') ? run_command({dlrun, kVersionFlag, kProtocolsWord}, environment_) : Outcome();
+    Outcome version;
+    if (dlrun.starts_with('/')) {
+      version = run_command({dlrun, kVersionFlag, kProtocolsWord}, environment_);
+      // Another program may name itself only if the flag stands alone.
+      if (version.output.empty()) version = run_command({dlrun, kVersionFlag}, environment_);
+    }
     const std::string_view answer = trim(version.output);
     const auto conflict = find_release_conflict(answer);
     if (!conflict) return;

@@ -1,5 +1,5 @@
 // What the user asked of Slurm's own binding, which wins over ours. Only srun can tell: by the time a task starts,
-// Slurm has turned every wish and every default alike into a mask.
+// Slurm has turned the user's options and the site's defaults alike into a mask.
 #pragma once
 
 #include <string>

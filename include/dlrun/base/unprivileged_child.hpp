@@ -24,7 +24,7 @@ struct ChildLimits {
 };
 
 // Returns the bytes that `work` returned, unread. Rethrows its Error, and throws a failure that starts with `what`
-// if it crashes, returns too much or outlasts the patience. Never waits for a child that cannot be killed.
+// if it crashes, returns too much or outlasts the timeout. Never waits for a child that cannot be killed.
 std::string run_unprivileged(std::string_view what, const ChildLimits& limits,
                              const std::function<std::string()>& work);
 

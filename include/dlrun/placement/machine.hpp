@@ -54,7 +54,8 @@ struct TopologyFile {
   std::vector<GpuOsDevice> rsmi;  // Likewise.
 };
 
-// They change the process's environment, and hwloc may crash on a bad file, so these belong in a confined child.
+// They change the process's environment, and hwloc may crash on a bad file, so these belong in a child of
+// run_unprivileged.
 Machine load_machine(const MachineSource& source);
 TopologyFile load_topology_file(const std::string& xml_file);
 

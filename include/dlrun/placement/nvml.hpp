@@ -7,7 +7,7 @@
 namespace dlrun {
 
 // More for GpuInventory::pci_by_name. None if the library cannot be used. A sick driver hangs this, so it belongs in a
-// confined child.
+// child of run_unprivileged.
 std::map<std::string, std::string> ask_nvml_for_names(const std::string& library);
 
 }  // namespace dlrun

@@ -34,14 +34,15 @@ struct NodeFindings {
   std::vector<int> numa;  // Whose memory may be preferred.
 };
 
-// Loads hwloc and perhaps NVML, so this belongs in a confined child. `cpus` and `numa` are what the ranks may use.
+// Loads hwloc and perhaps NVML, so this belongs in a child of run_unprivileged. `cpus` and `numa` are what the ranks
+// may use.
 NodeFindings read_node(const NodeRequest& request, const std::vector<int>& cpus, std::vector<int> numa);
 
 // How many GPUs the ranks may use. Loads no topology for the live machine.
 int count_gpus(const NodeRequest& request);
 
-// Reads the machine once, in a confined child where that could crash or hang, and plans `rank_count` ranks within
-// this process's CPUs. With bind=none it loads no topology.
+// Reads the machine once, in a child of run_unprivileged where that could crash or hang, and plans `rank_count` ranks
+// within this process's CPUs. With bind=none it loads no topology.
 NodePlacement place_node(const NodeRequest& request, int rank_count);
 
 }  // namespace dlrun

@@ -11,7 +11,7 @@ struct UserBinding {
   bool gpus = false;
   int threads_per_core = 0;  // The most that a rank may use. 0 for all.
 
-  // A wish in one component of a heterogeneous step holds for them all.
+  // A binding option in one component of a heterogeneous step holds for them all.
   void add(const UserBinding& other);
 
   Environment to_variables() const;

@@ -73,7 +73,7 @@ std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query) {
   if (!query.rdzv_endpoint.empty()) {
     const Endpoint endpoint = given_endpoint(query);
     if (several_nodes) return meet_at(endpoint, query.options.master_port == endpoint.port, query);
-    // With no --nnodes, an address of another host is a slip rather than a wish for one node.
+    // With no --nnodes, an address of another host means that the user forgot it, not that one node is meant.
     if (!query.nnodes && !is_this_machine(endpoint.host)) {
       throw usage_error("--rdzv-endpoint={} is another host, but the job has one node; give --nnodes",
                         query.rdzv_endpoint);

@@ -124,7 +124,7 @@ void Agent::on_deadline() {
   stop_ranks(SIGKILL);
 }
 
-// The same request can come from the scheduler, the front process and the coordinator. The ranks hear only the first.
+// The same request can come from the scheduler, the main process and the coordinator. The ranks hear only the first.
 void Agent::stop_ranks(int signal) {
   if (phase_ == Phase::kLoading) {
     phase_ = Phase::kClearing;
@@ -144,7 +144,7 @@ void Agent::clear_if_ranks_ended() {
   effects_.clear();
 }
 
-// With no coordinator there is no grace: for all we know, other ranks are about to take the place of ours.
+// Running ranks are killed with no grace, since a coordinator that we have lost may be about to replace them.
 void Agent::exit_when_idle(Finish finish) {
   ending_ = std::move(finish);
   stop_ranks(SIGKILL);

@@ -1,4 +1,5 @@
-// One node's side of the protocol: a state machine that does no I/O and reads no clock.
+// Decides what a node does with the coordinator's orders, with signals and with its ranks' exits. This state machine
+// runs in the agent process. It does no I/O and reads no clock.
 //
 //   idle -> [loading] -> running -> clearing (strays are killed, output is written) -> idle ... -> exited
 #pragma once

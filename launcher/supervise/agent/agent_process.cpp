@@ -21,7 +21,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// One signal can reach us by several ways: from a scheduler, through the front process, from the coordinator.
+// One signal can reach us by several ways: from a scheduler, through the main process, from the coordinator.
 constexpr Duration kEchoWindow = 500ms;
 
 // How long a reader that has stalled can hold up a job that was told to stop.
@@ -107,7 +107,7 @@ class AgentProcess final : public AgentEffects {
     if (setup_.lease_deadline != nullptr && !exiting_) setup_.lease_deadline->lost_coordinator = true;
     setup_.relay_output = false;
     for (const Callback& written : std::exchange(relayed_, {})) written();
-    // Our own front process has died, and the lifeline is about to say so.
+    // The coordinator was in our own main process, so that has died.
     if (!dialer_ && !exiting_) end_now(kExitFailure);
     if (!in_slurm_job_) {
       agent_.on_coordinator_lost(reason);
@@ -263,7 +263,7 @@ std::vector<int> relayed_signals(const Launch& launch) {
 }
 
 void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor parent_pipe) {
-  // Out of the front's process group, so that no one signal can kill both of us.
+  // Leave the main process's group, so that no one signal can kill both processes.
   ::setpgid(0, 0);
   adopt_orphans();
   AgentProcess(launch, std::move(setup), std::move(parent_pipe)).run();

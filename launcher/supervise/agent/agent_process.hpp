@@ -1,4 +1,5 @@
-// The process that forks a node's ranks. It gives the Agent its senses and its hands.
+// Connects the Agent state machine to sockets, signals, timers and child processes. This is the agent process, which
+// the main process forks, and which is the parent of the node's ranks.
 #pragma once
 
 #include <string>
@@ -15,7 +16,7 @@ struct AgentSetup {
   AgentPlace place;
   Hello hello;
   AgentConfig config;
-  std::variant<FileDescriptor, CoordinatorContact> coordinator;  // A socket, if it is our own front process.
+  std::variant<FileDescriptor, CoordinatorContact> coordinator;  // A socket, if it is in our own main process.
   bool relay_output = false;
   bool owns_terminal = false;  // The job's only rank, typed at a terminal.
   std::vector<std::string> notices;
@@ -25,7 +26,7 @@ struct AgentSetup {
 // The signals that an agent passes to its ranks without ending the job.
 std::vector<int> relayed_signals(const Launch& launch);
 
-// The front process writes each signal that it gets to `lifeline`, as a byte. When that closes, the ranks are killed.
+// The main process writes each signal that it gets to `parent_pipe`, as a byte. When that closes, the ranks are killed.
 [[noreturn]] void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor parent_pipe);
 
 }  // namespace dlrun

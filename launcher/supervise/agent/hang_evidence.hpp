@@ -1,4 +1,5 @@
-// A node's evidence for or against a hang: its heartbeat file, and its ranks' Python stacks.
+// Reads the files that tell whether a node's ranks hang: the heartbeat file, and each rank's Python stack. Runs in the
+// agent process.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// Gives each local rank all of our standard input, as srun does for its tasks.
+// Gives each local rank all of our standard input, as srun does for its tasks. Runs in the agent process.
 #pragma once
 
 #include <deque>

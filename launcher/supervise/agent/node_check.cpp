@@ -57,7 +57,7 @@ NodeCheck::NodeCheck(EventLoop& loop, const NodeRequest& node, const NodePlaceme
                      Done done)
     : done_(std::move(done)), timer_(loop) {
   Checked result{check_gpus(node, placement)};
-  errno = EHOSTUNREACH;  // Stands if the name does not resolve.
+  errno = EHOSTUNREACH;  // connect_to leaves errno alone if the name does not resolve.
   if (result.problem.empty() && !connect_to(order.master_address, order.master_port, Clock::now() + kConnectTimeout)) {
     const char* const reason = std::strerror(errno);
     result = {fmt::format("it cannot reach the master at {} ({})",

@@ -1,4 +1,5 @@
-// Whether a node is fit to train: its GPUs answer, it reaches the master, and the user's command succeeds.
+// Checks that a node is fit to train: its GPUs answer, it reaches the master, and the user's check command succeeds.
+// Runs in the agent process.
 #pragma once
 
 #include <sys/types.h>

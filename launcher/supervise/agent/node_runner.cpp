@@ -50,7 +50,7 @@ void NodeRunner::check(const Check& order, const Answer& answer) {
   check_ = std::make_unique<NodeCheck>(loop_, node_request(launch_, setting_.place), placement_, order, answer);
 }
 
-// Else a lone rank, which has nobody to be mixed up with, writes to our streams itself.
+// Whether the ranks' output must pass through us. If not, the job's only rank writes to our streams itself.
 bool NodeRunner::needs_output(const Job& job) const {
   const OutputRules& rules = launch_.output;
   return job.world_size > 1 || !sinks_.console_is_ours || rules.label || rules.needs_log_directory() ||

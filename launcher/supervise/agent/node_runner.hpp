@@ -1,4 +1,5 @@
-// Carries out an agent's orders on its node: places, checks, starts, watches and clears the ranks of each attempt.
+// Carries out the Agent's decisions on its node: places, checks, starts, watches and clears the ranks of each attempt.
+// Runs in the agent process.
 #pragma once
 
 #include <functional>

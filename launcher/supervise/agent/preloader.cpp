@@ -41,7 +41,8 @@ void check_interpreter(const std::vector<std::string>& argv, const Options& opti
   }
 }
 
-// It has what the ranks have in common, and the first one's place, so that thread pools get the size of a rank's.
+// The importing process gets the variables that all ranks share. It is bound like the first rank, so that thread pools
+// get the right size.
 RankProcess parent_of(const std::vector<RankProcess>& ranks) {
   RankProcess parent{.spec = {.argv = ranks.at(0).spec.argv, .environment = ranks[0].spec.environment},
                      .placement = ranks[0].placement};
@@ -177,7 +178,7 @@ std::optional<std::string> Preloader::find_rank_readers(const std::vector<RankPr
   return findings.empty() ? std::nullopt : std::optional(join(findings, ", ") + " at import");
 }
 
-// An interpreter that missed our hook would run the script, as no rank. So one that has no script goes first.
+// An interpreter that missed our hook would run the script outside any rank. So first try it with no script.
 void Preloader::start_process(Phase phase) {
   end_process();
   auto [ours, theirs] = socket_pair(SOCK_SEQPACKET);

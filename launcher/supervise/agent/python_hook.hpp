@@ -1,4 +1,5 @@
-// A private directory with our sitecustomize, through which a node's Python ranks give their stacks or are preloaded.
+// Makes a private directory with our sitecustomize, through which Python ranks give their stacks or are preloaded. Runs
+// in the agent process.
 #pragma once
 
 #include <string>

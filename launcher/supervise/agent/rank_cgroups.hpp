@@ -1,4 +1,5 @@
-// A cpuset cgroup per rank, which the rank's children cannot leave by resetting their affinity.
+// Makes a cpuset cgroup for each rank, which the rank's children cannot leave by resetting their affinity. Runs in the
+// agent process.
 #pragma once
 
 #include <memory>

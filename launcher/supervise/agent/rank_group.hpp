@@ -1,4 +1,4 @@
-// The processes of one attempt's local ranks.
+// Starts, signals and reaps the processes of one attempt's local ranks. Runs in the agent process.
 #pragma once
 
 #include <sys/types.h>
@@ -25,7 +25,7 @@ struct RankResources {
   Preloader* preloader = nullptr;  // Null executes each rank's program.
 };
 
-// But for its streams.
+// Leaves the standard streams for the caller to fill in.
 RankProcess describe_process(const PlannedRank& planned, const RankResources& resources);
 
 class RankGroup {

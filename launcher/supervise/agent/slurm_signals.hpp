@@ -1,4 +1,4 @@
-// Keeps a signal from Slurm from reaching a rank twice.
+// Keeps a signal from Slurm from reaching a rank twice. Runs in the agent process.
 //
 // With proctrack/cgroup Slurm signals only its tasks, and we must pass the signal on. With proctrack/linuxproc or
 // SignalChildrenProcesses it signals every process, and we must not. The agent is no task, so it can tell which.

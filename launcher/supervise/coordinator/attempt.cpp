@@ -98,7 +98,7 @@ void Attempt::on_checked(const Participant& participant, const Checked& checked)
   react_to_failure();
 }
 
-// If none of several nodes reaches the master, it is not they who should be replaced.
+// If none of several nodes reaches the master, blame the master's node rather than all of them.
 void Attempt::suspect_the_master() {
   const auto is_cut_off = [this](const Participant& participant) {
     return participant.node == 0 || cut_off_from_master_.contains(participant.agent);
@@ -153,7 +153,7 @@ void Attempt::start_participants(std::optional<int> connections_to_master) {
   }
 }
 
-// A node that cannot do its own work, as with a full disk or no free port, is worth a spare.
+// If the fault is the node's own, such as a full disk or no free port, a spare can replace it.
 void Attempt::on_fault(const Participant& participant, const Fault& fault) {
   const bool is_unfit = fault.exit_code == kExitFailure && plan_.job().options.spares > 0;
   if (is_unfit) unfit_[participant.agent] = printable(fault.text);

@@ -1,4 +1,5 @@
-// One attempt, from its first order until none of its ranks is left. A part of the coordinator's state machine.
+// Leads one attempt from its first order until none of its ranks is left: prepare, check, start and stop. It is a part
+// of the Coordinator state machine, and runs in the main process.
 #pragma once
 
 #include <functional>
@@ -46,7 +47,7 @@ class Attempt {
   // False if it is stopping already.
   bool stop(Stop order);
 
-  // For a change of nodes. However the ranks end after that, it is no failure of theirs.
+  // Stops the ranks for a change of nodes. However they exit after that, it does not count as a failure.
   void stop_to_resize();
 
   bool is_over() const { return phase_ == Phase::kOver; }
@@ -84,7 +85,7 @@ class Attempt {
   Duration timeout_;
   CoordinatorEffects& effects_;
   Phase phase_ = Phase::kPreparing;
-  std::set<AgentId> awaited_;  // To answer the last order or, once started, to be idle.
+  std::set<AgentId> awaited_;  // Agents that have yet to answer the last order or, once started, to become idle.
   std::size_t participants_started_ = 0;
   std::set<int> unfinished_ranks_;  // Of those that the job's end rule waits for.
   std::optional<Clock::time_point> started_at_;

@@ -1,4 +1,5 @@
-// One attempt's participants, master and ports, and the orders that tell each agent its part.
+// Plans one attempt: who takes part, the master and the ports, and the order that tells each agent its share. Runs in
+// the main process, for the coordinator and for --dry-run.
 #pragma once
 
 #include <map>

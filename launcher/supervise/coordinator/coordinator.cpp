@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kFirstWaitingNotice = 5s;
 
-// Nodes that are added together should cost one restart.
+// Nodes that are added together should cause only one restart.
 constexpr Duration kWaitForMoreNewcomers = 2s;
 
 Verdict stopped_by(int signal) {
@@ -64,7 +64,7 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
     say_once(printable(notice->text), roster_.members().at(agent).hello.host);
   } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
     // A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
-    const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // Else all have got the signal.
+    const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // srun and mpirun signal every node.
     const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || can_spare_it);
     if (only_leaves) {
       if (attempt_ && attempt_->plan().participant_of(agent) != nullptr) attempt_->stop_to_resize();
@@ -96,7 +96,7 @@ void Coordinator::on_lost(AgentId agent, const std::string& reason) {
 }
 
 void Coordinator::on_starter_ended(std::optional<int> index, const std::string& how) {
-  // Later, and for an agent that has come, its own connection says whether it lives.
+  // A starter's exit matters only until its agent has joined. From then on the agent's connection tells.
   if (phase_ != Phase::kGathering || next_attempt_ > 0 || (index && roster_.has_index(*index))) return;
   if (index && !given_up_.insert(*index).second) return;
   const std::string host = index && *index < std::ssize(config_.rules.hosts) ? config_.rules.hosts[*index] : "";
@@ -210,14 +210,14 @@ void Coordinator::start_attempt() {
   }
 }
 
-// An address that the user fixed was that of the host which had rank 0 then.
+// A master address that the user fixed belongs to the host that had rank 0. Drop it once rank 0 has moved.
 void Coordinator::let_master_follow_rank_0() {
   const std::string host = roster_.assign().nodes.at(0).host;
   if (host == master_host_) return;
-  const auto wished_for = [&](const std::string& name) {
+  const auto fixed_for = [&](const std::string& name) {
     return user_master(config_.options, config_.user_environment, name, false).address;
   };
-  for (auto address = wished_for(host); address && address == wished_for("another"); address = wished_for(host)) {
+  for (auto address = fixed_for(host); address && address == fixed_for("another"); address = fixed_for(host)) {
     say_once(fmt::format("rank 0 is on {} now, so the master is no longer {}", host, *address));
     if (config_.user_environment.erase("MASTER_ADDR") == 0) config_.options.master_addr.clear();
   }
@@ -257,7 +257,8 @@ void Coordinator::go_on_if_attempt_ended() {
   restart_after(std::move(verdict), effects_.now() - ended.started_at().value_or(effects_.now()));
 }
 
-// A change of nodes that the user has provided for is not the program's failure, and is not counted.
+// Decides whether the job restarts after an attempt. A change of nodes that the user has provided for, with spares or
+// an elastic size, is not counted against max-restarts.
 void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
   const Cause::Kind cause = verdict.cause.kind;
   const bool is_programs_fault = cause == Cause::Kind::kRankFailed || cause == Cause::Kind::kHang;
@@ -301,7 +302,7 @@ void Coordinator::mark_unfit(AgentId agent, const std::string& problem) {
   const Member member = roster_.members().at(agent);
   roster_.mark_unfit(agent);
   record({.kind = JobEvent::Kind::kNodeUnfit, .hosts = member.hello.host, .problem = problem});
-  // Where others may come, it makes room for them. Our own node has no address, and must stay.
+  // If other nodes may still join, send this one away to make room. The coordinator's own node must stay.
   if (!roster_.is_elastic() || config_.started_the_agents || config_.started_together || member.address.empty()) return;
   effects_.send(agent, {.body = Finish{kExitFailure, {fmt::format("{} is unfit: {}", member.name(), problem)}}});
   roster_.remove(agent);

@@ -1,10 +1,11 @@
-// The job's one decision maker: a state machine that does no I/O and reads no clock.
+// Makes the decisions for the whole job: when an attempt starts, whether there is a restart, and when the job has
+// ended. This state machine runs in the main process of one host. It does no I/O and reads no clock.
 //
 //   gathering -> preparing -> checking -> running -> stopping -> finished
 //       ^                                               |
 //       +------------------- pausing <------------------+
 //
-// This class has the job as a whole: who belongs to it, and whether it goes on. Attempt has the middle.
+// The phases from preparing to stopping are one Attempt.
 #pragma once
 
 #include <map>

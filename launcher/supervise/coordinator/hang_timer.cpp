@@ -50,7 +50,7 @@ HangTimer::Step HangTimer::on_activity(Clock::time_point now, AgentId agent, con
   return asked_.empty() ? judge(now, running) : Step::kWait;
 }
 
-// The answers speak only of the time up to the question.
+// A rank may have printed since we asked, so only the silence up to the question counts.
 HangTimer::Step HangTimer::judge(Clock::time_point now, const std::set<AgentId>& running) {
   if (asked_at_ >= due()) {
     silence_ = std::chrono::floor<Duration>(asked_at_ - last_activity_.value_or(start_));

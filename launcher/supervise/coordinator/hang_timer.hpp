@@ -1,5 +1,6 @@
-// Decides that an attempt has hung. Agents are asked only when it might have, and answer with durations, so a healthy
-// job costs few messages and no two clocks are compared.
+// Decides that an attempt hangs. It is a part of the Coordinator state machine, and runs in the main process. Agents
+// are asked only when the job may hang, and they answer with durations, so a healthy job costs few messages and no two
+// clocks are compared.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,5 @@
-// The job's one count of restarts, and the pause that keeps a crash loop from hammering the cluster.
+// Counts the job's restarts, and chooses the pause that keeps a crash loop from hammering the cluster.
+// Coordinator::restart_after asks it, in the main process.
 #pragma once
 
 #include <algorithm>

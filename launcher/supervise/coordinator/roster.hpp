@@ -1,4 +1,5 @@
-// Who has joined a job, who may not, who is missing, and which ranks each gets.
+// Keeps the list of a job's agents: who may join, who is missing, and who takes part in an attempt. Runs in the main
+// process, for the coordinator and for --dry-run.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// What the command line asked for. The main process and the agent have the same value, on every node.
+// What the command line asked for, as a value. The main process and the agent process have the same one, on every node.
 #pragma once
 
 #include <array>
@@ -42,7 +42,7 @@ struct OutputRules {
   }
 };
 
-// With less, the whole seconds in which etcd counts would leave no time to stop the ranks.
+// etcd counts in whole seconds, so a shorter lease would leave no time to stop the ranks.
 inline constexpr Duration kShortestLease = std::chrono::seconds(5);
 
 struct Launch {

@@ -1,4 +1,5 @@
-// From a launch to the plans of one node's ranks. A run and --dry-run both go through here.
+// Turns the command line and the coordinator's order into the plans of one node's ranks. The agent process applies the
+// plans, and --dry-run prints them.
 #pragma once
 
 #include <string>

@@ -1,4 +1,5 @@
-// This process's stdout and stderr, shared by many ranks and by our own messages.
+// Writes the ranks' output and our own messages to this process's stdout and stderr, keeping lines apart. The main
+// process and the agent process each have one.
 #pragma once
 
 #include <array>

@@ -93,7 +93,7 @@ void JobRecord::add(const JobEvent& event) {
       {"version", kFormatVersion}, {"time", time}, {"event", kEventNames.at(static_cast<std::size_t>(event.kind))}};
   line.set_all(details);
   write_json(directory_ + "/events.jsonl", O_APPEND, line, -1);
-  if (details.contains("host")) return;  // The summary has no word of single nodes.
+  if (details.contains("host")) return;  // Events about one node do not change the summary.
   summary_.set("attempts", attempts_);
   write_json(directory_ + "/.summary.json", O_TRUNC, summary_, 2);
   std::filesystem::rename(directory_ + "/.summary.json", directory_ + "/summary.json");

@@ -1,5 +1,5 @@
-// summary.json and events.jsonl in a run's log directory. Both are complete after every event, so they survive our own
-// death.
+// Writes summary.json and events.jsonl in a run's log directory. Both are complete after every event, so they survive
+// our own death. Runs in the main process that has the coordinator.
 #pragma once
 
 #include <string>

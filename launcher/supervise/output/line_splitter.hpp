@@ -1,4 +1,5 @@
-// Cuts one stream into pieces that can be mixed with other streams' without tearing a line.
+// Cuts one rank's stream into pieces that can be mixed with other streams' without tearing a line. Runs in the agent
+// process.
 #pragma once
 
 #include <cstddef>

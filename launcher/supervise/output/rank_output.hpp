@@ -1,4 +1,4 @@
-// Carries the output of one attempt's local ranks to the console and to their logs.
+// Carries the output of one attempt's local ranks to the console and to their logs. Runs in the agent process.
 #pragma once
 
 #include <array>

@@ -1,4 +1,5 @@
-// What an agent is told by whoever starts it, through a channel that other users cannot read.
+// What an agent on another host is told at its start: how to reach the coordinator, the secret and the settings. The
+// coordinator's main process sends it through a channel that other users cannot read, and the started dlrun reads it.
 #pragma once
 
 #include <string>

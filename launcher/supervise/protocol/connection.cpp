@@ -80,7 +80,7 @@ void Connection::dispatch() {
     }
     if (!message) break;
     if (std::holds_alternative<UnknownMessage>(message->body)) continue;
-    const auto handler = handlers_.message;  // It may replace itself.
+    const auto handler = handlers_.message;  // A copy, since the handler may replace itself.
     handler(*std::move(message));
   }
   incoming_.erase(0, incoming_.size() - rest.size());
@@ -126,7 +126,7 @@ void Connection::write() {
       socket_.when_writable([this] { write(); });
       return;
     } else if (errno != EINTR) {
-      write_error_ = errno;  // The reading side reports it, after the peer's last words.
+      write_error_ = errno;  // read() reports the failure, after the peer's last messages.
     }
   }
   outgoing_.clear();

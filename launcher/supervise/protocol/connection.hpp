@@ -1,4 +1,5 @@
-// Messages over one socket, without blocking.
+// Sends and receives messages over one socket without blocking, and notices when the link goes silent. One end is in
+// the agent process, and the other in the coordinator's main process.
 #pragma once
 
 #include <functional>

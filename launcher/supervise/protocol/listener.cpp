@@ -54,7 +54,8 @@ void Listener::accept() {
   if (!socket && (errno == EMFILE || errno == ENFILE)) {
     if (callers_.empty())
       handlers_.refused("the coordinator has no file descriptor for another node; raise ulimit -Hn");
-    if (!callers_.empty()) callers_.erase(callers_.begin());  // The oldest is the likeliest stray.
+    if (!callers_.empty())
+      callers_.erase(callers_.begin());  // A real agent proves itself quickly, so drop the oldest caller.
     pause_.after(10ms, [this] { accept(); });
     return;
   }
@@ -81,7 +82,7 @@ void Listener::hear(std::uint64_t id, const Message& message) {
     caller.nonces += greeting->nonce;
     if (const auto conflict = find_release_conflict(greeting->release)) {
       const std::string peer = name_peer(*caller.connection);
-      callers_.erase(id);  // It has our Greeting, and says the same to its own user.
+      callers_.erase(id);  // The peer has our Greeting, and reports the conflict too.
       handlers_.refused(fmt::format("{} {}; install the same release on all nodes", peer, *conflict));
     }
     return;

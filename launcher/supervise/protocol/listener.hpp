@@ -1,4 +1,5 @@
-// The coordinator's door: accepts connections, and hands on those whose peer proves the secret.
+// Accepts connections for the coordinator, and passes on those whose peer proves the job's secret. Runs in the main
+// process.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@ class Listener {
  public:
   struct Handlers {
     std::function<void(std::shared_ptr<Connection>)> admitted;
-    std::function<void(const std::string& text)> refused;  // Only for another dlrun; strays are not worth a word.
+    std::function<void(const std::string& text)> refused;  // Called only if the peer is a dlrun.
   };
 
   Listener(EventLoop& loop, FileDescriptor socket, std::string secret, Handlers handlers);

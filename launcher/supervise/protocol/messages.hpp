@@ -1,4 +1,4 @@
-// What a coordinator and its agents say to each other.
+// The messages between the coordinator, in the main process of one host, and the agent process of each node.
 //
 //   agent                         coordinator
 //   Greeting, Proof         <->   Greeting, Proof     over TCP only: each proves that it knows the secret

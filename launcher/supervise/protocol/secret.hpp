@@ -1,4 +1,5 @@
-// The job's shared secret, and proofs of knowing it. The secret itself never crosses a connection.
+// Finds the job's shared secret, and makes and checks proofs of knowing it. The secret itself never crosses a
+// connection. Used in the main process and in the agent process.
 #pragma once
 
 #include <cstddef>

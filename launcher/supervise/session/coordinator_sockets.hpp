@@ -1,4 +1,5 @@
-// Gives the Coordinator its connections, its clock and a console.
+// Connects the Coordinator state machine to sockets, a timer, the console and the run's record. Runs in the main
+// process.
 #pragma once
 
 #include <functional>
@@ -27,7 +28,7 @@ class CoordinatorSockets final : private CoordinatorEffects {
   // An agent that needs no proof, since we have forked it.
   void adopt(FileDescriptor socket);
 
-  // The only way in, so that the deadline is always followed.
+  // Every call of the coordinator goes through here, so that the timer always follows its deadline.
   void tell(const std::function<void(Coordinator&)>& event);
 
  private:

@@ -118,7 +118,8 @@ class MainProcess {
       end_if_all_have();
     } else if (std::find(stop_signals.begin(), stop_signals.end(), signal) == stop_signals.end()) {
       relay(signal);
-    } else if (!owns_terminal_ || !from_terminal || signal == SIGHUP) {  // Else the rank has got it too, and decides.
+    } else if (!owns_terminal_ || !from_terminal ||
+               signal == SIGHUP) {  // Otherwise the terminal has sent it to the rank too.
       request_stop(signal);
     }
   }
@@ -136,7 +137,7 @@ class MainProcess {
   void request_stop(int signal) {
     const bool insists = signal == SIGINT && first_stop_ && Clock::now() - *first_stop_ > kSecondInterruptAfter;
     if (!first_stop_) first_stop_ = Clock::now();
-    if (reporting_) end_now();  // Nobody is reading our last words.
+    if (reporting_) end_now();  // The report is stuck behind a reader that has stalled.
     const int sent = insists ? SIGKILL : signal;
     const bool hands_over = lease_thread_ != nullptr && lease_thread_->on_stop_signal(signal) && agent_.pid != 0;
     if (coordinator_ && !hands_over)

@@ -1,7 +1,8 @@
-// The process that was started: it takes the signals, holds the coordinator if this node has it, and guards the agent.
+// The event loop of the main process, which is the dlrun that a user or a starter ran. It takes the signals, holds the
+// coordinator if this host has it, and forks the agent process if this host has ranks.
 //
-// The front and its agent are both subreapers, and each sees the other die. So whichever is killed, the other kills
-// all that the ranks have started.
+// Both processes are subreapers, and each sees the other die. So whichever is killed, the other kills all that the
+// ranks have started.
 #pragma once
 
 #include <optional>
@@ -17,7 +18,7 @@ namespace dlrun {
 class LeaseThread;
 
 struct MainProcessSetup {
-  std::optional<AgentSetup> agent;  // Unless it holds an CoordinatorContact, the front connects it to the coordinator.
+  std::optional<AgentSetup> agent;  // With no CoordinatorContact, it gets a socket pair to our own coordinator.
   std::optional<CoordinatorConfig> coordinator;
   FileDescriptor listener;
   std::string secret;

@@ -1,4 +1,4 @@
-// Where Slurm would end a job that dlrun was asked to keep alive.
+// Warns where Slurm's own settings would end a job that dlrun was asked to keep alive. Runs in the main process.
 #pragma once
 
 #include "supervise/launch/launch.hpp"

@@ -94,7 +94,7 @@ void Starters::write_bootstrap_file(const std::string& path, const AgentBootstra
 void Starters::feed(Running& starter) {
   if (starter.unsent.empty()) return;
   const ssize_t count = ::write(starter.input->fd(), starter.unsent.data(), starter.unsent.size());
-  if (count < 0 && errno != EAGAIN) return;  // It has ended, and we shall hear how.
+  if (count < 0 && errno != EAGAIN) return;  // The starter has exited, and its exit status will say why.
   starter.unsent.erase(0, std::max<ssize_t>(count, 0));
   if (!starter.unsent.empty()) starter.input->when_writable([this, &starter] { feed(starter); });
 }
@@ -140,7 +140,7 @@ ReceivedBootstrap receive_bootstrap(std::string_view channel, const Environment&
       throw system_failure(
           fmt::format("read {} on {}; run from a directory that all hosts share", quote(channel), local_host_name()));
     AgentBootstrap bootstrap = decode_bootstrap(*text);
-    // A file for this host alone has served, and a coordinator that is killed could not remove it.
+    // Remove a file that is for this host alone now, since a coordinator that is killed could not do so later.
     if (bootstrap.index >= 0) ::unlink(std::string(channel).c_str());
     return {std::move(bootstrap)};
   }

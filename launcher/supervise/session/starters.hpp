@@ -1,4 +1,5 @@
-// The commands (ssh, srun, ...) through which a coordinator starts agents on other hosts, and the agents' side of that.
+// Runs the commands, such as ssh and srun, that start dlrun on other hosts, and gives each its AgentBootstrap. Runs in
+// the coordinator's main process, apart from receive_bootstrap, which runs in the started one.
 #pragma once
 
 #include <sys/types.h>
@@ -39,7 +40,7 @@ class Starters {
   // Nothing if the child was not a starter.
   std::optional<Ended> note_ended(pid_t child, int wait_status);
 
-  // Closes the lifelines, which ends the agents that never joined.
+  // Closes the starters' standard input, which ends the agents that never joined.
   void release();
 
   // Asks the starters to end, as srun must be to give its nodes back, and waits a moment for that.

@@ -115,7 +115,7 @@ void meet_at_endpoint(const Launch& launch, const Rendezvous& rendezvous, MainPr
       (rendezvous.role == Rendezvous::Role::kFirstToListen && is_here)) {
     const auto loopback = names_loopback(endpoint.host) ? resolve(endpoint.host) : std::vector<IpAddress>();
     setup.listener = listen_on(endpoint.port, loopback.empty() ? std::nullopt : std::optional(loopback[0]));
-    // Whoever has the port will say what it is: this job's coordinator, another job's, or a stranger.
+    // If the port is taken, we dial it. The handshake tells whether this job's coordinator has it.
     if (!setup.listener && errno != EADDRINUSE) {
       throw system_failure(fmt::format("listen on port {} of {}", endpoint.port, local_host_name()));
     }

@@ -1,4 +1,5 @@
-// Decides what this process is to the job (coordinator, agent, or both) and runs as that.
+// Decides whether this host has the coordinator, an agent or both, and how they find each other. Runs in the main
+// process, before its event loop.
 #pragma once
 
 #include "supervise/launch/launch.hpp"

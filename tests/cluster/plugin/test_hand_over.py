@@ -44,7 +44,7 @@ def test_a_bare_srun_gives_a_rank_per_gpu(cluster, request_, layout):
 def test_supervision_can_be_asked_for_alone(cluster, flags, variable, supervised):
     outcome = srun(cluster, f"{flags} -N2 --gpus-per-node=2", env={"DLRUN_SUPERVISE": variable})
     outcome.assert_rank_per_gpu([2, 2])
-    outcome.assert_said()
+    outcome.assert_said("starting one task per GPU")
     assert is_supervised(outcome) == supervised
     assert outcome.value("TORCHELASTIC_MAX_RESTARTS") == "0"
     assert outcome.value("DLRUN_SUPERVISE") in (None, "")

@@ -12,7 +12,7 @@ from task_report import REPORT, run, srun
 pytestmark = pytest.mark.launcher
 
 REFERENCE = REPO / "docs/reference.md"
-MANUAL = BUILD / "launcher/manual"
+MANUAL = BUILD / "launcher/packaging/manual"
 GPU_MACHINE = """<topology version="2.0">
 <object type="Machine" cpuset="0x3" complete_cpuset="0x3" nodeset="0x1" complete_nodeset="0x1">
 <object type="NUMANode" os_index="0" {sets}/>
