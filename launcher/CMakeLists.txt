@@ -20,6 +20,11 @@ dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protoc
 dlrun_folder(doctor USES ${core_folders} io clusters)
 dlrun_folder(cli USES ${core_folders} clusters supervise/protocol supervise/launch supervise/coordinator doctor)
 
+# These spend their time in system calls, so optimising them fully would only lengthen the build.
+foreach(target dlrun_doctor dlrun_clusters dlrun_supervise_etcd dlrun_supervise_session dlrun_supervise_agent dlrun_cli)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
+
 target_include_directories(dlrun_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
 # Only the headers: the library is loaded under Open MPI's mpirun, and without either the nodes meet through a file.
 pkg_check_modules(pmix QUIET pmix)

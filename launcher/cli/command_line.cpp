@@ -198,6 +198,10 @@ Launch to_launch(Typed typed, Environment environment, const std::string& site_f
   launch.query.environment = std::move(environment);
   check_combination(launch);
   check_policy(launch, policy_from_site(site, site_file));
+  for (const auto& [name, setting] : launch.settings) {
+    const auto has_name = [&wanted = name](const OptionSpec& spec) { return spec.name == wanted; };
+    if (std::ranges::none_of(option_table(), has_name)) launch.unknown_settings.push_back(setting.origin);
+  }
   return launch;
 }
 
@@ -250,17 +254,13 @@ Parsed parse_command_line(const std::vector<std::string>& arguments, Environment
   }
   if (typed.flags.contains("doctor")) return to_doctor_request(std::move(typed), std::move(environment), site_file);
 
+  if (auto hand_over = slurm::hand_over_from_variables(environment)) typed.flags.merge(hand_over->settings);
   return to_launch(std::move(typed), std::move(environment), site_file);
 }
 
 Launch launch_from_settings(Settings settings, std::vector<std::string> program, Environment environment,
                             const std::string& site_file) {
-  Launch launch = to_launch({std::move(settings), std::move(program)}, std::move(environment), site_file);
-  for (const auto& [name, setting] : launch.settings) {
-    const auto has_name = [&wanted = name](const OptionSpec& spec) { return spec.name == wanted; };
-    if (std::ranges::none_of(option_table(), has_name)) launch.unknown_settings.push_back(setting.origin);
-  }
-  return launch;
+  return to_launch({std::move(settings), std::move(program)}, std::move(environment), site_file);
 }
 
 }  // namespace dlrun

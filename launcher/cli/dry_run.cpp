@@ -16,13 +16,17 @@ namespace {
 
 constexpr int kFormatVersion = 1;
 
+// Stands for an address that only a run can find. A variable that holds it is left out.
+constexpr const char* kUnknownAddress = "unknown.invalid";
+
 // Leaves a name as it is, where a run would have learnt an address from the node's connection.
 class PredictingResolver final : public Resolver {
  public:
   std::string name_or_address(const std::string& name, const std::string& address) override {
-    return IpAddress::parse(address) ? dlrun::name_or_address(name, address) : name;
+    if (IpAddress::parse(address)) return dlrun::name_or_address(name, address);
+    return names_loopback(name) ? address : name;
   }
-  std::string numeric_address(const std::string& host) override { return host; }
+  std::string numeric_address(const std::string& host) override { return dlrun::numeric_address(host, {}); }
 };
 
 // The plan of a run's first attempt, made by the coordinator's own code.
@@ -53,9 +57,7 @@ void say_if_counts_are_guessed(const Launch& launch, const std::vector<Predicted
   say("taking the other nodes to have as many GPUs as this one; --nproc-per-node or --topology says otherwise");
 }
 
-// `unknown` are the variables whose values only a run can find.
-Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed,
-                   const std::vector<std::string>& unknown) {
+Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed) {
   const Placement& placement = planned.plan.placement;
   Json::Array gpus;
   for (const Gpu& gpu : placement.gpus) {
@@ -63,10 +65,10 @@ Json describe_rank(const Job& job, const PlannedRank& planned, bool is_placed,
   }
   const auto if_placed = [&](const Json& value) { return is_placed ? value : Json(); };
   Environment variables = planned.plan.set;
-  for (const std::string& name : unknown) {
-    variables.erase(name);
-    variables.erase("APPTAINERENV_" + name);
-  }
+  std::erase_if(variables, [&](const auto& variable) {
+    const bool is_port = variable.first == "MASTER_PORT" || variable.first == "APPTAINERENV_MASTER_PORT";
+    return (is_port && job.master.port == 0) || variable.second.find(kUnknownAddress) != std::string::npos;
+  });
   return Json::Object{{"rank", planned.rank.global},
                       {"local_rank", planned.rank.local},
                       {"node_rank", planned.rank.node},
@@ -100,20 +102,18 @@ class DryRun {
   }
 
   std::string as_json() {
-    std::vector<std::string> unknown;
     const Json port = job_.master.port == 0 ? Json() : Json(job_.master.port);
-    if (job_.master.port == 0) unknown.emplace_back("MASTER_PORT");
     Json address = job_.master.address;
     if (!knows_master_address()) {
       say(fmt::format("the master will be {}'s address on {}, which only a run can find", job_.nodes[0].host,
                       job_.options.iface));
       address = Json();
-      unknown.emplace_back("MASTER_ADDR");
+      job_.master.address = kUnknownAddress;
     }
     Json::Array ranks;
     for (const Participant& participant : attempt_.participants()) {
       for (const PlannedRank& rank : plan(participant)) {
-        ranks.push_back(describe_rank(job_, rank, can_place(nodes_[participant.agent]), unknown));
+        ranks.push_back(describe_rank(job_, rank, can_place(nodes_[participant.agent])));
       }
     }
     const Json plan = Json::Object{{"version", kFormatVersion},

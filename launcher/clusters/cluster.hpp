@@ -45,6 +45,7 @@ struct Host {
   std::string user;
   int ranks = 0;
   int cpu_slots = 0;
+  bool ranks_are_tasks = false;  // The user asked Slurm for so many tasks, so no framework's own count replaces it.
 };
 
 // This process, among the job's agents.

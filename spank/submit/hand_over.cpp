@@ -87,22 +87,19 @@ void check_release(const std::string& dlrun, const std::string& reason) {
   }
 }
 
-std::vector<std::string> dlrun_flags(Settings settings, const SlurmParser& parser) {
+bool is_switch(std::string_view option) {
+  return std::ranges::any_of(option_table(),
+                             [&](const OptionSpec& spec) { return spec.name == option && spec.value_name == nullptr; });
+}
+
+Settings settings_for_dlrun(Settings settings, const SlurmParser& parser) {
   const auto cpu_bind = parser.given({"cpu-bind"});
   if (!cpu_bind.empty() && !cpu_bind.begin()->second.inherited && parser.value("cpu-bind").ends_with("none")) {
     settings["bind"] = {"none"};
   }
   settings.erase("topology");  // dlrun takes that from its own site file alone.
-  std::vector<std::string> flags{"--no-python"};
-  if (parser.is_set("label")) flags.emplace_back("--label");
-  for (const OptionSpec& spec : option_table()) {
-    const auto setting = settings.find(spec.name);
-    if (setting == settings.end()) continue;
-    const std::string& value = setting->second.value;
-    if (spec.value_name != nullptr) flags.push_back(fmt::format("--{}={}", spec.name, value));
-    if (spec.value_name == nullptr && value == "1") flags.push_back(fmt::format("--{}", spec.name));
-  }
-  return flags;
+  std::erase_if(settings, [](const auto& entry) { return entry.second.value == "0" && is_switch(entry.first); });
+  return settings;
 }
 
 }  // namespace
@@ -150,7 +147,8 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
   refuse_task_options(parser, reason);
   check_release(dlrun, reason);
 
-  slurm::HandOver request{{line.begin(), program}, parser.is_set("output") || parser.is_set("error")};
+  slurm::HandOver request{
+      {line.begin(), program}, parser.is_set("output") || parser.is_set("error"), settings_for_dlrun(settings, parser)};
   request.srun.at(0) = std::filesystem::read_symlink("/proc/self/exe");
   if (request.srun.back() == "--") request.srun.pop_back();
   std::vector<std::string> variables = original("environ");
@@ -162,8 +160,8 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
     variables.push_back(fmt::format("SLURM_JOB_NAME={}", base_name(*program)));
   }
 
-  std::vector<std::string> command = dlrun_flags(settings, parser);
-  command.insert(command.begin(), dlrun);
+  std::vector<std::string> command{dlrun, "--no-python"};
+  if (parser.is_set("label")) command.emplace_back("--label");
   command.emplace_back("--");
   command.insert(command.end(), program, line.end());
   sigset_t none;

@@ -14,6 +14,7 @@ namespace dlrun::slurm {
 struct HandOver {
   std::vector<std::string> srun;  // The path of srun, and the user's options.
   bool output_to_files = false;   // The options say where output goes, so it is srun's to carry.
+  Settings settings;              // As data rather than flags, so that an older dlrun can skip one.
 };
 
 Environment hand_over_to_variables(const HandOver& hand_over);

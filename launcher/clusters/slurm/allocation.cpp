@@ -68,7 +68,8 @@ std::vector<Host> with_users_task_counts(const std::vector<std::string>& names, 
                             std::ranges::any_of(counts, [](int count) { return count > 1; });
   std::vector<Host> hosts;
   hosts.reserve(names.size());
-  for (const auto& name : names) hosts.push_back({.name = name, .ranks = counts_ranks ? counts[hosts.size()] : 0});
+  for (const auto& name : names)
+    hosts.push_back({.name = name, .ranks = counts_ranks ? counts[hosts.size()] : 0, .ranks_are_tasks = true});
   return hosts;
 }
 
@@ -170,6 +171,7 @@ Cluster in_allocation(const ClusterQuery& query, const std::string& node_list) {
   // The script's own node needs no step, and so keeps the terminal and the user's CUDA_VISIBLE_DEVICES.
   const auto own = std::ranges::find(hosts, lookup(environment, "SLURMD_NODENAME").value_or(""), &Host::name);
   if (count == 1 && own != hosts.end()) {
+    own->ranks_are_tasks = environment.contains("SLURM_STEP_ID");  // A batch script itself is one task.
     return {.description = job + ", on this node alone", .job_id = unique_id(query), .start = Alone{{.host = *own}}};
   }
   hosts.resize(count);

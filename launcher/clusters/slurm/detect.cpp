@@ -126,7 +126,8 @@ std::optional<StartedTask> place_of_started_task(const Environment& environment)
   const auto counts =
       lookup(environment, environment.contains(slurm::kHandedOver) ? "SLURM_STEP_TASKS_PER_NODE" : slurm::kRanksByNode);
   const Host host{.name = require(environment, "SLURMD_NODENAME"),
-                  .ranks = counts ? expand_counts(*counts).at(node) : 0};
+                  .ranks = counts ? expand_counts(*counts).at(node) : 0,
+                  .ranks_are_tasks = true};
   return StartedTask{{.host = host, .index = node, .cpus = slurm::cpus_of_all_tasks(environment), .copy_stdin = true},
                      require_number(environment, "SLURM_STEP_NUM_NODES")};
 }

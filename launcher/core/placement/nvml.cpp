@@ -2,9 +2,12 @@
 // are part of its stable binary interface, so no header is needed.
 #include "dlrun/placement/nvml.hpp"
 
+#include "dlrun/placement/machine.hpp"
+
 #include <dlfcn.h>
 
 #include <array>
+#include <vector>
 
 namespace dlrun {
 namespace {

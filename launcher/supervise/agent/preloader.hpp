@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "dlrun/job/options.hpp"
 #include "dlrun/job/placement.hpp"
 #include "io/child_process.hpp"
 

@@ -10,6 +10,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/rank_files.hpp"
 
 namespace dlrun {
 namespace {
@@ -19,8 +20,6 @@ constexpr std::string_view kSiteCustomize =
     ;
 
 constexpr std::string_view kPreload =
-#include "dlrun/base/file_descriptor.hpp"
-#include "dlrun/job/rank_files.hpp"
 #include "python/dlrun_preload.inc"
     ;
 

@@ -61,8 +61,7 @@ RankCount count_ranks(const Launch& launch, const AgentPlace& place) {
   if (const auto number = parse_number(asked)) return {*number};
   // A host file's slots count GPUs, but Slurm's tasks are a count of the user's.
   const int wanted = framework_needs(launch.options()).ranks_per_node;
-  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !slurm::is_in_step(launch.environment())))
-    return {wanted};
+  if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !place.host.ranks_are_tasks)) return {wanted};
   if (asked.empty() && place.host.ranks > 0) return {place.host.ranks};
   const int gpus = asked == "cpu" ? 0 : count_gpus(node_request(launch, place));
   if (gpus > 0) return {gpus, asked.empty()};

@@ -14,7 +14,7 @@ namespace dlrun {
 // The names of the fields are the protocol, as in frames.cpp.
 DLRUN_RECORD(CoordinatorContact, addresses, port, secret)
 DLRUN_RECORD(NodeRange, min, max)
-DLRUN_RECORD(Host, name, user, ranks, cpu_slots)
+DLRUN_RECORD(Host, name, user, ranks, cpu_slots, ranks_are_tasks)
 DLRUN_RECORD(Setting, value, origin, from_site)
 DLRUN_RECORD(AgentBootstrap, contact, job_id, nodes, index, host, settings, program, directory, environment,
              relay_output)

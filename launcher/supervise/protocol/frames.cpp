@@ -57,7 +57,7 @@ Body read_body(std::string_view name, const Json& body) {
   if constexpr (std::is_empty_v<Type>) {
     return Type{};
   } else {
-    return from_json<Type>(body);
+    return body.is<std::nullptr_t>() ? Type{} : from_json<Type>(body);  // It may have had no fields when it was sent.
   }
 }
 

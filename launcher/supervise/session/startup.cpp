@@ -81,6 +81,7 @@ void warn_if_open_to_all(const MainProcessSetup& setup) {
 
 void announce(const Launch& launch, const Cluster& cluster) {
   if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
+  for (const auto& origin : launch.unknown_settings) say(describe_unknown_setting(origin, local_host_name()));
   if (launch.options().explain) say("running on " + printable(cluster.description));
   warn_of_slurms_limits(launch);
 }

@@ -24,8 +24,13 @@ def comparable(variables):
     }
 
 
+def expand(cpus):
+    ranges = [[int(end) for end in each.split("-")] for each in cpus.split(",")]
+    return [cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1)]
+
+
 def assert_as_planned(plan, outcome, *, apart_from=()):
-    """Each rank ran on its planned host, and got every planned variable."""
+    """Each rank ran on its planned host, with its planned variables, CPUs and arguments."""
     ranks = ranks_of(outcome)
     assert [rank["REPORTED_HOST"] for rank in ranks] == [each["host"] for each in plan["ranks"]]
     for planned, rank in zip(plan["ranks"], ranks, strict=True):
@@ -33,6 +38,10 @@ def assert_as_planned(plan, outcome, *, apart_from=()):
         expected = comparable({k: v for k, v in planned["env"].items() if k not in apart_from})
         got = comparable(rank)
         assert {name: got[name] for name in expected} == expected
+        if planned["cpus"]:
+            assert planned["cpus"] == expand(rank["REPORTED_CPUS"])
+        if planned["argv"][0] == REPORT:
+            assert " ".join(planned["argv"][1:]) == rank["REPORTED_ARGS"]
 
 
 def dry_run(cluster, flags, host="head", program=REPORT):
@@ -66,8 +75,9 @@ def test_ranks_under_slurm_get_what_was_planned(cluster, mode, framework):
 )
 def test_a_rank_gets_nothing_that_was_not_planned(hosts, flags):
     line = f"dlrun --nproc-per-node=2 --master-port={PORT} {flags}"
-    plan, _ = dry_run(hosts, line, "n1")
-    outcome = run(hosts, f"{line} {REPORT}", host="n1")
+    plan, _ = dry_run(hosts, line, "n1", f"{REPORT} --lr 3")
+    assert all(rank["cpus"] for rank in plan["ranks"])
+    outcome = run(hosts, f"{line} {REPORT} --lr 3", host="n1")
     assert_as_planned(plan, outcome)
     without_us = run(hosts, REPORT, host="n1").tasks[0]
     for planned, rank in zip(plan["ranks"], ranks_of(outcome), strict=True):
@@ -102,6 +112,7 @@ def test_the_master_over_ssh_is_the_planned_one(ssh_hosts, variables, flags):
         ("--master-addr=localhost", "--master-addr=localhost cannot work on several nodes"),
         ("--iface=lo", "--iface=lo is loopback, which cannot work on several nodes"),
         ("--iface=ib9", "--iface=ib9 matches no interface on n1"),
+        ("--framework=tensorflow --local-addr=none.invalid", "'none.invalid' does not resolve"),
         ("--spares=2", "--spares=2 leaves none of 2 nodes to train"),
     ],
 )
@@ -114,13 +125,28 @@ def test_what_a_run_refuses_is_refused(ssh_hosts, flags, message):
     assert dry.stdout == ""
 
 
+@pytest.mark.parametrize("flags", ["tvm", "paddle-ps", "tensorflow --servers=1"])
+def test_a_task_count_that_a_run_refuses_is_refused(cluster, flags):
+    for flag in ("--dry-run", ""):
+        script = f"dlrun --framework={flags} {flag} python3 train.py"
+        outcome = sbatch(cluster, "-N2 --ntasks-per-node=4", script)
+        assert outcome.status == 2
+        assert re.search("n1 (has|would run) [45]", outcome.stderr), outcome.stderr
+
+
+@pytest.mark.launcher
+def test_several_hosts_never_get_a_master_on_loopback(hosts):
+    plan, _ = dry_run(hosts, "dlrun --hosts=localhost,alias.invalid", "n1")
+    assert plan["master"]["addr"] == "n1"
+
+
 @pytest.mark.launcher
 def test_an_address_that_only_another_host_knows_is_left_open(hosts):
-    plan, said = dry_run(hosts, "dlrun --hosts=n1,n2 --iface=fast0")
+    plan, said = dry_run(hosts, "dlrun --hosts=n1,n2 --iface=fast0 --framework=jax")
     assert plan["master"] == {"addr": None, "port": None}
     assert "the master will be n1's address on fast0, which only a run can find" in said
     for rank in plan["ranks"]:
-        assert not {"MASTER_ADDR", "MASTER_PORT"} & rank["env"].keys()
+        assert not {"MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS"} & rank["env"].keys()
         assert rank["env"]["NCCL_SOCKET_IFNAME"] == "=fast0"
 
 

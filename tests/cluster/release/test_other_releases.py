@@ -111,6 +111,20 @@ def step_from(release):
     return f"srun -w n1 -n2 --export='ALL,{exports}' {REPORT}"
 
 
+def test_dlrun_names_a_newer_plugins_setting_that_it_does_not_know(cluster, plugin):
+    """The script adds a setting on its way from the plugin to dlrun."""
+    script = f"""#!/bin/sh
+count=$(env | grep -c ^SLURM_DL_SETTING_)
+exec env SLURM_DL_SETTING_$count=later-option=1 {BUILD}/dlrun "$@"
+"""
+    between = cluster.write("between", script, mode=0o755)
+    cluster.set_plugin(replace(plugin, args=f"dlrun={between}"))
+    outcome = srun(cluster, "--dl-max-restarts=2 -N2")
+    assert len(outcome.world()) == 2
+    assert outcome.value("TORCHELASTIC_MAX_RESTARTS") == "2"
+    assert "on head does not know --dl-later-option, and runs without it" in outcome.stderr
+
+
 def test_a_node_runs_a_neighbouring_releases_step_and_names_what_it_does_not_know(cluster):
     outcome = run(cluster, step_from("dlrun 0.3.0 protocols 2-3"))
     assert outcome.layout() == [2]

@@ -156,6 +156,7 @@ TEST(Protocol, WhatAnOlderReleaseLeavesOutKeepsItsDefault) {
   const auto hello =
       std::get<Hello>(decode_whole(frame_of(R"({"type": "hello", "attempt": 0, "body": {"host": "n1"}})")).body);
   EXPECT_EQ(std::tuple(hello.host, hello.index, hello.rank_count), std::tuple("n1", -1, 1));
+  EXPECT_EQ(std::get<Hello>(decode_whole(frame_of(R"({"type": "hello", "attempt": 0})")).body).index, -1);
 }
 
 TEST(Protocol, AFieldOfTheWrongKindIsMalformed) {
