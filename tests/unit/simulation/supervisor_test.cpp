@@ -1,12 +1,14 @@
+// Tests of the coordinator and its agents together, in the simulation: blame, restarts, spares, reports and hangs.
 #include "checks.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
+#include "seeds.hpp"
 #include "simulation.hpp"
 
 namespace dlrun {
 namespace {
 
-constexpr unsigned kSeeds = 500;
+const unsigned kSeeds = seed_count(500);
 
 // One verdict, which every node that could hear it has exited with, and no rank left or signalled twice.
 void expect_clean_end(const Simulation& job, int exit_code) {
@@ -95,7 +97,7 @@ TEST(Restarts, AreCountedForTheJobAndGetAFreshPort) {
     std::set<int> ports;
     for (const auto& [attempt, order] : job.starts) ports.insert(order.master_port);
     ASSERT_EQ(ports.size(), 3U) << seed;
-    ASSERT_FALSE(job.had_two_worlds) << seed;
+    ASSERT_FALSE(job.had_two_worlds()) << seed;
     ASSERT_THAT(job.verdicts.at(0).report,
                 AllOf(Contains(StartsWith("rank 4 on n2")), Contains("gave up after 2 restarts")));
   }
@@ -110,7 +112,7 @@ TEST(Restarts, ASpareReplacesANodeLostAtAnyPointOfARestart) {
     job.cut_link(job.pick(4));
     job.run();
     ASSERT_EQ(training_nodes(job), 3) << seed;
-    ASSERT_FALSE(job.had_two_worlds) << seed;
+    ASSERT_FALSE(job.had_two_worlds()) << seed;
     job.finish_training();
     job.run();
     ASSERT_EQ(job.verdicts.at(0).exit_code, 0) << seed;
@@ -129,7 +131,7 @@ TEST(Restarts, AnElasticJobShrinksAndGrowsWithoutSpendingAny) {
     job.add_node({2, 4});
     job.run();
     ASSERT_EQ(training_nodes(job), 4) << seed;
-    ASSERT_FALSE(job.had_two_worlds) << seed;
+    ASSERT_FALSE(job.had_two_worlds()) << seed;
   }
 }
 
@@ -217,7 +219,9 @@ TEST(Restarts, NoneWaitsForANodeThatSrunOrMpirunStarted) {
 TEST(Reports, NameEveryLostNodeInAFewLines) {
   Simulation job(1, 60);
   job.run();
-  for (int node = 1; node < 60; ++node) job.cut_link(node);
+  for (int node = 1; node < 59; ++node) job.cut_link(node);
+  job.timing.coordinator_silence_limit -= 2 * job.timing.probe_interval;  // So that n59 is missed first.
+  job.cut_link(59);
   job.run();
   EXPECT_THAT(job.said, IsEmpty());
   EXPECT_THAT(job.verdicts.at(0).report, AllOf(Contains(StartsWith("lost n59")), Contains("also lost n[1-58]")));
