@@ -1,0 +1,116 @@
+// Tests that the two-worlds check can fail. Each breaks one assumption of the product through a knob of the simulation,
+// and also runs the same scenario with the assumption intact, which must pass.
+#include "checks.hpp"
+#include "etcd_simulation.hpp"
+#include "seeds.hpp"
+#include "simulation.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned kSeeds = 40;
+
+using Overlaps = std::vector<std::string>;
+
+// Of all seeds together.
+Overlaps overlaps_in(unsigned seeds, const std::function<Overlaps(unsigned seed)>& scenario) {
+  Overlaps all;
+  for_each_seed(seeds, [&](unsigned seed) {
+    const Overlaps found = scenario(seed);
+    all.insert(all.end(), found.begin(), found.end());
+  });
+  return all;
+}
+
+// A spare replaces n1, whose link is cut for so long.
+TwoWorldsCheck replace_cut_off_node(unsigned seed, const Timing& timing, Duration cut_for = 1h) {
+  CoordinatorConfig config;
+  config.options.spares = 1;
+  config.last_call = 30s;  // All come in time, so the spare is n2.
+  Simulation job(seed, 3, config);
+  job.timing = timing;
+  job.run();
+  job.cut_link(1);
+  job.scheduler.run_for(cut_for);
+  job.mend_link(1);
+  job.run();
+  EXPECT_THAT(job.nodes[2].ranks, Not(IsEmpty()));
+  return job.two_worlds;
+}
+
+Overlaps overlaps_with_cut_off_node(const Timing& timing) {
+  return overlaps_in(kSeeds, [&](unsigned seed) { return replace_cut_off_node(seed, timing).overlaps; });
+}
+
+constexpr const char* kCutOffNodeOverlaps = "n2 started attempt 1 of login:29400 while n1 had attempt 0 of login:29400";
+
+TEST(TwoWorlds, AreAvoidedWithTheProductsSilenceLimits) { EXPECT_THAT(overlaps_with_cut_off_node({}), IsEmpty()); }
+
+TEST(TwoWorlds, AreFoundIfTheAgentNoticesSilenceLaterThanTheCoordinator) {
+  const Timing swapped{.agent_silence_limit = kCoordinatorSilenceLimit,
+                       .coordinator_silence_limit = kAgentSilenceLimit};
+  for_each_seed(kSeeds, [&](unsigned seed) {
+    Timing timing = swapped;
+    timing.time_to_stop = 0s;
+    EXPECT_THAT(replace_cut_off_node(seed, timing).overlaps_before_kill, Contains(kCutOffNodeOverlaps));
+  });
+}
+
+TEST(TwoWorlds, AreFoundIfKilledRanksOutliveTheMarginBetweenTheSilenceLimits) {
+  Timing timing;
+  timing.time_to_die = kCoordinatorSilenceLimit - kAgentSilenceLimit - timing.probe_interval - timing.agent_lag - 1ms;
+  EXPECT_THAT(overlaps_with_cut_off_node(timing), IsEmpty());
+  timing.time_to_die = kCoordinatorSilenceLimit - kAgentSilenceLimit + 1s;
+  EXPECT_THAT(overlaps_with_cut_off_node(timing), Contains(kCutOffNodeOverlaps));
+}
+
+// This is a limit of the product. The agent's kernel resets the connection that it has given up, and the coordinator
+// does not wait out the margin after a reset. The old ranks have had SIGKILL by then, but may not have ended.
+TEST(TwoWorlds, AreFoundAmongKilledRanksIfALinkReturnsBetweenTheSilenceLimits) {
+  const Timing timing{.probe_interval = 0s, .agent_lag = 0s};
+  const Overlaps overlaps = overlaps_in(kSeeds, [&](unsigned seed) {
+    const TwoWorldsCheck check = replace_cut_off_node(seed, timing, kAgentSilenceLimit + 100ms);
+    EXPECT_THAT(check.overlaps_before_kill, IsEmpty());
+    return check.overlaps;
+  });
+  EXPECT_THAT(overlaps, Contains(kCutOffNodeOverlaps));
+}
+
+// The leader's main process is stuck, so only the lease deadline stops the ranks on its node.
+Overlaps replace_stuck_leader(unsigned seed, const std::function<void(EtcdSimulation&)>& change) {
+  Launch launch = etcd_launch();
+  launch.lease_time = kShortestLease;
+  EtcdSimulation job(seed, {2, 3}, launch);
+  job.timing.time_to_die = launch.lease_time / 10 - LeaseDeadline::kCheckInterval - 1ms;
+  EXPECT_TRUE(job.starts_training(3));
+  change(job);
+  job.leader().stall_main_process(1h);
+  EXPECT_TRUE(job.run_until([&] { return job.starts.size() == 5; }, 4 * launch.lease_time));
+  return job.two_worlds.overlaps;
+}
+
+TEST(TwoWorlds, AreAvoidedWithTheProductsLeaseDeadline) {
+  for_each_seed(kSeeds, [](unsigned seed) {
+    EXPECT_THAT(replace_stuck_leader(seed, [](EtcdSimulation& /*unchanged*/) {}), IsEmpty());
+  });
+}
+
+// Both attempts have the number 0, so this also shows that the check tells coordinators apart.
+TEST(TwoWorlds, AreFoundIfAnAgentIgnoresTheLeaseDeadline) {
+  const auto ignore = [](EtcdSimulation& job) { job.leader().agent().ignores_lease_deadline = true; };
+  for_each_seed(kSeeds, [&](unsigned seed) {
+    EXPECT_THAT(replace_stuck_leader(seed, ignore),
+                Contains(AllOf(HasSubstr("started attempt 0 of"), HasSubstr("had attempt 0 of"))));
+  });
+}
+
+TEST(TwoWorlds, AreFoundIfKilledRanksOutliveTheMarginOfTheLease) {
+  const auto die_slowly = [](EtcdSimulation& job) { job.timing.time_to_die = job.launch.lease_time; };
+  EXPECT_THAT(overlaps_in(kSeeds, [&](unsigned seed) { return replace_stuck_leader(seed, die_slowly); }),
+              Not(IsEmpty()));
+}
+
+}  // namespace
+}  // namespace dlrun
