@@ -20,7 +20,8 @@ struct Stack {
 Fiber* running = nullptr;
 Stack scheduler_stack;
 
-void begin_switch(void** fake_stack, Stack to) {
+// A fiber's last switch frees the sanitizer's fake stack, so this function and Fiber::enter() must have no frame there.
+[[gnu::no_sanitize_address]] void begin_switch(void** fake_stack, Stack to) {
   if (__sanitizer_start_switch_fiber != nullptr) __sanitizer_start_switch_fiber(fake_stack, to.bottom, to.size);
 }
 
@@ -76,7 +77,7 @@ void Fiber::sleep_until(Clock::time_point time) {
   } while (running->scheduler_.now() < time);
 }
 
-void Fiber::enter() {
+[[gnu::no_sanitize_address]] void Fiber::enter() {
   scheduler_stack = end_switch(nullptr);
   Fiber& self = *running;
   try {

@@ -129,12 +129,17 @@ TEST(RandomFaults, AndAStopSignalShrinkOrEndAnElasticJob) {
     inject_passing_faults(job);
     wait_out_faults(job);
     ASSERT_TRUE(job.run_until([&] { return !stopped.is_alive(); }, 1min));
-    EXPECT_EQ(stopped.exit_code, 128 + SIGTERM);
-    // A leader that has lost all other nodes has nobody to hand over to, and ends the job.
+    // A leader that has lost all other nodes has nobody to hand over to. It ends the job, and the cause is the signal
+    // or the loss, whichever came first.
     const bool has_ended = !job.verdicts.empty() && job.all_exit(job.launch.lease_time);
     if (!has_ended) expect_recovery(job, kNodes - 1);
-    for (const EtcdNode& node : job.nodes)
-      EXPECT_EQ(node.exit_code, has_ended || &node == &stopped ? 128 + SIGTERM : 0);
+    const int exit_code = has_ended ? job.verdicts.back().exit_code : 0;
+    EXPECT_EQ(exit_code != 0, has_ended);
+    for (const EtcdNode& node : job.nodes) {
+      if (&node == &stopped && node.exit_code == 128 + SIGTERM) continue;
+      EXPECT_EQ(node.exit_code, exit_code) << node.host();
+    }
+    EXPECT_NE(stopped.exit_code, 0);
   });
 }
 

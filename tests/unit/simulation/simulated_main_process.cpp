@@ -53,7 +53,7 @@ void SimulatedMainProcess::lead() {
   coordinator_->on_event = [this](const JobEvent& event) {
     keeper_.on_event(event);
     lease_thread_.wake();
-    watch_lease(Duration(0));
+    check_lease_next();
   };
   const Network::Acceptor admit = [this](SimulatedSocket& socket) { coordinator_->admit(socket); };
   testbed_.network.listeners[{node_.host, port}] = [this, executor, admit](SimulatedSocket& socket) {
@@ -62,7 +62,7 @@ void SimulatedMainProcess::lead() {
     post([this, &socket, admit] { answer_handshake(testbed_, socket, kSecret, admit); });
   };
   agent_.join(testbed_.network.connect(node_.host, node_.host, port, admit));
-  watch_lease(Duration(0));
+  watch_lease();
 }
 
 void SimulatedMainProcess::follow() {
@@ -125,13 +125,16 @@ void SimulatedMainProcess::post(Scheduler::Action action) {
   main_thread_.wake();
 }
 
-void SimulatedMainProcess::watch_lease(Duration delay) {
-  lease_timer_.after(delay, [this] {
-    if (!is_running_) return;
-    // Looking first saves a switch to the main thread at almost every tick.
-    if (keeper_.must_step_down()) post([this] { lease_has_ended_ = keeper_.must_step_down(); });
-    watch_lease(LeaseDeadline::kCheckInterval);
-  });
+void SimulatedMainProcess::watch_lease() {
+  if (!is_running_) return;
+  if (keeper_.must_step_down()) check_lease_next();  // Looking first saves a switch of fibers at almost every tick.
+  lease_timer_.after(LeaseDeadline::kCheckInterval, [this] { watch_lease(); });
+}
+
+// The real event loop runs a timer that is due before it reads answers to what it has only just sent. A hand-over
+// relies on that: the leader must step down before its coordinator starts the next attempt.
+void SimulatedMainProcess::check_lease_next() {
+  post([this] { lease_has_ended_ = keeper_.must_step_down(); });
 }
 
 void SimulatedMainProcess::on_agent_ended() {

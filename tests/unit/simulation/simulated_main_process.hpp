@@ -41,7 +41,8 @@ class SimulatedMainProcess final : private LeaseKeeperEffects {
   void lead();
   void follow();
   void post(Scheduler::Action action);
-  void watch_lease(Duration delay);
+  void watch_lease();
+  void check_lease_next();
   void on_agent_ended();
   void on_finished(const Verdict& verdict);
   void kill_all();
