@@ -225,6 +225,18 @@ TEST(StopSignal, HandsOverOnlyOnceACutOffNodeHasStoppedItsRanks) {
   });
 }
 
+// The leader steps down before it has heard that all ranks have ended, so it must let its lease run out.
+TEST(StopSignal, DoesNotRevokeTheLeaseWhileACutOffNodeMayHaveRanks) {
+  with_job({1, 3}, 0, [](EtcdSimulation& job) {
+    job.launch.last_call = 0s;
+    job.leader().stall_main_process(kLease / 2 + 1s);
+    job.leader().send_stop_signal(SIGTERM);
+    job.run_for(kLease / 2);
+    job.cut_from_all(job.follower(), 1h);
+    ASSERT_TRUE(job.starts_training(1, 2 * kLease));
+  });
+}
+
 TEST(StopSignal, EndsAJobOfFixedSize) {
   with_job(kFixed, 3, [](EtcdSimulation& job) {
     job.nodes[job.pick(3)].send_stop_signal(SIGTERM);
