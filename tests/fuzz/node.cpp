@@ -15,6 +15,7 @@
 #include "fuzz.hpp"
 #include "io/proc_files.hpp"
 #include "supervise/output/line_splitter.hpp"
+#include "dlrun/diagnosis/blame.hpp"
 
 namespace dlrun::fuzz {
 namespace {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "dlrun/base/record.hpp"
+#include "dlrun/base/release.hpp"
 
 namespace dlrun {
 
