@@ -51,7 +51,9 @@ std::string predict_interface(const Options& options, const PredictedNode& node,
 }
 
 void say_if_counts_are_guessed(const Launch& launch, const std::vector<PredictedNode>& nodes) {
-  const auto is_guessed = [](const PredictedNode& node) { return !node.is_here && node.place.host.ranks == 0; };
+  const auto is_guessed = [](const PredictedNode& node) {
+    return !node.is_here && !node.gpus && node.place.host.ranks == 0;
+  };
   if (!launch.query.nproc_per_node.empty() || !launch.options().topology.empty()) return;
   if (std::ranges::none_of(nodes, is_guessed)) return;
   say("taking the other nodes to have as many GPUs as this one; --nproc-per-node or --topology says otherwise");

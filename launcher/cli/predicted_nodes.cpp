@@ -1,9 +1,13 @@
 #include "cli/predicted_nodes.hpp"
 
 #include <map>
+#include <tuple>
 
+#include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 #include "dlrun/job/interface.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/affinity.hpp"
 #include "supervise/launch/local_ranks.hpp"
 
@@ -59,14 +63,28 @@ void predict_connections(std::vector<PredictedNode>& nodes, const Cluster& clust
   }
 }
 
+std::map<std::string, int> ask_slurm_for_gpus(const Launch& launch, const Cluster& cluster) {
+  const Environment& environment = launch.environment();
+  if (!slurm::has_allocation(environment) || std::holds_alternative<Alone>(cluster.start)) return {};
+  if (!launch.options().topology.empty() || parse_number(launch.query.nproc_per_node)) return {};
+  try {
+    return slurm::ask_job_gpus(require(environment, "SLURM_JOB_ID"));
+  } catch (const Error&) {
+    return {};  // The dry run then says that it guesses.
+  }
+}
+
 }  // namespace
 
 std::vector<PredictedNode> predict_nodes(const Launch& launch, const Cluster& cluster) {
   std::vector<PredictedNode> nodes = predict_places(cluster);
-  std::map<std::pair<int, int>, int> counts;  // Reading the machine once for each node would take minutes.
-  for (auto& [place, is_here, member] : nodes) {
-    const auto [count, is_new] = counts.try_emplace({place.host.ranks, place.host.cpu_slots});
-    if (is_new) count->second = count_ranks(launch, place).ranks;
+  const std::map<std::string, int> gpus_by_host = ask_slurm_for_gpus(launch, cluster);
+  std::map<std::tuple<int, int, std::optional<int>>, int>
+      counts;  // Reading the machine once for each node would take minutes.
+  for (auto& [place, is_here, gpus, member] : nodes) {
+    if (!is_here && gpus_by_host.contains(place.host.name)) gpus = gpus_by_host.at(place.host.name);
+    const auto [count, is_new] = counts.try_emplace({place.host.ranks, place.host.cpu_slots, gpus});
+    if (is_new) count->second = count_ranks(launch, place, gpus).ranks;
     member.hello = make_hello(launch, place, cluster.job_id, cluster.nodes, count->second);
     // A node that someone else starts has a command line of its own.
     if (!is_here && std::holds_alternative<Rendezvous>(cluster.start)) member.hello.address.clear();

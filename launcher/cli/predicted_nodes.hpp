@@ -1,4 +1,4 @@
-// Predicts, for --dry-run, the agents that would join a run. It contacts no host.
+// Predicts, for --dry-run, the agents that would join a run. It contacts none of their hosts.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,8 @@ namespace dlrun {
 struct PredictedNode {
   AgentPlace place;
   bool is_here = false;
-  Member member;  // Its addresses are host names, where only a connection would tell the numbers.
+  std::optional<int> gpus;  // Another node's, where Slurm has said how many the job holds there.
+  Member member;            // Its addresses are host names, where only a connection would tell the numbers.
 };
 
 // A node that we know nothing about is taken to be like this one.

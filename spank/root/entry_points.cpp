@@ -1,5 +1,5 @@
-// The hooks that Slurm calls. Everything that the plugin does as root starts here, and stays in this folder until a
-// child or a task has given up its privileges.
+// The hooks that Slurm calls. Everything that the plugin does as root starts here. Until a child or a task has given
+// up its privileges, root runs only this folder and the helpers of the core that docs/security.md lists.
 //
 //   hook              process, user            goes to                 to
 //   init              all; slurmstepd as root  root/register_flags     declare the --dl-* flags

@@ -108,8 +108,8 @@ constexpr std::array kOptions{
                [](Options& options, std::string_view value) {
                  return store_choice(options.explain, value, {"0", "1"});
                }},
-    OptionSpec{"supervise", nullptr, "Make the run a supervised one, with no other change. dlrun's runs always are.",
-               "1 or 0", false,
+    OptionSpec{"supervise", nullptr,
+               "Under srun, have an agent on each node watch the ranks, and name the one at fault.", "1 or 0", false,
                [](Options& options, std::string_view value) {
                  return store_choice(options.supervise, value, {"0", "1"});
                },

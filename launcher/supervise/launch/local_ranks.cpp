@@ -55,7 +55,7 @@ NodeRequest node_request(const Launch& launch, const AgentPlace& place) {
   return request;
 }
 
-RankCount count_ranks(const Launch& launch, const AgentPlace& place) {
+RankCount count_ranks(const Launch& launch, const AgentPlace& place, std::optional<int> known_gpus) {
   const std::string& asked = launch.query.nproc_per_node;
   if (place.one_rank) return {};
   if (const auto number = parse_number(asked)) return {*number};
@@ -63,7 +63,8 @@ RankCount count_ranks(const Launch& launch, const AgentPlace& place) {
   const int wanted = framework_needs(launch.options()).ranks_per_node;
   if (asked.empty() && wanted > 0 && (place.host.ranks == 0 || !place.host.ranks_are_tasks)) return {wanted};
   if (asked.empty() && place.host.ranks > 0) return {place.host.ranks};
-  const int gpus = asked == "cpu" ? 0 : count_gpus(node_request(launch, place));
+  if (asked == "cpu") known_gpus = 0;
+  const int gpus = known_gpus ? *known_gpus : count_gpus(node_request(launch, place));
   if (gpus > 0) return {gpus, asked.empty()};
   if (asked == "gpu") {
     throw usage_error("--nproc-per-node=gpu, but {} has no GPU for this job; give a number, or auto",

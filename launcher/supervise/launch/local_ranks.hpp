@@ -20,7 +20,8 @@ struct RankCount {
   bool from_gpus = false;  // And not asked for, which is worth a notice: torchrun would start one.
 };
 
-RankCount count_ranks(const Launch& launch, const AgentPlace& place);
+// `known_gpus` is for another node, in a dry run. Without it, this machine's GPUs are counted.
+RankCount count_ranks(const Launch& launch, const AgentPlace& place, std::optional<int> known_gpus = std::nullopt);
 
 // How the agent at `place` asks to join. It knows nothing of the machine, so --dry-run can use it for any node.
 Hello make_hello(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents,

@@ -7,7 +7,7 @@ import pytest
 
 from front_ends import ranks_of
 from sandbox import HOME
-from task_report import REPORT, run, sbatch
+from task_report import REPORT, run, salloc, sbatch
 
 PORT = 21999
 
@@ -123,6 +123,16 @@ def test_what_a_run_refuses_is_refused(ssh_hosts, flags, message):
     assert message in dry.stderr
     assert dry.returncode == real.returncode != 0
     assert dry.stdout == ""
+
+
+@pytest.mark.parametrize("submit", [salloc, sbatch])
+@pytest.mark.parametrize("gpus", ["--gpus=3", "--gres=gpu:2"])
+def test_other_nodes_have_the_gpus_that_slurm_gave_the_job(cluster, submit, gpus):
+    script = f"dlrun --dry-run --json {REPORT} > plan.json\ndlrun {REPORT}"
+    outcome = submit(cluster, f"-N2 {gpus}", script)
+    planned = [rank["host"] for rank in json.loads(cluster.read("plan.json"))["ranks"]]
+    assert planned == outcome.hosts()
+    assert len(planned) > 2
 
 
 @pytest.mark.parametrize("flags", ["tvm", "paddle-ps", "tensorflow --servers=1"])
