@@ -19,9 +19,12 @@ BUILD = Path(os.environ.get("DEV_BUILD_DIR", REPO / "build"))
 
 def pytest_addoption(parser):
     parser.addoption("--faults", type=int, default=1, help="the fault campaign's least size")
+    parser.addoption("--disturbances", type=int, default=0, help="the differential campaign's size")
+    parser.addoption("--longest", type=int, default=18, help="its longest disturbance, in seconds")
+    parser.addoption("--cut", type=int, default=15, help="seconds of silence under real training")
     parser.addoption("--steps", type=int, default=20, help="the load test's steps back to back")
     parser.addoption("--at-once", type=int, default=8, help="the load test's steps at once")
-    parser.addoption("--seed", type=int, default=1, help="the fault campaign's seed")
+    parser.addoption("--seed", type=int, default=1, help="the campaigns' seed")
     parser.addoption(
         "--job-option", action="append", default=[], help="NAME=VALUE for the campaign's jobs"
     )

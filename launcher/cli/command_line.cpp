@@ -3,6 +3,7 @@
 #include <getopt.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "cli/flags.hpp"
@@ -51,6 +52,15 @@ Error unknown_flag(const std::string& word, const std::vector<option>& table) {
   return usage_error("{} is not a flag of dlrun; did you mean {}?", quote(name), join(candidates, " or "));
 }
 
+// An abbreviation that was released keeps its meaning when a later flag begins the same way.
+void expand_released_abbreviation(std::string& word) {
+  constexpr std::array kShortestAndFlag{std::pair<std::string_view, std::string_view>{"--nod", "--node-rank"}};
+  const std::string name = word.substr(0, word.find('='));
+  for (const auto& [shortest, flag] : kShortestAndFlag) {
+    if (name.starts_with(shortest) && flag.starts_with(name)) word.replace(0, name.size(), flag);
+  }
+}
+
 Error missing_value(const std::string& word) { return usage_error("{} needs a value; see dlrun --help", quote(word)); }
 
 struct Typed {
@@ -83,6 +93,8 @@ Typed read_words(const std::vector<std::string>& arguments) {
     if (position < count && words[position].starts_with("--")) {  // torchrun takes both spellings.
       std::string& word = words[position];
       std::replace(word.begin(), std::find(word.begin(), word.end(), '='), '_', '-');
+      expand_released_abbreviation(word);
+      argv[position] = word.data();
     }
     const int number = ::getopt_long(count, argv.data(), "+:hmr:t:", table.data(), nullptr);
     if (number == -1) break;

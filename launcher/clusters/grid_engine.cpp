@@ -23,7 +23,7 @@ std::optional<Cluster> detect_grid_engine(const ClusterQuery& query) {
                              return Words{"qrsh", "-inherit", "-noshell", host.name};
                            }};
   return start_host_by_host(query, {job, *job_id, read_host_file(*file, "PE_HOSTFILE")},
-                            first_installed({qrsh}, environment));
+                            first_installed({qrsh}, query));
 }
 
 }  // namespace dlrun::clusters

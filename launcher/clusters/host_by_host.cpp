@@ -114,10 +114,13 @@ Error missing_hosts(std::string_view job, std::string_view variable) {
       job, variable);
 }
 
-RemoteStarter first_installed(const std::vector<RemoteStarter>& starters, const Environment& environment) {
+RemoteStarter first_installed(const std::vector<RemoteStarter>& starters, const ClusterQuery& query) {
+  const Environment& environment = query.environment;
   const auto found =
       std::ranges::find_if(starters, [&](const auto& each) { return is_on_path(each.name, environment); });
-  return found == starters.end() || lookup(environment, kSshVariable) ? ssh_starter(environment) : *found;
+  return found == starters.end() || lookup(environment, kSshVariable)
+             ? ssh_starter(environment, query.options.node_timeout)
+             : *found;
 }
 
 Environment forwarded_environment(Environment environment) {

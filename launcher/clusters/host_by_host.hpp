@@ -22,7 +22,7 @@ struct RemoteStarter {
 
 // ssh, or what DLRUN_SSH makes of it.
 inline constexpr const char* kSshVariable = "DLRUN_SSH";
-RemoteStarter ssh_starter(const Environment& environment);
+RemoteStarter ssh_starter(const Environment& environment, Duration node_timeout);
 
 struct HostSource {
   std::string name;  // Such as "--hosts" or "PBS job 7".
@@ -41,7 +41,7 @@ bool is_placed_by_hand(const ClusterQuery& query);
 Error missing_hosts(std::string_view job, std::string_view variable);
 
 // A batch system's own starter keeps the agents within the job, so ssh serves only if that is missing or unwanted.
-RemoteStarter first_installed(const std::vector<RemoteStarter>& starters, const Environment& environment);
+RemoteStarter first_installed(const std::vector<RemoteStarter>& starters, const ClusterQuery& query);
 
 // All that does not describe this login or this host.
 Environment forwarded_environment(Environment environment);

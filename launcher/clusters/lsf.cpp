@@ -42,7 +42,7 @@ std::optional<Cluster> detect_lsf(const ClusterQuery& query) {
         return Words{"blaunch", "-n", host.name};
       }};
   return start_host_by_host(query, {job, *job_id, find_hosts(query.environment, job)},
-                            first_installed({blaunch}, query.environment));
+                            first_installed({blaunch}, query));
 }
 
 }  // namespace dlrun::clusters

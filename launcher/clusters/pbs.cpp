@@ -22,7 +22,7 @@ std::optional<Cluster> detect_pbs(const ClusterQuery& query) {
                             return Words{"pbsdsh", "-n", std::to_string(host.first_entry), "--"};
                           }};
   return start_host_by_host(query, {job, *job_id, read_host_file(*file, "PBS_NODEFILE")},
-                            first_installed({tmrsh, dsh}, query.environment));
+                            first_installed({tmrsh, dsh}, query));
 }
 
 }  // namespace dlrun::clusters

@@ -32,13 +32,15 @@ void refuse_other_ways(const ClusterQuery& query, std::string_view flag) {
 
 }  // namespace
 
-RemoteStarter ssh_starter(const Environment& environment) {
+RemoteStarter ssh_starter(const Environment& environment, Duration node_timeout) {
   Words words = split_as_a_shell(lookup(environment, kSshVariable).value_or(""));
   if (words.empty() || words[0].starts_with('-')) words.insert(words.begin(), "ssh");
   // ssh keeps the first value that it is given for an option, so the user's win. Another command may know none.
   if (base_name(words[0]) == "ssh") {
+    // The agent ends with its ssh, so ssh must outlast any silence that the job waits out.
+    const auto probes = std::max<Duration::rep>(node_timeout / std::chrono::seconds(15) + 2, 4);
     words.insert(words.end(), {"-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=15",
-                               "-oServerAliveCountMax=4"});
+                               fmt::format("-oServerAliveCountMax={}", probes)});
   }
   return {.name = words[0], .through_shell = true, .command = [words](const ListedHost& host) {
             Words command = words;
@@ -53,7 +55,7 @@ std::optional<Cluster> detect_given_hosts(const ClusterQuery& query) {
   refuse_other_ways(query, flag);
   auto hosts = query.hosts.empty() ? read_host_file(query.hostfile, flag) : parse_host_list(query.hosts, flag);
   return start_host_by_host(query, {.name = flag, .hosts = std::move(hosts), .slots = &Host::ranks},
-                            ssh_starter(query.environment));
+                            ssh_starter(query.environment, query.options.node_timeout));
 }
 
 }  // namespace dlrun::clusters

@@ -14,6 +14,7 @@
 #include "dlrun/base/command.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/kernel_files.hpp"
+#include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 
 namespace dlrun {
@@ -80,6 +81,14 @@ void prepare_process() {
   std::signal(SIGCHLD, SIG_DFL);
   // Blocked rather than ignored, which children would inherit. The calls that raise them then fail, or go through.
   block_signals({SIGPIPE, SIGXFSZ, SIGTTOU});
+}
+
+void require_descriptors(int nodes, int per_node) {
+  constexpr int kForOurselves = 32;
+  const auto needed = static_cast<rlim_t>(nodes) * per_node + kForOurselves;
+  if (nodes <= 1 || needed <= users_file_limit().rlim_max) return;
+  throw failure("coordinating {} takes {} open files, but the limit on {} is {}; raise it with ulimit -n {}",
+                counted(nodes, "node"), needed, local_host_name(), users_file_limit().rlim_max, needed);
 }
 
 void adopt_orphans() {

@@ -17,6 +17,9 @@ namespace dlrun {
 // Call first. Fills closed standard streams, lifts the limit on open files, and keeps SIGPIPE from killing us.
 void prepare_process();
 
+// Throws, naming the limit, unless this process may open so many descriptors for each of the nodes.
+void require_descriptors(int nodes, int per_node);
+
 // Makes orphaned descendants our children, however they detach themselves.
 void adopt_orphans();
 

@@ -42,6 +42,7 @@ Watch::Watch(EventLoop& loop, FileDescriptor descriptor)
 Watch::~Watch() = default;
 
 int Watch::fd() const { return impl_->descriptor.native_handle(); }
+FileDescriptor Watch::release() { return FileDescriptor(impl_->descriptor.release()); }
 void Watch::when_readable(Callback callback) {
   impl_->wait(asio::posix::descriptor_base::wait_read, std::move(callback));
 }

@@ -37,6 +37,7 @@ class Watch {
   ~Watch();
 
   int fd() const;
+  FileDescriptor release();  // The Watch is of no further use.
   void when_readable(Callback callback);
   void when_writable(Callback callback);
 

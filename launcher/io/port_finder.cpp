@@ -20,12 +20,24 @@ FileDescriptor claim(int port) {
   return socket;
 }
 
+int random_offset(PortRange range) {
+  std::random_device random;
+  return std::uniform_int_distribution(0, range.size() - 1)(random);
+}
+
 }  // namespace
+
+FileDescriptor find_datagram_socket(PortRange range) {
+  const int offset = random_offset(range);
+  for (int i = 0; i < range.size(); ++i) {
+    if (FileDescriptor socket = open_datagram_socket(range.first + (offset + i) % range.size())) return socket;
+  }
+  return {};
+}
 
 FoundPort find_free_port(const Options& options) {
   const PortRange range = options.port_range;
-  std::random_device random;
-  const int offset = std::uniform_int_distribution(0, range.size() - 1)(random);
+  const int offset = random_offset(range);
   for (int i = 0; i < range.size(); ++i) {
     FoundPort found{.port = range.first + (offset + i) % range.size()};
     found.claim = claim(found.port);

@@ -15,4 +15,7 @@ struct FoundPort {
 // From the port range, where no outgoing connection will take it meanwhile. Throws if the range has none.
 FoundPort find_free_port(const Options& options);
 
+// A UDP socket on a port of the range. Empty if none is free.
+FileDescriptor find_datagram_socket(PortRange range);
+
 }  // namespace dlrun

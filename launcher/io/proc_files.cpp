@@ -1,5 +1,9 @@
 #include "io/proc_files.hpp"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+
 #include <filesystem>
 
 #include "dlrun/base/error.hpp"
@@ -29,6 +33,27 @@ std::set<pid_t> stopped_processes_and_sessions() {
     if (stat && stat->is_stopped) pids.insert({*pid, stat->session});
   }
   return pids;
+}
+
+bool is_slurmstepd(pid_t pid) { return file_text(fmt::format("/proc/{}/comm", pid)) == "slurmstepd"; }
+
+WriteProgress read_write_progress(pid_t pid) {
+  const std::string process = fmt::format("/proc/{}/", pid);
+  WriteProgress progress{.written = field(file_text(process + "io"), "wchar:")};
+  for (const std::string& thread : directory_entries(process + "task")) {
+    progress.is_held_up |= field(file_text(process + "task/" + thread + "/status"), "State:").starts_with('D');
+  }
+  for (const std::string& fd : directory_entries(process + "fd")) {
+    const std::string path = process + "fd/" + fd;
+    struct stat link {};
+    struct stat target {};
+    if (::lstat(path.c_str(), &link) != 0 || (link.st_mode & S_IWUSR) == 0) continue;  // Not open for writing.
+    if (::stat(path.c_str(), &target) != 0 || !S_ISFIFO(target.st_mode)) continue;
+    const FileDescriptor same(::open(path.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
+    pollfd room{same.get(), POLLOUT, 0};
+    progress.is_held_up |= same && ::poll(&room, 1, 0) == 0;
+  }
+  return progress;
 }
 
 std::optional<int> count_connections(int port) {

@@ -15,6 +15,17 @@ int count_oom_kills(const std::string& root = "");
 // The processes that a signal or a debugger has stopped, and the leaders of their sessions.
 std::set<pid_t> stopped_processes_and_sessions();
 
+// Whether the process is Slurm's, which then is the sender of a signal that the user asked Slurm for.
+bool is_slurmstepd(pid_t pid);
+
+struct WriteProgress {
+  std::string written;      // Changes whenever the process has written anything.
+  bool is_held_up = false;  // By a disk, or by a pipe whose reader is slow.
+};
+
+// For a child of ours.
+WriteProgress read_write_progress(pid_t pid);
+
 // The connections of the listener on `port`, or nothing if there is none. Connecting to find out would count as one.
 std::optional<int> count_connections(int port);
 

@@ -5,17 +5,29 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-_DROP_EVERYTHING = """
-table inet cut {
-    chain input { type filter hook input priority 0; iifname != "lo" drop; }
-    chain output { type filter hook postrouting priority 0; oifname != "lo" drop; }
-}
+from sandbox.config import NETWORKS
+
+_DROP = """
+table inet cut {{
+    chain input {{ type filter hook input priority 0; iifname != "lo" {match} drop; }}
+    chain output {{
+        type filter hook postrouting priority 0; oifname != "lo" {own} {match} drop;
+    }}
+}}
 """
 
 
-def cut_link(cluster, host):
+def cut_link(cluster, host, percent=100):
     """Its packets vanish, and nobody is told. The rules live in the host's own namespace."""
-    cluster.run("nft --file -", host, input=_DROP_EVERYTHING, root=True, check=True)
+    match = "" if percent == 100 else f"numgen random mod 100 < {percent}"
+    # The head also bridges the nodes' packets, which must pass.
+    addresses = ", ".join(cluster.config.address(host, network) for network in NETWORKS)
+    rules = _DROP.format(match=match, own=f"ip saddr {{ {addresses} }}")
+    cluster.run("nft --file -", host, input=rules, root=True, check=True)
+
+
+def mend_link(cluster, host):
+    cluster.run("nft delete table inet cut", host, root=True, check=True)
 
 
 def kill_node(cluster, host):

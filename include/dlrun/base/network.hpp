@@ -79,11 +79,33 @@ std::string format_endpoint(std::string_view host, int port);
 // is empty and errno says why.
 FileDescriptor listen_on(int port, const std::optional<IpAddress>& address = std::nullopt);
 
+bool listens_on_loopback(int socket);
+
 // The port of a bound socket.
 int port_of(int socket);
 
 // Tries each of the host's addresses once. The descriptor is empty if none accepted before the deadline.
 FileDescriptor connect_to(const std::string& host, int port, Clock::time_point deadline);
+
+// Begins to connect. Once the socket is writable, connection_error() tells how that went. On failure the descriptor is
+// empty and errno says why.
+FileDescriptor start_connecting(const IpAddress& address, int port);
+int connection_error(int socket);
+
+// A non-blocking UDP socket on all addresses of both families. The descriptor is empty if the port is taken.
+FileDescriptor open_datagram_socket(int port);
+
+struct Datagram {
+  IpAddress address;  // The other end's, as is the port.
+  int port = 0;
+  std::string text;
+};
+
+// A datagram may be lost on its way, so a failure to send one is not reported either.
+void send_datagram(int socket, const Datagram& datagram);
+
+// Nothing if none is waiting. Cuts a text beyond 512 bytes.
+std::optional<Datagram> receive_datagram(int socket);
 
 struct SocketEnds {
   IpAddress own;

@@ -39,7 +39,8 @@ struct Options {
   Duration grace = std::chrono::seconds(30);
   int max_restarts = 0;
   int spares = 0;
-  Duration hang_timeout{};  // 0 for none.
+  Duration node_timeout = std::chrono::seconds(300);  // As Slurm's SlurmdTimeout.
+  Duration hang_timeout{};                            // 0 for none.
   bool check = false;
   std::string check_command;
   std::vector<std::string> preload;  // Python modules.

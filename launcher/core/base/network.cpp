@@ -82,6 +82,21 @@ void set_option(const FileDescriptor& socket, int level, int name, int value) {
   ::setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
+FileDescriptor bind_to(int port, const std::optional<IpAddress>& address, int type) {
+  IpAddress local = address.value_or(IpAddress{.is_v6 = true});
+  FileDescriptor socket = open_socket(local, type);
+  if (!socket && !address) {  // A kernel without IPv6.
+    local.is_v6 = false;
+    socket = open_socket(local, type);
+  }
+  if (!socket) return {};
+  if (type == SOCK_STREAM) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (local.is_v6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  const SocketAddress end = to_socket_address(local, port);
+  if (::bind(socket.get(), &end.any, end.size()) != 0) return {};
+  return socket;
+}
+
 }  // namespace
 
 std::optional<IpAddress> IpAddress::parse(std::string_view literal) {
@@ -224,18 +239,16 @@ std::string format_endpoint(std::string_view host, int port) {
 }
 
 FileDescriptor listen_on(int port, const std::optional<IpAddress>& address) {
-  IpAddress local = address.value_or(IpAddress{.is_v6 = true});
-  FileDescriptor socket = open_socket(local, SOCK_STREAM);
-  if (!socket && !address) {  // A kernel without IPv6.
-    local.is_v6 = false;
-    socket = open_socket(local, SOCK_STREAM);
-  }
-  if (!socket) return {};
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (local.is_v6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  const SocketAddress end = to_socket_address(local, port);
-  if (::bind(socket.get(), &end.any, end.size()) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) return {};
+  FileDescriptor socket = bind_to(port, address, SOCK_STREAM);
+  if (socket && ::listen(socket.get(), SOMAXCONN) != 0) return {};
   return socket;
+}
+
+bool listens_on_loopback(int socket) {
+  SocketAddress address{.v6 = {}};
+  socklen_t size = sizeof address;
+  return ::getsockname(socket, &address.any, &size) == 0 &&
+         from_socket_address(&address.any).value_or(IpAddress()).is_loopback();
 }
 
 int port_of(int socket) {
@@ -248,18 +261,46 @@ int port_of(int socket) {
 
 FileDescriptor connect_to(const std::string& host, int port, Clock::time_point deadline) {
   for (const auto& address : resolve(host)) {
-    FileDescriptor socket = open_socket(address, SOCK_STREAM | SOCK_NONBLOCK);
-    const SocketAddress end = to_socket_address(address, port);
-    if (!socket || (::connect(socket.get(), &end.any, end.size()) != 0 && errno != EINPROGRESS)) continue;
-    int error = ETIMEDOUT;
-    socklen_t size = sizeof error;
-    if (wait_until_ready(socket.get(), POLLOUT, deadline)) {
-      ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
-    }
+    FileDescriptor socket = start_connecting(address, port);
+    if (!socket) continue;
+    const int error = wait_until_ready(socket.get(), POLLOUT, deadline) ? connection_error(socket.get()) : ETIMEDOUT;
     if (error == 0 && ::fcntl(socket.get(), F_SETFL, 0) == 0) return socket;
     errno = error;
   }
   return {};
+}
+
+FileDescriptor start_connecting(const IpAddress& address, int port) {
+  FileDescriptor socket = open_socket(address, SOCK_STREAM | SOCK_NONBLOCK);
+  const SocketAddress end = to_socket_address(address, port);
+  if (socket && ::connect(socket.get(), &end.any, end.size()) != 0 && errno != EINPROGRESS) return {};
+  return socket;
+}
+
+int connection_error(int socket) {
+  int error = 0;
+  socklen_t size = sizeof error;
+  ::getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
+  return error;
+}
+
+FileDescriptor open_datagram_socket(int port) { return bind_to(port, std::nullopt, SOCK_DGRAM | SOCK_NONBLOCK); }
+
+// Linux lets a socket for both families send to an IPv4 address as it is.
+void send_datagram(int socket, const Datagram& datagram) {
+  const SocketAddress end = to_socket_address(datagram.address, datagram.port);
+  ::sendto(socket, datagram.text.data(), datagram.text.size(), 0, &end.any, end.size());
+}
+
+std::optional<Datagram> receive_datagram(int socket) {
+  std::string text(512, '\0');
+  SocketAddress end{.v6 = {}};
+  socklen_t size = sizeof end;
+  const ssize_t count = ::recvfrom(socket, text.data(), text.size(), 0, &end.any, &size);
+  const auto address = count < 0 ? std::nullopt : from_socket_address(&end.any);
+  if (!address) return std::nullopt;
+  text.resize(count);
+  return Datagram{*address, ntohs(end.v6.sin6_port), std::move(text)};
 }
 
 std::optional<SocketEnds> socket_ends(int socket) {

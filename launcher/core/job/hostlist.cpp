@@ -28,7 +28,9 @@ Error too_long(std::string_view list) {
 void expand_brackets(const std::string& prefix, std::string_view ranges, std::string_view list,
                      std::vector<std::string>& names) {
   if (ranges.empty()) throw malformed(list, "it has empty brackets");
-  for (const auto range : split(ranges, ',')) {
+  const auto entries = split(ranges, ',');
+  if (names.empty()) names.reserve(entries.size());
+  for (const auto range : entries) {
     const auto dash = range.find('-');
     const auto first_text = range.substr(0, dash);
     const auto first = parse_number(first_text);
@@ -108,7 +110,11 @@ std::vector<std::string> expand_hosts(std::string_view list) {
     rest.remove_prefix(std::min(entry.size() + 1, rest.size()));
     if (entry.empty()) continue;
     auto names = expand_entry(entry, list);
-    hosts.insert(hosts.end(), std::move_iterator(names.begin()), std::move_iterator(names.end()));
+    if (hosts.empty()) {
+      hosts = std::move(names);
+    } else {
+      hosts.insert(hosts.end(), std::move_iterator(names.begin()), std::move_iterator(names.end()));
+    }
     if (hosts.size() > kMaxHosts) throw too_long(list);
   }
   if (hosts.empty()) throw malformed(list, "it names no host");

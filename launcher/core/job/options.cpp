@@ -135,6 +135,12 @@ constexpr std::array kOptions{
         "spares", "N", "Hold N of the nodes back, to replace those that are lost.", "a number from 0", false,
         [](Options& options, std::string_view value) { return store_if_valid(options.spares, parse_number(value)); },
         true},
+    OptionSpec{"node-timeout", "DURATION",
+               "How long to wait for a silent node that nothing can replace. Default: 300s.", kDuration, true,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.node_timeout, parse_duration(value));
+               },
+               true},
     OptionSpec{"hang-timeout", "DURATION", "Take this long without output or heartbeat for a hang.", kDuration, true,
                [](Options& options, std::string_view value) {
                  return store_if_valid(options.hang_timeout, parse_duration(value));

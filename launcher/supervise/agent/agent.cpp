@@ -1,5 +1,6 @@
 #include "supervise/agent/agent.hpp"
 
+#include <algorithm>
 #include <csignal>
 
 #include "dlrun/base/error.hpp"
@@ -24,10 +25,10 @@ void Agent::on_message(const Message& message) {
         effects_.send({attempt_, effects_.prepare(order)});
       },
       [&](const Start& order) {
-        if (is_current && phase_ == Phase::kIdle) start(order);
+        if (is_current && phase_ == Phase::kIdle && attempt_ > given_up_attempt_) start(order);
       },
       [&](const Stop& order) {
-        if (is_current) stop_ranks(order.signal);
+        if (is_current) stop_ranks(order.signal, order.is_slurms);
       },
       [&](const Check& order) {
         if (is_current && phase_ == Phase::kIdle) effects_.check(order);
@@ -85,6 +86,13 @@ void Agent::on_coordinator_lost(const std::string& reason, bool job_is_ending) {
       {kExitFailure, {fmt::format("lost {}: it {}; this node's ranks were stopped", config_.coordinator, reason)}});
 }
 
+void Agent::abandon(std::optional<int> given_up_attempt) {
+  given_up_attempt_ = std::max(given_up_attempt_, given_up_attempt.value_or(-1));
+  if (phase_ != Phase::kRunning && phase_ != Phase::kLoading) return;
+  if (!stopping_) effects_.send({attempt_, Abandoned()});
+  stop_ranks(SIGKILL);
+}
+
 void Agent::on_rank_ended(RankExit ended) {
   if (phase_ != Phase::kRunning) return;
   ended.after_stop = stopping_;
@@ -100,10 +108,10 @@ void Agent::on_cleared(Idle idle) {
   if (ending_) exit_when_idle(*ending_);
 }
 
-void Agent::request_stop(int signal) {
+void Agent::request_stop(int signal, bool is_slurms) {
   if (phase_ == Phase::kExited) return;
-  effects_.send({attempt_, Stop{signal, true}});
-  stop_ranks(signal);
+  effects_.send({attempt_, Stop{signal, true, is_slurms}});
+  stop_ranks(signal, is_slurms);
   // Before the start, a node may leave and come back without ending the job.
   if (!has_started_ && config_.has_own_console) exit_when_idle({128 + signal, {}});
 }
@@ -125,14 +133,15 @@ void Agent::on_deadline() {
 }
 
 // The same request can come from the scheduler, the main process and the coordinator. The ranks hear only the first.
-void Agent::stop_ranks(int signal) {
+void Agent::stop_ranks(int signal, bool is_slurms) {
   if (phase_ == Phase::kLoading) {
     phase_ = Phase::kClearing;
     effects_.clear();
   }
   if (phase_ != Phase::kRunning || (stopping_ && signal != SIGKILL)) return;
   stopping_ = true;
-  deadline_ = signal == SIGKILL ? std::nullopt : std::optional(effects_.now() + config_.grace);
+  const bool has_grace = signal != SIGKILL && (!is_slurms || config_.grace_was_given);
+  deadline_ = has_grace ? std::optional(effects_.now() + config_.grace) : std::nullopt;
   effects_.signal_ranks(signal == SIGPIPE ? SIGTERM : signal, true);  // Python ignores SIGPIPE.
   clear_if_ranks_ended();
 }

@@ -19,6 +19,7 @@ struct AgentConfig {
   bool has_own_console = false;  // It has a console of its own, on which the coordinator's words do not appear.
   bool started_by_coordinator = false;
   bool shares_exit_code = false;  // Its starter makes one exit code of those of all.
+  bool grace_was_given = false;   // By the user or the site.
 };
 
 // What the agent does to its node. No call comes back into it.
@@ -56,13 +57,15 @@ class Agent {
   void on_message(const Message& message);
   // Ranks that are stopping keep their grace if `job_is_ending`, since no others will take their place.
   void on_coordinator_lost(const std::string& reason, bool job_is_ending = false);
+  // Kills the ranks, since others may take their place. No rank of `given_up_attempt` starts afterwards.
+  void abandon(std::optional<int> given_up_attempt);
   void on_loaded();
   void on_rank_ended(RankExit ended);
   void on_children_ended() { clear_if_ranks_ended(); }
   void on_cleared(Idle idle = {});
 
   // From this node's user or scheduler. SIGKILL cuts the grace short.
-  void request_stop(int signal);
+  void request_stop(int signal, bool is_slurms = false);
   void relay(int signal);
 
   std::optional<Clock::time_point> deadline() const { return deadline_; }
@@ -74,7 +77,7 @@ class Agent {
   enum class Phase { kIdle, kLoading, kRunning, kClearing, kExited };
 
   void start(const Start& order);
-  void stop_ranks(int signal);
+  void stop_ranks(int signal, bool is_slurms = false);
   void clear_if_ranks_ended();
   void exit_when_idle(Finish finish);
 
@@ -82,6 +85,7 @@ class Agent {
   AgentEffects& effects_;
   Phase phase_ = Phase::kIdle;
   int attempt_ = 0;
+  int given_up_attempt_ = -1;
   bool has_started_ = false;
   bool stopping_ = false;
   std::optional<Clock::time_point> deadline_;

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <deque>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/notice_filter.hpp"
@@ -11,10 +10,11 @@
 #include "dlrun/diagnosis/evidence.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 #include "io/child_process.hpp"
+#include "io/proc_files.hpp"
 #include "supervise/agent/node_runner.hpp"
+#include "supervise/agent/output_relay.hpp"
 #include "supervise/agent/slurm_signals.hpp"
 #include "supervise/output/console.hpp"
-#include "supervise/protocol/dialer_socket.hpp"
 
 namespace dlrun {
 namespace {
@@ -45,7 +45,7 @@ class AgentProcess final : public AgentEffects {
     watched.push_back(SIGCHLD);
     const SignalWatch signals(loop_, watched, [this, &signals](int signal, bool /*from_terminal*/) {
       if (in_slurm_job_ && signal != SIGCHLD) slurm_signals_.note(signal, signals.sender());
-      on_signal(signal);
+      on_signal(signal, signal != SIGCHLD && is_slurmstepd(signals.sender()));
     });
     parent_pipe_.when_readable([this] { read_parent_pipe(); });
     try {
@@ -61,15 +61,29 @@ class AgentProcess final : public AgentEffects {
 
  private:
   void meet_coordinator() {
-    if (auto* socket = std::get_if<FileDescriptor>(&setup_.coordinator)) {
-      join(std::make_shared<Connection>(loop_, std::move(*socket), kAgentSilenceLimit));
-      return;
-    }
-    const auto waiting = [this](const std::string& text) {
-      if (setup_.config.has_own_console || setup_.config.started_by_coordinator) say(text);
-    };
-    dialer_.emplace(loop_, std::get<CoordinatorContact>(setup_.coordinator), launch_.join_timeout,
-                    DialerSocket::Handlers{[this](auto connection) { join(std::move(connection)); }, waiting});
+    has_own_coordinator_ = std::holds_alternative<FileDescriptor>(setup_.coordinator);
+    const Options& options = launch_.options();
+    const bool may_be_replaced = options.spares > 0 || setup_.hello.min_agents < setup_.hello.max_agents;
+    LinkSockets::Handlers handlers{
+        .deliver = [this](const Message& message) { on_message(message); },
+        .abandon =
+            [this](std::optional<int> attempt) {
+              agent_.abandon(attempt);
+              follow_deadline();
+            },
+        .lose_coordinator = [this](const std::string& reason) { on_coordinator_lost(reason); },
+        .connected =
+            [this] {
+              if (setup_.lease_deadline != nullptr) setup_.lease_deadline->has_joined = true;
+            },
+        .waiting =
+            [this](const std::string& text) {
+              if (setup_.config.has_own_console || setup_.config.started_by_coordinator) say(text);
+            }};
+    link_.emplace(loop_, std::move(setup_.coordinator), setup_.hello, launch_.join_timeout,
+                  may_be_replaced && !has_own_coordinator_ ? std::optional(options.port_range) : std::nullopt,
+                  std::move(handlers));
+    for (const auto& text : setup_.notices) notice(text);
   }
 
   void watch_lease_deadline() {
@@ -78,26 +92,14 @@ class AgentProcess final : public AgentEffects {
     lease_timer_.after(LeaseDeadline::kCheckInterval, [this] { watch_lease_deadline(); });
   }
 
-  void join(std::shared_ptr<Connection> connection) {
-    connection_ = std::move(connection);
-    if (setup_.lease_deadline != nullptr) setup_.lease_deadline->has_joined = true;
-    connection_->receive({[this](const Message& message) { on_message(message); },
-                          [this](const std::string& reason) { on_coordinator_lost(reason); }});
-    send({.body = setup_.hello});
-    for (const auto& text : setup_.notices) notice(text);
-  }
-
   void on_message(const Message& message) {
     if (std::holds_alternative<OutputWritten>(message.body)) {
-      if (relayed_.empty()) return;
-      const Callback written = std::move(relayed_.front());
-      relayed_.pop_front();
-      written();
+      relay_.on_written();
       return;
     }
     if (const auto* stop = std::get_if<Stop>(&message.body)) {
       on_signal(SIGCHLD);  // A rank that has died already is not one that we stopped.
-      if (stop->requested) limit_last_writes(stop->signal);
+      if (stop->requested) limit_last_writes(stop->signal, stop->is_slurms);
     }
     agent_.on_message(message);
     follow_deadline();
@@ -106,9 +108,9 @@ class AgentProcess final : public AgentEffects {
   void on_coordinator_lost(const std::string& reason) {
     if (setup_.lease_deadline != nullptr && !exiting_) setup_.lease_deadline->lost_coordinator = true;
     setup_.relay_output = false;
-    for (const Callback& written : std::exchange(relayed_, {})) written();
+    relay_.divert([this](Output output, Callback written) { show(std::move(output), std::move(written)); });
     // The coordinator was in our own main process, so that has died.
-    if (!dialer_ && !exiting_) end_now(kExitFailure);
+    if (has_own_coordinator_ && !exiting_) end_now(kExitFailure);
     if (!in_slurm_job_) {
       agent_.on_coordinator_lost(reason);
       return;
@@ -118,22 +120,22 @@ class AgentProcess final : public AgentEffects {
   }
 
   void read_parent_pipe() {
-    char signal = 0;
+    unsigned char signal = 0;
     const ssize_t count = ::read(parent_pipe_.fd(), &signal, 1);
     if (count == 0) end_now(kExitFailure);
-    if (count == 1) on_signal(signal);
+    if (count == 1) on_signal(signal & ~kSentBySlurm, (signal & kSentBySlurm) != 0);
     parent_pipe_.when_readable([this] { read_parent_pipe(); });
   }
 
-  void on_signal(int signal) {
+  void on_signal(int signal, bool is_slurms = false) {
     if (signal == SIGCHLD) {
       node_.reap([this](RankExit ended) { agent_.on_rank_ended(std::move(ended)); });
       agent_.on_children_ended();
     } else if (signal != SIGKILL && !contains(launch_.stop_signals, signal)) {
       agent_.relay(signal);
-    } else if (connection_) {
-      limit_last_writes(signal);
-      agent_.request_stop(signal);
+    } else if (link_->has_connected()) {
+      limit_last_writes(signal, is_slurms);
+      agent_.request_stop(signal, is_slurms);
     } else {
       end_now(128 + signal);
     }
@@ -151,8 +153,9 @@ class AgentProcess final : public AgentEffects {
     }
   }
 
-  void limit_last_writes(int signal) {
+  void limit_last_writes(int signal, bool is_slurms) {
     if (std::exchange(told_to_stop_, true) && signal != SIGKILL) return;
+    if (is_slurms && !setup_.config.grace_was_given) return;
     const Duration grace = signal == SIGKILL ? 0ms : setup_.config.grace;
     give_up_timer_.after(grace + kLastWriteTimeout, [this, signal] { end_now(128 + signal); });
   }
@@ -170,12 +173,11 @@ class AgentProcess final : public AgentEffects {
       console_.write(std::move(output), std::move(written));
       return;
     }
-    relayed_.push_back(std::move(written));
-    send({agent_.attempt(), std::move(output)});
+    relay_.write(std::move(output), std::move(written));
   }
 
   Clock::time_point now() const override { return Clock::now(); }
-  void send(const Message& message) override { connection_->send(message); }
+  void send(const Message& message) override { link_->send(message); }
   void say(const std::string& text) override { console_.say(text); }
 
   // An answer belongs to the attempt in which it was asked for, however late it comes.
@@ -237,9 +239,11 @@ class AgentProcess final : public AgentEffects {
                      agent_.request_stop(SIGPIPE);
                      follow_deadline();
                    }};
-  std::optional<DialerSocket> dialer_;
-  std::shared_ptr<Connection> connection_;
-  std::deque<Callback> relayed_;  // One for each Output that the coordinator has not written yet.
+  std::optional<LinkSockets> link_;
+  bool has_own_coordinator_ = false;  // It is in our main process.
+  OutputRelay relay_{setup_.hello.max_agents, [this](Output output) {
+                       link_->send({agent_.attempt(), std::move(output)});
+                     }};
   Agent agent_;
   NodeRunner node_{loop_,
                    writer_,

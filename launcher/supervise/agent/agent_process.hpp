@@ -3,9 +3,9 @@
 #pragma once
 
 #include <string>
-#include <variant>
 
 #include "supervise/agent/agent.hpp"
+#include "supervise/agent/link_sockets.hpp"
 #include "supervise/etcd/lease_deadline.hpp"
 #include "supervise/launch/launch.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
@@ -16,7 +16,7 @@ struct AgentSetup {
   AgentPlace place;
   Hello hello;
   AgentConfig config;
-  std::variant<FileDescriptor, CoordinatorContact> coordinator;  // A socket, if it is in our own main process.
+  CoordinatorPlace coordinator;
   bool relay_output = false;
   bool owns_terminal = false;  // The job's only rank, typed at a terminal.
   std::vector<std::string> notices;
@@ -25,6 +25,9 @@ struct AgentSetup {
 
 // The signals that an agent passes to its ranks without ending the job.
 std::vector<int> relayed_signals(const Launch& launch);
+
+// Added to a signal's number in `parent_pipe` if Slurm has sent it.
+inline constexpr int kSentBySlurm = 0x80;
 
 // The main process writes each signal that it gets to `parent_pipe`, as a byte. When that closes, the ranks are killed.
 [[noreturn]] void run_agent(const Launch& launch, AgentSetup setup, FileDescriptor parent_pipe);

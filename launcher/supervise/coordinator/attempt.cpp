@@ -56,12 +56,20 @@ void Attempt::on_message(AgentId agent, const Body& body) {
       },
       [&](const Activity& activity) {
         if (is_watched) follow(hang_timer_->on_activity(effects_.now(), agent, activity, awaited_));
-        if (phase_ == Phase::kStopping) give_up_at_ = std::max(*give_up_at_, effects_.now() + kWaitForIdle);
+        if (phase_ == Phase::kStopping && give_up_at_)
+          give_up_at_ = std::max(*give_up_at_, effects_.now() + kWaitForIdle);
       },
       [&](const Stacks& stacks) {
         if (is_watched) follow(hang_timer_->on_stacks(agent, stacks));
       },
       [&](const Fault& fault) { on_fault(participant, fault); },
+      [&](const Abandoned&) {
+        // Either end of the link may be at fault, so the cause has no host.
+        fail({kExitFailure,
+              {fmt::format("the link between {} and the coordinator was down for too long, so the ranks were stopped",
+                           participant.member.hello.host)},
+              {Cause::Kind::kNodeLost}});
+      },
       [&](const Idle&) {
         if (started_at_) awaited_.erase(agent);
         end_if_idle();
@@ -167,7 +175,7 @@ void Attempt::on_rank_ended(const Participant& participant, const RankExit& ende
   if (!started_at_ || is_resizing_) return;
   const bool is_first_success = !blame_.first_success();
   blame_.rank_ended(ended, participant.member.hello.host);
-  note_awake();
+  if (hang_timer_) hang_timer_->note_activity(effects_.now());
   if (phase_ != Phase::kRunning) return;
   if (end_by_rule(ended)) return;
   if (is_first_success && blame_.first_success()) warn_at_ = effects_.now() + kWarnAfterFirstSuccess;
@@ -187,20 +195,46 @@ bool Attempt::end_by_rule(const RankExit& ended) {
   return true;
 }
 
-bool Attempt::on_lost(AgentId agent, const std::string& text) {
+bool Attempt::has_started(AgentId agent) const {
   const Participant* const participant = plan_.participant_of(agent);
-  const bool was_started = static_cast<std::size_t>(participant - plan_.participants().data()) < participants_started_;
-  if (was_started && !awaited_.contains(agent)) return false;  // Its ranks had all ended.
-  awaited_.erase(agent);
-  if (phase_ == Phase::kChecking) unfit_.clear();  // They may only have failed to reach this node.
-  blame_.node_lost(participant->member.hello.host, text);
-  react_to_failure();
-  end_if_idle();
-  return true;
+  return participant != nullptr && participant < plan_.participants().data() + participants_started_;
 }
 
-void Attempt::note_awake() {
-  if (hang_timer_) hang_timer_->note_activity(effects_.now());
+bool Attempt::depends_on(AgentId agent) const {
+  return plan_.participant_of(agent) != nullptr && !lost_.contains(agent) &&
+         (!has_started(agent) || awaited_.contains(agent));
+}
+
+void Attempt::on_lost(AgentId agent, const std::optional<std::string>& text) {
+  lost_.insert(agent);
+  awaited_.erase(agent);
+  on_resumed(agent);
+  if (phase_ == Phase::kChecking) unfit_.clear();  // They may only have failed to reach this node.
+  if (text) blame_.node_lost(plan_.participant_of(agent)->member.hello.host, *text);
+  react_to_failure();
+  end_if_idle();
+}
+
+void Attempt::on_silent(AgentId agent) {
+  if (depends_on(agent)) silent_.insert(agent);
+}
+
+void Attempt::on_resumed(AgentId agent) {
+  if (silent_.erase(agent) > 0 && silent_.empty()) allow_more_time();
+}
+
+void Attempt::fail(Verdict verdict) {
+  if (!blame_.has_cause() && !is_resizing_) blame_.fault(std::move(verdict));
+  react_to_failure();
+}
+
+void Attempt::allow_more_time() {
+  if (hang_timer_) hang_timer_->start_over(effects_.now());
+  if (!give_up_at_) return;
+  Duration time = timeout_;
+  if (phase_ == Phase::kRunning) time = kWaitForCause;
+  if (phase_ == Phase::kStopping) time = plan_.job().options.grace + kWaitForIdle;
+  give_up_at_ = std::max(*give_up_at_, effects_.now() + time);
 }
 
 void Attempt::react_to_failure() {
@@ -217,10 +251,14 @@ bool Attempt::stop(Stop order) {
   if (!is_first && order.signal != SIGKILL) return false;
   if (!started_at_) awaited_.clear();
   for (const AgentId agent : awaited_) effects_.send(agent, {number_, order});
-  if (!is_first) return false;
+  const auto give_up_at = effects_.now() + plan_.job().options.grace + kWaitForIdle;
+  if (!is_first) {
+    if (!give_up_at_) give_up_at_ = give_up_at;
+    return false;
+  }
   phase_ = Phase::kStopping;
   was_stopped_ = true;
-  give_up_at_ = effects_.now() + plan_.job().options.grace + kWaitForIdle;
+  give_up_at_ = order.is_slurms ? std::nullopt : std::optional(give_up_at);
   warn_at_.reset();
   hang_timer_.reset();
   end_if_idle();
@@ -234,18 +272,21 @@ void Attempt::stop_to_resize() {
 }
 
 std::optional<Clock::time_point> Attempt::deadline() const {
+  if (!silent_.empty()) return phase_ == Phase::kRunning ? give_up_at_ : std::nullopt;
   return earliest({give_up_at_, warn_at_, hang_timer_ ? hang_timer_->deadline() : std::nullopt});
 }
 
 void Attempt::on_deadline() {
   const auto is_due = [this](const std::optional<Clock::time_point>& time) { return time && *time <= effects_.now(); };
+  if (!is_due(deadline())) return;
   if (is_due(warn_at_)) {
     warn_at_.reset();
     effects_.say(fmt::format(
         "{} exited with code 0 {} ago, and others still run; if they wait for it, {} would end them",
         *blame_.first_success(), format_duration(kWarnAfterFirstSuccess), plan_.job().options.flag("hang-timeout")));
   }
-  if (hang_timer_ && is_due(hang_timer_->deadline())) follow(hang_timer_->on_deadline(effects_.now(), awaited_));
+  if (silent_.empty() && hang_timer_ && is_due(hang_timer_->deadline()))
+    follow(hang_timer_->on_deadline(effects_.now(), awaited_));
   if (!is_due(give_up_at_)) return;
   if (phase_ == Phase::kRunning) {
     stop({SIGTERM, false});

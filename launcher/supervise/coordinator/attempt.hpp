@@ -38,11 +38,23 @@ class Attempt {
 
   // A message of this attempt's.
   void on_message(AgentId agent, const Body& body);
-  // For a participant. False if the attempt no longer depends on it.
-  bool on_lost(AgentId agent, const std::string& text);
+  // False for a spare, and for a participant whose ranks have all ended.
+  bool depends_on(AgentId agent) const;
+  bool has_started(AgentId agent) const;
+
+  // For an agent that the attempt depends on. With no text, the report does not name its node.
+  void on_lost(AgentId agent, const std::optional<std::string>& text);
+
+  // While an agent that it depends on is silent, the attempt waits for it with no time limit of its own.
+  void on_silent(AgentId agent);
+  void on_resumed(AgentId agent);
+
+  // The cause of the attempt's failure, unless it has one already.
+  void fail(Verdict verdict);
   std::optional<Clock::time_point> deadline() const;
   void on_deadline();
-  void note_awake();
+  // Time has passed in which the agents could not answer, or we could not listen.
+  void allow_more_time();
 
   // False if it is stopping already.
   bool stop(Stop order);
@@ -52,6 +64,8 @@ class Attempt {
 
   bool is_over() const { return phase_ == Phase::kOver; }
   bool is_training() const { return phase_ == Phase::kRunning && !blame_.has_failure() && !blame_.first_success(); }
+
+  bool has_failed() const { return phase_ == Phase::kStopping && !has_succeeded_ && blame_.has_failure(); }
 
   // Once it is over.
   bool has_completed() const { return has_succeeded_ || (!was_stopped_ && !blame_.has_failure()); }
@@ -99,6 +113,8 @@ class Attempt {
   std::map<AgentId, std::string> unfit_;  // With what is wrong.
   std::set<AgentId> cut_off_from_master_;
   std::set<AgentId> unresponsive_;
+  std::set<AgentId> silent_;
+  std::set<AgentId> lost_;
 };
 
 }  // namespace dlrun

@@ -16,6 +16,9 @@ using namespace std::chrono_literals;
 
 constexpr Duration kFirstWaitingNotice = 5s;
 
+// A deadline that is met this late shows that the coordinator itself was stopped or starved.
+constexpr Duration kStall = 1s;
+
 // Nodes that are added together should cause only one restart.
 constexpr Duration kWaitForMoreNewcomers = 2s;
 
@@ -29,6 +32,7 @@ Coordinator::Coordinator(CoordinatorConfig config, CoordinatorEffects& effects)
     : config_(std::move(config)),
       effects_(effects),
       roster_(config_.rules),
+      silent_(roster_, effects),
       restarts_(config_.options.max_restarts, config_.progress.restarts_used),
       starts_(config_.progress.starts),
       last_failure_(config_.last_failure) {
@@ -36,6 +40,7 @@ Coordinator::Coordinator(CoordinatorConfig config, CoordinatorEffects& effects)
 }
 
 void Coordinator::on_hello(AgentId agent, Member member) {
+  if (hold_back(agent, member)) return;
   const std::string host = member.hello.host;
   const auto objection = phase_ == Phase::kFinished ? "the job has ended" : roster_.admit(agent, std::move(member));
   if (objection) {
@@ -47,11 +52,19 @@ void Coordinator::on_hello(AgentId agent, Member member) {
   record({.kind = JobEvent::Kind::kNodeJoined, .hosts = host});
   if (roster_.max_participants() < 1) {
     finish({kExitUsage, {too_many_spares(config_.options, roster_.capacity()).what()}, {Cause::Kind::kCannotRun}});
-  } else if (phase_ == Phase::kGathering) {
+  } else {
+    note_new_member();
+  }
+}
+
+void Coordinator::note_new_member() {
+  if (phase_ == Phase::kGathering) {
     if (!wake_at_) gather();
     start_if_gathered();
-  } else if (attempt_ && std::ssize(attempt_->plan().participants()) < roster_.max_participants() && !start_at_) {
-    start_at_ = effects_.now() + kWaitForMoreNewcomers;
+  } else if (attempt_) {
+    silent_.update_rules(attempt_->plan(), attempt_->number());
+    const bool has_room = std::ssize(attempt_->plan().participants()) < roster_.max_participants();
+    if (has_room && !start_at_) start_at_ = effects_.now() + kWaitForMoreNewcomers;
   }
 }
 
@@ -63,35 +76,51 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
   if (const auto* notice = std::get_if<Notice>(&message.body)) {
     say_once(printable(notice->text), roster_.members().at(agent).hello.host);
   } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
-    // A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
-    const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // srun and mpirun signal every node.
-    const bool only_leaves = !config_.started_the_agents && (phase_ == Phase::kGathering || can_spare_it);
-    if (only_leaves) {
-      if (attempt_ && attempt_->plan().participant_of(agent) != nullptr) attempt_->stop_to_resize();
-      leaving_.emplace(agent, stop->signal);
-      go_on_if_attempt_ended();
-      dismiss_leavers();
-    } else {
-      request_stop(std::clamp(stop->signal, 1, SIGRTMAX));
-    }
+    on_stop(agent, *stop);
+  } else if (const auto* rule = std::get_if<SilenceRule>(&message.body)) {
+    silent_.on_rule_confirmed(agent, *rule);
+  } else if (const auto* testimony = std::get_if<Testimony>(&message.body)) {
+    silent_.on_testimony(agent, *testimony);
+    if (review_at_ && !testimony->was_heard) review_at_ = effects_.now();
   } else if (attempt_ && message.attempt == attempt_->number()) {
     attempt_->on_message(agent, message.body);
     go_on_if_attempt_ended();
   }
 }
 
+// A node may leave a job that has not begun, or that can do without it, as a pre-empted machine does.
+void Coordinator::on_stop(AgentId agent, const Stop& stop) {
+  const bool can_spare_it = roster_.is_elastic() && !config_.started_together;  // srun and mpirun signal every node.
+  if (config_.started_the_agents || (phase_ != Phase::kGathering && !can_spare_it)) {
+    request_stop(std::clamp(stop.signal, 1, SIGRTMAX), stop.is_slurms);
+    return;
+  }
+  if (attempt_ && attempt_->plan().participant_of(agent) != nullptr) attempt_->stop_to_resize();
+  leaving_.emplace(agent, stop.signal);
+  go_on_if_attempt_ended();
+  dismiss_leavers();
+}
+
 void Coordinator::on_lost(AgentId agent, const std::string& reason) {
-  if (phase_ == Phase::kFinished || !has_member(agent)) return;
+  held_back_.erase(agent);
+  silent_.remove(agent);
+  if (phase_ != Phase::kFinished && has_member(agent)) lose(agent, reason);
+}
+
+void Coordinator::lose(AgentId agent, const std::string& reason, bool is_at_fault) {
   const Member member = roster_.members().at(agent);
   const std::string text = fmt::format("lost {}: its agent {}", member.name(), reason);
+  has_lost_a_node_ = true;
   remove(agent);
-  if (attempt_ && attempt_->plan().participant_of(agent) != nullptr && attempt_->on_lost(agent, text)) {
+  if (attempt_ && attempt_->depends_on(agent)) {
+    attempt_->on_lost(agent, is_at_fault ? std::optional(text) : std::nullopt);
     go_on_if_attempt_ended();
   } else if (phase_ == Phase::kGathering && !can_gather()) {
     finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, member.hello.host}});
   } else {
-    if (!requested_) effects_.say(text);
+    if (!requested_ && is_at_fault) effects_.say(text);
     if (phase_ == Phase::kGathering) start_if_gathered();
+    if (attempt_) silent_.update_rules(attempt_->plan(), attempt_->number());
   }
 }
 
@@ -109,14 +138,15 @@ void Coordinator::on_starter_ended(std::optional<int> index, const std::string& 
   }
 }
 
-void Coordinator::request_stop(int signal) {
+void Coordinator::request_stop(int signal, bool is_slurms) {
   if (phase_ == Phase::kFinished) return;
   if (!attempt_) {
     finish(stopped_by(signal));
     return;
   }
   // A failure that came first stays the cause.
-  const bool is_cause = attempt_->stop({signal, true}) || attempt_->verdict().exit_code == 0;
+  const bool is_cause =
+      attempt_->stop({signal, true, is_slurms && !config_.grace_was_given}) || attempt_->verdict().exit_code == 0;
   if (!requested_) requested_ = is_cause ? stopped_by(signal) : Verdict();
   go_on_if_attempt_ended();
 }
@@ -126,23 +156,29 @@ void Coordinator::relay(int signal) {
 }
 
 void Coordinator::note_awake() {
-  if (attempt_) attempt_->note_awake();
+  if (attempt_) attempt_->allow_more_time();
 }
 
 std::optional<Clock::time_point> Coordinator::deadline() const {
-  return earliest({wake_at_, start_at_, attempt_ ? attempt_->deadline() : std::nullopt});
+  return earliest({wake_at_, start_at_, review_at_, attempt_ ? attempt_->deadline() : std::nullopt});
 }
 
 void Coordinator::on_deadline() {
   const auto take_if_due = [this](std::optional<Clock::time_point>& time) {
     return time && *time <= effects_.now() && std::exchange(time, std::nullopt);
   };
+  if (const auto due = deadline(); due && effects_.now() - *due > kStall) {
+    // Answers and newcomers may be waiting unread, so nobody is late yet.
+    gathering_since_ += effects_.now() - *due;
+    note_awake();
+  }
+  if (take_if_due(review_at_)) review_silences();
   if (attempt_) {
     if (take_if_due(start_at_)) grow();
     attempt_->on_deadline();
     go_on_if_attempt_ended();
   } else if (take_if_due(start_at_)) {
-    if (has_enough_nodes()) start_attempt();
+    if (can_start()) start_attempt();
   } else if (take_if_due(wake_at_)) {
     if (phase_ == Phase::kPausing) {
       regather();
@@ -167,7 +203,7 @@ bool Coordinator::can_gather() const {
 }
 
 void Coordinator::start_if_gathered() {
-  if (!has_enough_nodes()) {
+  if (!can_start()) {
     start_at_.reset();
   } else if (next_attempt_ > 0 || std::ssize(roster_.members()) + std::ssize(given_up_) >= roster_.capacity()) {
     start_attempt();
@@ -179,10 +215,10 @@ void Coordinator::start_if_gathered() {
 void Coordinator::report_waiting() {
   const auto waited = effects_.now() - gathering_since_;
   if (waited < config_.join_timeout) {
-    tell_everyone("waiting for " + roster_.describe_missing());
+    if (!has_enough_nodes() || can_start()) tell_everyone("waiting for " + roster_.describe_missing());
     const auto pause = std::min<Clock::duration>(2 * waited, 120s);
     wake_at_ = gathering_since_ + std::min<Clock::duration>(waited + pause, config_.join_timeout);
-  } else if (has_enough_nodes()) {
+  } else if (can_start()) {
     start_attempt();
   } else {
     Verdict verdict =
@@ -202,7 +238,10 @@ void Coordinator::start_attempt() {
     if (next_attempt_ > 0 || starts_ > 0) let_master_follow_rank_0();
     AttemptPlan plan(config_, roster_, effects_);
     master_host_ = plan.participants()[0].member.hello.host;
+    last_participants_.clear();
+    for (const Participant& participant : plan.participants()) last_participants_.insert(participant.agent);
     if (plan.notice()) say_once(*plan.notice());
+    silent_.send_rules(plan, next_attempt_);
     const Duration timeout = std::max<Duration>(config_.join_timeout, 10min);
     attempt_.emplace(next_attempt_++, Progress{starts_, restarts_.used()}, std::move(plan), timeout, effects_);
   } catch (const Error& error) {
@@ -224,7 +263,7 @@ void Coordinator::let_master_follow_rank_0() {
 }
 
 void Coordinator::grow() {
-  const int participants = std::min(roster_.fit_members(), roster_.max_participants());
+  const int participants = std::min(roster_.available_members(), roster_.max_participants());
   if (participants <= std::ssize(attempt_->plan().participants())) return;
   if (attempt_->is_training()) {
     effects_.say(fmt::format("growing to {}", counted(participants, "node")));
@@ -247,6 +286,7 @@ void Coordinator::go_on_if_attempt_ended() {
   for (const auto& [agent, problem] : ended.unfit()) mark_unfit(agent, problem);
   for (const AgentId agent : ended.unresponsive()) {
     effects_.disconnect(agent);
+    has_lost_a_node_ = true;
     remove(agent);
   }
   if (requested_ || ended.has_completed() || verdict.cause.kind == Cause::Kind::kCannotRun) {
@@ -265,7 +305,7 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
   const bool is_free = !is_programs_fault && (has_enough_nodes() || roster_.is_elastic());
   const int limit = config_.options.max_restarts;
   std::optional<Duration> pause;
-  if (can_gather()) pause = is_free ? 0ms : restarts_.take(ran_for);
+  if (can_gather() && may_restart_) pause = is_free ? 0ms : restarts_.take(ran_for);
   if (!pause) {
     if (verdict.exit_code == 0) verdict = {kExitFailure, {}, {Cause::Kind::kNodeLost}};
     if (!can_gather() && (limit > 0 || roster_.max_participants() < roster_.capacity() || roster_.is_elastic())) {
@@ -331,6 +371,13 @@ void Coordinator::finish(Verdict verdict) {
   phase_ = Phase::kFinished;
   wake_at_.reset();
   start_at_.reset();
+  review_at_.reset();
+  // A silent node that had ranks at the end is worth waiting for, since it should exit with the job's code.
+  for (const auto& [agent, silence] : silent_.all()) {
+    has_lost_a_node_ = true;
+    if (!last_participants_.contains(agent) || silence.replaced_in) effects_.disconnect(agent);
+  }
+  for (const auto& [agent, held] : std::exchange(held_back_, {})) on_hello(agent, held.first);
   if (!lost_output_.empty()) verdict.report.push_back(lost_output_);
   if (!lost_output_.empty() && verdict.exit_code == 0) verdict.exit_code = kExitFailure;
   record({.kind = JobEvent::Kind::kJobEnded, .verdict = verdict});

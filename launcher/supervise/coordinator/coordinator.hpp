@@ -18,6 +18,7 @@
 #include "supervise/coordinator/attempt.hpp"
 #include "supervise/coordinator/coordinator_config.hpp"
 #include "supervise/coordinator/restart_policy.hpp"
+#include "supervise/coordinator/silent_nodes.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
@@ -28,18 +29,25 @@ class Coordinator {
 
   void on_hello(AgentId agent, Member member);
   void on_message(AgentId agent, const Message& message);
-  void on_lost(AgentId agent, const std::string& reason);
+  void on_lost(AgentId agent, const std::string& reason);  // Its process has ended.
+
+  // Its link has broken, and then has been resumed.
+  void on_silent(AgentId agent, bool was_reset, const std::string& reason);
+  void on_resumed(AgentId agent);
+  int given_up_attempt(AgentId agent) const;  // As in Welcome.
 
   // The command that started the node with this index, or all nodes, has ended.
   void on_starter_ended(std::optional<int> index, const std::string& how);
 
   // From the user. SIGKILL cuts the grace short.
-  void request_stop(int signal);
+  void request_stop(int signal, bool is_slurms = false);
   void relay(int signal);
-  void note_awake();  // The job was suspended, so its silence is no hang.
+  void note_awake();  // This process was stopped, and most likely the whole job.
 
   void say_once(const std::string& text, const std::string& host = "");
   bool has_members() const { return !roster_.members().empty(); }
+  // Some node was lost or given up, so a starter such as srun may wait for it for ever.
+  bool has_lost_a_node() const { return has_lost_a_node_; }
   bool has_member(AgentId agent) const { return roster_.members().contains(agent); }
 
   // Call on_deadline() at this time, unless another call comes first and changes it.
@@ -49,9 +57,15 @@ class Coordinator {
  private:
   enum class Phase { kGathering, kAttempting, kPausing, kFinished };
 
+  void on_stop(AgentId agent, const Stop& stop);
+  void note_new_member();
+  void lose(AgentId agent, const std::string& reason, bool is_at_fault = true);
+
   void gather();
   bool can_gather() const;
+  // The first counts silent nodes, which may come back.
   bool has_enough_nodes() const { return roster_.fit_members() >= roster_.min_participants(); }
+  bool can_start() const { return roster_.available_members() >= roster_.min_participants(); }
   void start_if_gathered();
   void report_waiting();
 
@@ -63,6 +77,16 @@ class Coordinator {
   void regather();
   void finish(Verdict verdict);
 
+  // In coordinator_silence.cpp.
+  void review_silences();
+  void announce_silences();
+  void give_up_on_all();
+  bool waiting_cannot_help(const Silence& silence) const;
+  bool is_cut_off() const;
+  bool hold_back(AgentId agent, const Member& newcomer);
+  bool has_been_succeeded(const Silence& silence) const;
+  void admit_held_back();
+
   void mark_unfit(AgentId agent, const std::string& problem);
   void dismiss_leavers();
   void remove(AgentId agent);
@@ -73,12 +97,14 @@ class Coordinator {
   CoordinatorConfig config_;
   CoordinatorEffects& effects_;
   Roster roster_;
+  SilentNodes silent_;
   RestartPolicy restarts_;
   int starts_;
   Phase phase_ = Phase::kGathering;
   std::optional<Attempt> attempt_;
   int next_attempt_ = 0;
-  std::string master_host_;  // In the last attempt.
+  std::string master_host_;  // In the last attempt, as are these.
+  std::set<AgentId> last_participants_;
   Verdict last_failure_;
   std::string lost_output_;
 
@@ -89,6 +115,12 @@ class Coordinator {
   std::map<AgentId, int> leaving_;             // Once their ranks have ended. With the signal that each got.
   std::optional<Verdict> requested_;           // Empty of a cause if a failure came before the request.
   NoticeFilter notices_;
+
+  std::optional<Clock::time_point> review_at_;                         // While any agent is silent.
+  std::map<AgentId, std::pair<Member, Clock::time_point>> held_back_;  // Newcomers for a silent member's place.
+  std::vector<std::string> returned_;  // Hosts whose silence was announced, and whose return was not yet.
+  bool has_lost_a_node_ = false;
+  bool may_restart_ = true;  // False once a node was given up whose ranks may still be running.
 };
 
 }  // namespace dlrun

@@ -15,6 +15,8 @@ CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluste
   for (const Host& host : cluster.hosts) config.rules.hosts.push_back(host.name);
   config.join_timeout = launch.join_timeout;
   config.last_call = launch.last_call;
+  config.grace_was_given = launch.settings.contains("grace");
+  config.own_host = local_host_name();
 
   const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
   config.started_the_agents = rendezvous == nullptr;

@@ -15,6 +15,8 @@ struct CoordinatorConfig : JobFacts {
   bool started_the_agents = false;  // So one that leaves will not come back.
   bool started_together = false;    // By srun or mpirun, with the same effect.
   bool may_queue = false;
+  bool grace_was_given = false;
+  std::string own_host;
   Duration join_timeout{};
   Duration last_call{};  // How long enough nodes wait for more.
   Progress progress;

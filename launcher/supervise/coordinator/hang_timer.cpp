@@ -28,16 +28,33 @@ void HangTimer::note_activity(Clock::time_point time) {
   last_activity_ = std::max(last_activity_.value_or(time), time);
 }
 
+void HangTimer::start_over(Clock::time_point now) {
+  if (last_activity_) {
+    note_activity(now);
+  } else {
+    start_ = now;
+  }
+  phase_ = Phase::kWatching;
+  stacks_.clear();
+  deadline_ = due();
+}
+
 HangTimer::Step HangTimer::ask(Phase phase, Clock::time_point now, const std::set<AgentId>& running) {
   phase_ = phase;
   asked_at_ = now;
   asked_ = running;
+  has_an_answer_ = false;
   deadline_ = now + kAnswerTimeout;
   return phase == Phase::kAskedActivity ? Step::kAskActivity : Step::kAskStacks;
 }
 
 HangTimer::Step HangTimer::on_deadline(Clock::time_point now, const std::set<AgentId>& running) {
   if (phase_ == Phase::kWatching) return ask(Phase::kAskedActivity, now, running);
+  // If no agent at all answers, the whole job is stopped, as when Slurm suspends it. That is no hang.
+  if (!has_an_answer_) {
+    start_over(now);
+    return Step::kWait;
+  }
   if (phase_ == Phase::kAskedActivity) return judge(now, running);
   deadline_.reset();
   return Step::kDeclareHang;
@@ -46,6 +63,7 @@ HangTimer::Step HangTimer::on_deadline(Clock::time_point now, const std::set<Age
 HangTimer::Step HangTimer::on_activity(Clock::time_point now, AgentId agent, const Activity& activity,
                                        const std::set<AgentId>& running) {
   if (phase_ != Phase::kAskedActivity || asked_.erase(agent) == 0) return Step::kWait;
+  has_an_answer_ = true;
   if (activity.any) note_activity(now - Duration(activity.silent_ms));
   return asked_.empty() ? judge(now, running) : Step::kWait;
 }
@@ -63,6 +81,7 @@ HangTimer::Step HangTimer::judge(Clock::time_point now, const std::set<AgentId>&
 
 HangTimer::Step HangTimer::on_stacks(AgentId agent, const Stacks& stacks) {
   if (phase_ != Phase::kAskedStacks || asked_.erase(agent) == 0) return Step::kWait;
+  has_an_answer_ = true;
   stacks_.insert(stacks_.end(), stacks.ranks.begin(), stacks.ranks.end());
   return asked_.empty() ? Step::kDeclareHang : Step::kWait;
 }

@@ -26,8 +26,11 @@ class HangTimer {
   Step on_activity(Clock::time_point now, AgentId agent, const Activity& activity, const std::set<AgentId>& running);
   Step on_stacks(AgentId agent, const Stacks& stacks);
 
-  // Such as a rank's exit, or our own waking from Ctrl-Z.
+  // Such as a rank's exit.
   void note_activity(Clock::time_point time);
+
+  // Time has passed in which the ranks could not run, or we could not hear them. Drops any open question.
+  void start_over(Clock::time_point now);
 
   Duration silence() const { return silence_; }
   const std::vector<RankStack>& stacks() const { return stacks_; }
@@ -47,6 +50,7 @@ class HangTimer {
   Phase phase_ = Phase::kWatching;
   Clock::time_point asked_at_;
   std::set<AgentId> asked_;
+  bool has_an_answer_ = false;
   Duration silence_{};
   std::vector<RankStack> stacks_;
 };

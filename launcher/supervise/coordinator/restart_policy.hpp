@@ -14,10 +14,11 @@ class RestartPolicy {
   RestartPolicy(int limit, int used) : limit_(limit), used_(used) {}
 
   int used() const { return used_; }
+  bool has_one_left() const { return used_ < limit_; }
 
   // The pause before the next attempt, given how long the failed one ran. Nothing if no restart is left.
   std::optional<Duration> take(Clock::duration ran_for) {
-    if (used_ >= limit_) return std::nullopt;
+    if (!has_one_left()) return std::nullopt;
     ++used_;
     quick_failures_ = ran_for < kHealthyRun ? quick_failures_ + 1 : 0;
     if (quick_failures_ <= 1) return Duration(0);

@@ -75,6 +75,8 @@ std::optional<std::string> Roster::admit(AgentId agent, Member member) {
   if (auto text = objection(member)) return text;
   rules_.agents = {member.hello.min_agents, member.hello.max_agents};
   if (member.hello.index >= 0) by_index_[member.hello.index] = agent;
+  unfit_count_ += member.unfit ? 1 : 0;
+  available_count_ += member.can_take_part() ? 1 : 0;
   members_[agent] = std::move(member);
   return std::nullopt;
 }
@@ -84,6 +86,20 @@ void Roster::remove(AgentId agent) {
   if (!member) return;
   by_index_.erase(member.mapped().hello.index);
   if (member.mapped().unfit) --unfit_count_;
+  if (member.mapped().can_take_part()) --available_count_;
+}
+
+void Roster::mark_unfit(AgentId agent) {
+  Member& member = members_.at(agent);
+  if (member.can_take_part()) --available_count_;
+  if (!std::exchange(member.unfit, true)) ++unfit_count_;
+}
+
+void Roster::set_silent(AgentId agent, bool is_silent) {
+  Member& member = members_.at(agent);
+  if (member.can_take_part()) --available_count_;
+  member.is_silent = is_silent;
+  if (member.can_take_part()) ++available_count_;
 }
 
 std::string Roster::describe_missing() const {
@@ -127,7 +143,7 @@ Assignment Roster::assign(int extra_on_first_node) const {
   for (const auto& [index, agent] : order) {
     const Member& member = members_.at(agent);
     const Hello& hello = member.hello;
-    if (member.unfit || std::ssize(participants) == max_participants()) continue;
+    if (!member.can_take_part() || std::ssize(participants) == max_participants()) continue;
     blocks.push_back({.host = hello.host,
                       .rank_count = hello.rank_count + (blocks.empty() && !hello.one_rank ? extra_on_first_node : 0),
                       .node_key = hello.one_rank ? hello.host + " " + member.address : ""});

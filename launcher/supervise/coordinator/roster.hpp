@@ -25,6 +25,9 @@ struct Member {
   std::string address;              // As the coordinator sees it. Empty on the coordinator's own host.
   std::string coordinator_address;  // The coordinator's address, as the member sees it.
   bool unfit = false;               // It has failed a check.
+  bool is_silent = false;           // Its link is broken.
+
+  bool can_take_part() const { return !unfit && !is_silent; }
 
   // "gpu03 (node 2)"
   std::string name() const;
@@ -60,10 +63,12 @@ class Roster {
 
   // Returns why not, naming both sides, if the member does not belong here.
   std::optional<std::string> admit(AgentId agent, Member member);
+  std::optional<std::string> objection(const Member& member) const;
   void remove(AgentId agent);
 
   const std::map<AgentId, Member>& members() const { return members_; }
-  void mark_unfit(AgentId agent) { unfit_count_ += std::exchange(members_.at(agent).unfit, true) ? 0 : 1; }
+  void mark_unfit(AgentId agent);
+  void set_silent(AgentId agent, bool is_silent);
   bool has_index(int index) const { return by_index_.contains(index); }
   int capacity() const { return rules_.agents.max; }
   bool is_elastic() const { return rules_.agents.min < rules_.agents.max; }
@@ -72,6 +77,7 @@ class Roster {
   int max_participants() const { return rules_.agents.max - rules_.spares; }
   int min_participants() const { return std::max(rules_.agents.min - rules_.spares, 1); }
   int fit_members() const { return static_cast<int>(members_.size()) - unfit_count_; }
+  int available_members() const { return available_count_; }  // Fit, and not silent.
 
   // "2 of 4 nodes are missing: gpu[03-04]"
   std::string describe_missing() const;
@@ -81,12 +87,11 @@ class Roster {
   Assignment assign(int extra_on_first_node = 0) const;
 
  private:
-  std::optional<std::string> objection(const Member& member) const;
-
   RosterRules rules_;
   std::map<AgentId, Member> members_;
   std::map<int, AgentId> by_index_;
   int unfit_count_ = 0;
+  int available_count_ = 0;
 };
 
 }  // namespace dlrun

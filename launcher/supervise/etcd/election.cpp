@@ -2,7 +2,6 @@
 
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
-#include "supervise/protocol/connection.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
@@ -10,9 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The coordinator notices a lost connection later than the agent does. Until then it counts the node as a member, and
-// would refuse it as one node too many.
-constexpr Duration kRejoinAfter = kCoordinatorSilenceLimit - kAgentSilenceLimit + 1s;
+// After losing a leader that still has its lease, a node pauses, so that it does not spin on one that has just died.
+constexpr Duration kRejoinAfter = 4s;
 
 }  // namespace
 

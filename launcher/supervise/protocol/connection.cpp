@@ -15,12 +15,12 @@
 namespace dlrun {
 namespace {
 
-void notice_silence(int socket, std::chrono::seconds limit) {
+void notice_silence(int socket) {
   const auto set = [&](int level, int name, int value) { ::setsockopt(socket, level, name, &value, sizeof value); };
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, 1);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(limit.count()) - 1);
+  set(IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(kSilenceLimit.count()) - 1);
 }
 
 tcp_info tcp_state(int socket) {
@@ -30,22 +30,17 @@ tcp_info tcp_state(int socket) {
   return info;
 }
 
-std::string describe_loss(int error) {
-  if (error == 0 || error == ECONNRESET || error == EPIPE) return "closed the connection";
-  return fmt::format("stopped answering ({})", std::strerror(error));
-}
-
 }  // namespace
 
-Connection::Connection(EventLoop& loop, FileDescriptor socket, std::chrono::seconds silence_limit)
-    : socket_(loop, std::move(socket)), silence_limit_(silence_limit), silence_timer_(loop) {
+Connection::Connection(EventLoop& loop, FileDescriptor socket)
+    : socket_(loop, std::move(socket)), silence_timer_(loop) {
   const int on = 1;
   ::setsockopt(socket_.fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   const auto ends = socket_ends(socket_.fd());
   if (!ends || ends->peer.is_loopback() || ends->peer == ends->own) return;
   peer_address_ = ends->peer.text();
   own_address_ = ends->own.text();
-  notice_silence(socket_.fd(), silence_limit);
+  notice_silence(socket_.fd());
 }
 
 void Connection::receive(Handlers handlers, std::size_t size_limit) {
@@ -60,7 +55,7 @@ void Connection::read() {
   std::array<char, 1 << 16> chunk;
   const ssize_t count = ::recv(socket_.fd(), chunk.data(), chunk.size(), 0);
   if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) {
-    close(describe_loss(count == 0 ? write_error_ : errno));
+    close_after(count == 0 ? write_error_ : errno);
     return;
   }
   if (count > 0) incoming_.append(chunk.data(), static_cast<std::size_t>(count));
@@ -76,10 +71,9 @@ void Connection::dispatch() {
     try {
       message = decode_message(rest, size_limit_);
     } catch (const Error& error) {
-      close(error.what());
+      close(LinkEnd::kClosed, error.what());
     }
     if (!message) break;
-    if (std::holds_alternative<UnknownMessage>(message->body)) continue;
     const auto handler = handlers_.message;  // A copy, since the handler may replace itself.
     handler(*std::move(message));
   }
@@ -108,10 +102,11 @@ void Connection::watch_acknowledgements(Clock::time_point last_heard, unsigned s
     if (closed_ || (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes == 0 && !has_unsent())) return;
     if (info.tcpi_segs_in != segments) {
       watch_acknowledgements(Clock::now(), info.tcpi_segs_in);
-    } else if (Clock::now() - last_heard < silence_limit_) {
+    } else if (Clock::now() - last_heard < kSilenceLimit) {
       watch_acknowledgements(last_heard, segments);
     } else {
-      close(describe_loss(ETIMEDOUT));
+      reset_on_close();
+      close_after(ETIMEDOUT);
     }
   });
 }
@@ -133,10 +128,26 @@ void Connection::write() {
   sent_ = 0;
 }
 
-void Connection::close(const std::string& reason) {
+void Connection::reset_on_close() {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(socket_.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+// Within one host, nothing but the peer's exit ends a connection. EPIPE comes only after the peer's orderly close.
+void Connection::close_after(int error) {
+  if (error == 0 || error == EPIPE || peer_address_.empty()) {
+    close(LinkEnd::kClosed, "closed the connection");
+  } else if (error == ECONNRESET) {
+    close(LinkEnd::kReset, "closed the connection");
+  } else {
+    close(LinkEnd::kSilent, fmt::format("stopped answering ({})", std::strerror(error)));
+  }
+}
+
+void Connection::close(LinkEnd end, const std::string& reason) {
   closed_ = true;
   const auto handler = handlers_.closed;
-  handler(reason);
+  handler(end, reason);
 }
 
 }  // namespace dlrun

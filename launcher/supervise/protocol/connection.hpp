@@ -10,24 +10,20 @@
 #include "io/event_loop.hpp"
 #include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/messages.hpp"
+#include "supervise/protocol/silence.hpp"
 
 namespace dlrun {
-
-// The kernel probes an idle link, so a busy or stopped process is never taken for a dead node. An agent gives up
-// sooner than its coordinator: its ranks must be gone before others take their place.
-inline constexpr std::chrono::seconds kAgentSilenceLimit{6};
-inline constexpr std::chrono::seconds kCoordinatorSilenceLimit{9};
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   struct Handlers {
     std::function<void(Message)> message;
     // Called once, with a text that goes on from "the peer ", such as "closed the connection".
-    std::function<void(const std::string& reason)> closed;
+    std::function<void(LinkEnd end, const std::string& reason)> closed;
   };
 
   // Use std::make_shared. Dropping the last reference closes the socket, which a handler may do.
-  Connection(EventLoop& loop, FileDescriptor socket, std::chrono::seconds silence_limit);
+  Connection(EventLoop& loop, FileDescriptor socket);
 
   // Replaces any earlier handlers.
   void receive(Handlers handlers, std::size_t size_limit = kMaxMessageSize);
@@ -35,6 +31,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Queues what the socket does not take. A failure is reported through Handlers::closed.
   void send(const Message& message);
   bool has_unsent() const { return sent_ < outgoing_.size(); }
+
+  // From now on, dropping the connection resets it. The peer takes an orderly close for our exit.
+  void reset_on_close();
 
   // Numeric. Both are empty unless the other end is on another host.
   const std::string& peer_address() const { return peer_address_; }
@@ -45,10 +44,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void dispatch();
   void write();
   void watch_acknowledgements(Clock::time_point last_heard, unsigned segments);
-  void close(const std::string& reason);
+  void close_after(int error);
+  void close(LinkEnd end, const std::string& reason);
 
   Watch socket_;
-  Duration silence_limit_;
   Timer silence_timer_;
   bool awaiting_acknowledgement_ = false;
   Handlers handlers_;

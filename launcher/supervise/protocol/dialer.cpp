@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kConnectTimeout = 1500ms;  // Time for one lost SYN. Signals wait this long at most.
+constexpr Duration kConnectTimeout = 1500ms;  // Time for one lost SYN.
 constexpr Duration kAnswerTimeout = 10s;
 constexpr Duration kLongestPause = 500ms;
 
@@ -38,7 +38,13 @@ void Dialer::on_connect_failed(const std::string& error) {
   try_next_address();
 }
 
-void Dialer::on_closed(const std::string& reason) {
+void Dialer::on_closed(LinkEnd end, const std::string& reason) {
+  // Neither says who is there. A coordinator that is stopped for a while does not answer either.
+  if (end != LinkEnd::kClosed) {
+    effects_.disconnect();
+    on_connect_failed("the server there " + reason);
+    return;
+  }
   reject(failure("the server at {} is not this job's coordinator: it {}; choose another port on all nodes", endpoint(),
                  reason));
 }
@@ -48,7 +54,7 @@ void Dialer::on_deadline() {
     enter(Phase::kConnecting);
     effects_.connect(contact_.addresses.at(current_), contact_.port, kConnectTimeout);
   } else if (phase_ == Phase::kAwaitingGreeting) {
-    on_closed("does not answer");
+    on_closed(LinkEnd::kSilent, "does not answer");
   } else if (phase_ == Phase::kAwaitingProof) {
     enter(Phase::kIdle);
     effects_.disconnect();
@@ -98,6 +104,7 @@ void Dialer::reject(const Error& error) {
 }
 
 void Dialer::hear(const Message& message) {
+  if (std::holds_alternative<UnknownMessage>(message.body)) return;
   if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && phase_ == Phase::kAwaitingGreeting) {
     if (const auto conflict = find_release_conflict(greeting->release)) {
       reject(usage_error("the coordinator at {} {}; install the same release on all nodes", endpoint(), *conflict));

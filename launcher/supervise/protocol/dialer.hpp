@@ -12,6 +12,7 @@
 #include "dlrun/base/time.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
 #include "supervise/protocol/messages.hpp"
+#include "supervise/protocol/silence.hpp"
 
 namespace dlrun {
 
@@ -46,7 +47,7 @@ class Dialer {
   void on_connected();
   void on_connect_failed(const std::string& error);
   void hear(const Message& message);
-  void on_closed(const std::string& reason);  // The reason goes on from "the peer ".
+  void on_closed(LinkEnd end, const std::string& reason);  // The reason goes on from "the peer ".
 
   // Call on_deadline() at this time, unless another call comes first and changes it.
   std::optional<Clock::time_point> deadline() const { return deadline_; }

@@ -11,19 +11,22 @@
 
 namespace dlrun {
 
-// What the Dialer throws comes out of the event loop.
+// No handler may destroy it.
 class DialerSocket final : private DialerEffects {
  public:
   struct Handlers {
     std::function<void(std::shared_ptr<Connection>)> connected;  // Must replace the connection's handlers.
     std::function<void(const std::string& text)> waiting;
+    std::function<void(const Error& error)> failed;  // The Dialer has given up.
+    Callback refused;                                // Nothing listens on the port. The Dialer goes on.
   };
 
   // Begins to dial.
   DialerSocket(EventLoop& loop, CoordinatorContact contact, Duration timeout, Handlers handlers);
 
  private:
-  void connect_now(const std::string& host, int port, Duration timeout);
+  void connect_to_next(int last_error);
+  void end_connecting();
 
   // Every call of the dialer goes through here, so that the timer always follows its deadline.
   void tell(const Callback& event);
@@ -42,6 +45,10 @@ class DialerSocket final : private DialerEffects {
   Handlers handlers_;
   Timer deadline_timer_;
   Timer connect_timer_;
+  std::vector<IpAddress> untried_;  // Of the host that is being connected to.
+  int port_ = 0;
+  Duration connect_timeout_{};
+  std::unique_ptr<Watch> connecting_;
   std::minstd_rand jitter_{std::random_device()()};
   std::shared_ptr<Connection> connection_;
   Dialer dialer_;

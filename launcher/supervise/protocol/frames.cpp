@@ -18,10 +18,18 @@ constexpr std::string_view kMessageName = "unknown";
   constexpr std::string_view kMessageName<Type> = name;
 #define DLRUN_MESSAGE(name, Type, ...) DLRUN_EMPTY_MESSAGE(name, Type) DLRUN_RECORD(Type, __VA_ARGS__)
 
+DLRUN_RECORD(Endpoint, host, port)
 DLRUN_RECORD(RankStack, rank, host, stopped, stack)
 DLRUN_MESSAGE("greeting", Greeting, nonce, release)
 DLRUN_MESSAGE("proof", Proof, mac)
-DLRUN_MESSAGE("hello", Hello, job_id, framework, min_agents, max_agents, index, one_rank, rank_count, host, address)
+DLRUN_MESSAGE("hello", Hello, job_id, framework, min_agents, max_agents, index, one_rank, rank_count, host, address,
+              witness_port, token, is_resuming)
+DLRUN_MESSAGE("welcome", Welcome, port, node_timeout_ms, given_up_attempt)
+DLRUN_EMPTY_MESSAGE("ack", Ack)
+DLRUN_MESSAGE("silence_rule", SilenceRule, serial, may_be_replaced, witnesses, agent)
+DLRUN_MESSAGE("ask_witness", AskWitness, question, agent)
+DLRUN_MESSAGE("testimony", Testimony, question, agent, was_heard)
+DLRUN_EMPTY_MESSAGE("abandoned", Abandoned)
 DLRUN_MESSAGE("prepare", Prepare, node_rank_count, ports_to_find, port_to_check)
 DLRUN_MESSAGE("ready", Ready, ports)
 DLRUN_MESSAGE("check", Check, master_address, master_port)
@@ -36,7 +44,7 @@ DLRUN_MESSAGE("stacks", Stacks, ranks)
 DLRUN_MESSAGE("rank_exit", RankExit, rank, wait_status, after_stop, out_of_memory, gpu, last_errors)
 DLRUN_MESSAGE("idle", Idle, lost_output)
 DLRUN_MESSAGE("fault", Fault, exit_code, text)
-DLRUN_MESSAGE("stop", Stop, signal, requested)
+DLRUN_MESSAGE("stop", Stop, signal, requested, is_slurms)
 DLRUN_MESSAGE("relay", Relay, signal)
 DLRUN_MESSAGE("notice", Notice, text)
 DLRUN_MESSAGE("output", Output, fd, rank, bytes)
@@ -69,6 +77,7 @@ std::string encode_message(const Message& message) {
   const auto fill = [&]<typename Type>(const Type& body) {
     envelope.set("type", std::string(kMessageName<Type>));
     envelope.set("attempt", message.attempt);
+    if (message.received != 0) envelope.set("received", message.received);
     if constexpr (!std::is_empty_v<Type>) envelope.set("body", to_json(body));
   };
   std::visit(fill, message.body);
@@ -98,8 +107,10 @@ std::optional<Message> decode_message(std::string_view& bytes, std::size_t limit
   bytes.remove_prefix(kHeaderSize + size);
   try {
     const Json envelope = Json::unpack(payload);
-    return Message{from_json<int>(envelope["attempt"]),
-                   read_body(envelope["type"].as<std::string>(), envelope["body"])};
+    Message message{from_json<int>(envelope["attempt"]),
+                    read_body(envelope["type"].as<std::string>(), envelope["body"])};
+    read_field(envelope["received"], message.received);
+    return message;
   } catch (const Error&) {
     throw failure("sent a malformed record");
   }

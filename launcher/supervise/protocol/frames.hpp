@@ -13,8 +13,8 @@ inline constexpr std::size_t kMaxHandshakeSize = 1024;
 inline constexpr std::size_t kMaxMessageSize = std::size_t{64} << 20;
 
 // A frame is "dlrun\n", the byte 2, "\n", the payload's size in four bytes, and the payload: a MessagePack map of
-// "type", "attempt" and "body". The line ends make a web server answer at once, which tells us that it is not a
-// coordinator.
+// "type", "attempt", "received" and "body". The line ends make a web server answer at once, which tells us that it is
+// not a coordinator.
 std::string encode_message(const Message& message);
 
 // Takes the first frame off `bytes`. Nothing if it is not whole yet. Throws as soon as the bytes cannot become a

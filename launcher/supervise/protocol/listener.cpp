@@ -16,8 +16,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kHandshakeTimeout = 30s;
-
 // Callers must not take the descriptors that logs and starters need. The kernel gives out the lowest free one.
 bool leaves_too_few(const FileDescriptor& socket) {
   constexpr rlim_t kReserve = 16;
@@ -65,18 +63,19 @@ void Listener::accept() {
 
   const std::uint64_t id = next_id_++;
   Caller& caller = callers_[id];
-  caller.connection = std::make_shared<Connection>(loop_, std::move(socket), kCoordinatorSilenceLimit);
+  caller.connection = std::make_shared<Connection>(loop_, std::move(socket));
   // Speaking first lets a peer of another version see which one we are.
   caller.nonces = random_hex(16);
   caller.connection->send({.body = Greeting{caller.nonces, own_release()}});
   caller.connection->receive({[this, id](const Message& message) { hear(id, message); },
-                              [this, id](const std::string& /*reason*/) { callers_.erase(id); }},
+                              [this, id](LinkEnd /*end*/, const std::string& /*reason*/) { callers_.erase(id); }},
                              kMaxHandshakeSize);
   caller.timeout = std::make_unique<Timer>(loop_);
   caller.timeout->after(kHandshakeTimeout, [this, id] { callers_.erase(id); });
 }
 
 void Listener::hear(std::uint64_t id, const Message& message) {
+  if (std::holds_alternative<UnknownMessage>(message.body)) return;
   Caller& caller = callers_.at(id);
   if (const auto* greeting = std::get_if<Greeting>(&message.body); greeting && !std::exchange(caller.greeted, true)) {
     caller.nonces += greeting->nonce;

@@ -12,6 +12,9 @@
 
 namespace dlrun {
 
+// For a caller to prove the secret, and then again for it to say Hello.
+inline constexpr Duration kHandshakeTimeout = std::chrono::seconds(30);
+
 // A peer that is slow, silent or foreign costs a descriptor for a while, and holds nobody up.
 class Listener {
  public:

@@ -2,7 +2,8 @@
 //
 //   agent                         coordinator
 //   Greeting, Proof         <->   Greeting, Proof     over TCP only: each proves that it knows the secret
-//   Hello                    ->
+//   Hello                   <->   Welcome             on each connection: see message_log.hpp
+//   SilenceRule             <->   SilenceRule         if a silent node could be replaced: see silence.hpp
 //                           <-    Prepare             once all have come; again for each attempt
 //   Ready                    ->
 //   Checked                 <->   Check               if the user asked for checks
@@ -14,12 +15,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "dlrun/base/network.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
 
 namespace dlrun {
@@ -42,8 +45,43 @@ struct Hello {
   bool one_rank = false;  // Someone else has started an agent for each rank, rather than for each node.
   int rank_count = 1;
   std::string host;
-  std::string address;  // Where the user wants this node to be reached, if anywhere.
+  std::string address;       // Where the user wants this node to be reached, if anywhere.
+  int witness_port = 0;      // Where it answers other agents' pings, if anywhere.
+  std::string token;         // Random, and the same on each of the agent's connections.
+  bool is_resuming = false;  // It has had a Welcome before.
 };
+
+struct Welcome {
+  int port = 0;  // Where to connect again if the link breaks. 0 for the same port.
+  std::int64_t node_timeout_ms = 0;
+  int given_up_attempt = -1;  // The agent was replaced in this attempt, and must run no rank of it.
+};
+
+// Carries only Message::received, when there has been no other message to carry it.
+struct Ack {};
+
+// What the agent must do if its link breaks. The agent sends it back, to say that it holds from now on.
+struct SilenceRule {
+  int serial = 0;
+  bool may_be_replaced = false;  // Then its ranks may run only while all its witnesses answer.
+  std::vector<Endpoint> witnesses;
+  int agent = 0;  // Its name in pings.
+};
+
+// To a witness.
+struct AskWitness {
+  int question = 0;
+  int agent = 0;
+};
+
+struct Testimony {
+  int question = 0;
+  int agent = 0;
+  bool was_heard = false;  // The agent has pinged so lately that its ranks may still be running.
+};
+
+// The agent has killed its ranks, because its link was broken for longer than the SilenceRule allows.
+struct Abandoned {};
 
 struct Prepare {
   int node_rank_count = 0;  // On the agent's node, which may have other agents.
@@ -118,6 +156,7 @@ struct Fault {
 struct Stop {
   int signal = 0;
   bool requested = false;  // From outside, rather than because of a failure.
+  bool is_slurms = false;  // Slurm will kill the ranks in its own time, so only a grace that the user gave applies.
 };
 
 // A signal for the ranks that does not end the job.
@@ -144,17 +183,18 @@ struct Finish {
   bool refused = false;  // The job goes on without this agent.
 };
 
-// From a newer release. Connection drops it.
+// From a newer release. It is counted as received, and otherwise ignored.
 struct UnknownMessage {};
 
 // frames.cpp gives each its name on the wire.
 using Body = std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankExit, Idle, Fault, Stop, Relay, Notice,
                           Output, OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskStacks,
-                          Stacks, UnknownMessage>;
+                          Stacks, Welcome, Ack, SilenceRule, AskWitness, Testimony, Abandoned, UnknownMessage>;
 
 struct Message {
   int attempt = 0;
   Body body;
+  std::int64_t received = 0;  // How many of the peer's messages the sender had.
 };
 
 // For std::visit.

@@ -24,6 +24,10 @@ std::string read_secret_file(const std::string& path) {
   if ((status.st_mode & S_IROTH) != 0) {
     throw usage_error("other users can read the secret in {0}; run: chmod 600 {0}", quote(path));
   }
+  if ((status.st_mode & S_IRGRP) != 0) {
+    say(fmt::format("members of its group can read the secret in {0}; unless they are trusted, run: chmod 600 {0}",
+                    quote(path)));
+  }
   if (trim(*text).empty())
     throw usage_error("the secret file {} is empty; write a long random text into it", quote(path));
   return std::string(trim(*text));
@@ -57,8 +61,11 @@ std::string make_proof(std::string_view secret, Prover prover, std::string_view 
 }
 
 bool is_proof(std::string_view offered, std::string_view secret, Prover prover, std::string_view both_nonces) {
-  const std::string expected = make_proof(secret, prover, both_nonces);
-  return offered.size() == expected.size() && sodium_memcmp(offered.data(), expected.data(), expected.size()) == 0;
+  return equals_in_constant_time(offered, make_proof(secret, prover, both_nonces));
+}
+
+bool equals_in_constant_time(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && sodium_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
 std::string to_hex(std::string_view bytes) {

@@ -20,13 +20,15 @@ std::string find_secret(const Environment& environment);
 // From the kernel's generator.
 std::string random_hex(std::size_t bytes);
 
-enum class Prover : char { kAgent = 'a', kCoordinator = 'c' };
+enum class Prover : char { kAgent = 'a', kCoordinator = 'c', kWitness = 'w' };
 
 // Valid for one side of one connection. Empty for an empty secret.
 std::string make_proof(std::string_view secret, Prover prover, std::string_view both_nonces);
 
 // Takes as long for any wrong proof of the right length.
 bool is_proof(std::string_view offered, std::string_view secret, Prover prover, std::string_view both_nonces);
+
+bool equals_in_constant_time(std::string_view a, std::string_view b);
 
 std::string to_hex(std::string_view bytes);
 std::string from_hex(std::string_view text);  // Stops at the first character that is not a digit.

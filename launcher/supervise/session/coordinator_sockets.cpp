@@ -2,7 +2,11 @@
 
 #include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/interface.hpp"
+#include "io/child_process.hpp"
+#include "io/port_finder.hpp"
 #include "supervise/protocol/job_event.hpp"
+
+#include <algorithm>
 
 namespace dlrun {
 
@@ -13,22 +17,31 @@ CoordinatorSockets::CoordinatorSockets(EventLoop& loop, Console& console, Coordi
       finished_(std::move(finished)),
       record_(log_directory.empty() ? nullptr : std::make_unique<JobRecord>(log_directory, config.run_id)),
       timer_(loop),
+      options_(config.options),
+      ranks_take_port_(config.ranks_take_port),
       coordinator_(std::move(config), *this) {
   tell([](Coordinator& /*which has a deadline from the start*/) {});
 }
 
-void CoordinatorSockets::listen(FileDescriptor socket, std::string secret) {
+void CoordinatorSockets::listen(FileDescriptor socket, const std::string& secret) {
+  if (ranks_take_port_ && !listens_on_loopback(socket.get())) {
+    FoundPort found = find_free_port(options_);
+    links_.set_port_for_resuming(found.port);
+    second_listener_ = make_listener(std::move(found.listener), secret);
+  }
+  listener_ = make_listener(std::move(socket), secret);
+}
+
+std::unique_ptr<Listener> CoordinatorSockets::make_listener(FileDescriptor socket, const std::string& secret) {
   const auto refused = [this](const std::string& text) {
     tell([&](Coordinator& coordinator) { coordinator.say_once("refused a node: " + text); });
   };
-  listener_ = std::make_unique<Listener>(
-      loop_, std::move(socket), std::move(secret),
+  return std::make_unique<Listener>(
+      loop_, std::move(socket), secret,
       Listener::Handlers{[this](auto connection) { admit(std::move(connection)); }, refused});
 }
 
-void CoordinatorSockets::adopt(FileDescriptor socket) {
-  admit(std::make_shared<Connection>(loop_, std::move(socket), kCoordinatorSilenceLimit));
-}
+void CoordinatorSockets::adopt(FileDescriptor socket) { admit(std::make_shared<Connection>(loop_, std::move(socket))); }
 
 void CoordinatorSockets::tell(const std::function<void(Coordinator&)>& event) {
   event(coordinator_);
@@ -44,34 +57,63 @@ void CoordinatorSockets::tell(const std::function<void(Coordinator&)>& event) {
 }
 
 void CoordinatorSockets::admit(std::shared_ptr<Connection> connection) {
-  const AgentId agent = next_agent_++;
-  const auto closed = [this, agent](const std::string& reason) {
-    connections_.erase(agent);
-    tell([&](Coordinator& coordinator) { coordinator.on_lost(agent, reason); });
+  const ConnectionId id = next_connection_++;
+  const auto closed = [this, id](LinkEnd end, const std::string& reason) {
+    peers_.erase(id);
+    tell([&](Coordinator& /*through the links*/) { links_.on_closed(id, end, reason); });
   };
-  connection->receive({[this, agent](Message message) { hear(agent, std::move(message)); }, closed});
-  connections_[agent] = std::move(connection);
+  connection->receive({[this, id](Message message) { hear(id, std::move(message)); }, closed});
+  Peer& peer = peers_[id] = {std::move(connection), std::make_unique<Timer>(loop_)};
+  // An agent dials again after this, but our own agent could not.
+  if (listener_ && id > 0)
+    peer.hello_timeout->after(kHandshakeTimeout, [this, id] { close(id, /*is_orderly=*/false); });
 }
 
-void CoordinatorSockets::hear(AgentId agent, Message message) {
-  if (auto* hello = std::get_if<Hello>(&message.body)) {
-    const Connection& connection = *connections_.at(agent);
-    const Member member{std::move(*hello), connection.peer_address(), connection.own_address()};
-    tell([&](Coordinator& coordinator) { coordinator.on_hello(agent, member); });
-  } else if (auto* output = std::get_if<Output>(&message.body); output != nullptr && coordinator_.has_member(agent)) {
-    console_.write(std::move(*output), [this, agent, attempt = message.attempt] {
-      send(agent, {attempt, OutputWritten{}});
-    });
+void CoordinatorSockets::hear(ConnectionId id, Message message) {
+  const auto* hello = std::get_if<Hello>(&message.body);
+  if (hello == nullptr) {
+    tell([&](Coordinator& /*through the links*/) { links_.on_message(id, std::move(message)); });
+    return;
+  }
+  Peer& peer = peers_.at(id);
+  peer.hello_timeout.reset();
+  const Member seen{{}, peer.connection->peer_address(), peer.connection->own_address()};
+  const bool is_first = !coordinator_.has_members();
+  tell([&](Coordinator& /*through the links*/) { links_.on_hello(id, message, seen); });
+  if (is_first && coordinator_.has_members()) require_descriptors(hello->max_agents, 1);
+}
+
+void CoordinatorSockets::transmit(ConnectionId connection, const Message& message) {
+  if (const auto found = peers_.find(connection); found != peers_.end()) found->second.connection->send(message);
+}
+
+void CoordinatorSockets::close(ConnectionId connection, bool is_orderly) {
+  const auto found = peers_.extract(connection);
+  if (found && !is_orderly) found.mapped().connection->reset_on_close();
+}
+
+void CoordinatorSockets::write_output(AgentId agent, Output output) {
+  console_.write(std::move(output), [this, agent] { send(agent, {.body = OutputWritten{}}); });
+}
+
+void CoordinatorSockets::stop_listening() {
+  links_.stop_admitting();
+  if (ranks_take_port_ || !links_.has_remote_agents()) listener_.reset();
+}
+
+void CoordinatorSockets::when_all_has_arrived(Callback arrived) {
+  arrived_ = std::move(arrived);
+  check_arrival();
+}
+
+// Looking after each message would take time that grows with the square of the agents.
+void CoordinatorSockets::check_arrival() {
+  if (links_.all_has_arrived()) {
+    arrived_();
   } else {
-    tell([&](Coordinator& coordinator) { coordinator.on_message(agent, message); });
+    arrival_timer_.after(arrival_pause_ = std::min(2 * arrival_pause_, Duration(100)), [this] { check_arrival(); });
   }
 }
-
-void CoordinatorSockets::send(AgentId agent, const Message& message) {
-  if (const auto found = connections_.find(agent); found != connections_.end()) found->second->send(message);
-}
-
-void CoordinatorSockets::stop_listening() { listener_.reset(); }
 
 std::string CoordinatorSockets::name_or_address(const std::string& name, const std::string& address) {
   return dlrun::name_or_address(name, address);

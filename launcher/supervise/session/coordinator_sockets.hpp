@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "dlrun/diagnosis/verdict.hpp"
+#include "supervise/coordinator/agent_links.hpp"
 #include "supervise/coordinator/coordinator.hpp"
 #include "supervise/output/console.hpp"
 #include "supervise/output/job_record.hpp"
@@ -15,12 +16,12 @@
 
 namespace dlrun {
 
-class CoordinatorSockets final : private CoordinatorEffects {
+class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksEffects {
  public:
   CoordinatorSockets(EventLoop& loop, Console& console, CoordinatorConfig config, const std::string& log_directory,
                      std::function<void(const Verdict&)> finished);
 
-  void listen(FileDescriptor socket, std::string secret);
+  void listen(FileDescriptor socket, const std::string& secret);
 
   // `observer` hears of each event before any agent does.
   void observe(std::function<void(const JobEvent&)> observer) { observer_ = std::move(observer); }
@@ -31,13 +32,27 @@ class CoordinatorSockets final : private CoordinatorEffects {
   // Every call of the coordinator goes through here, so that the timer always follows its deadline.
   void tell(const std::function<void(Coordinator&)>& event);
 
+  // Calls back once each agent on another host has all that was sent to it.
+  void when_all_has_arrived(Callback arrived);
+
  private:
+  struct Peer {
+    std::shared_ptr<Connection> connection;
+    std::unique_ptr<Timer> hello_timeout;
+  };
+
+  std::unique_ptr<Listener> make_listener(FileDescriptor socket, const std::string& secret);
   void admit(std::shared_ptr<Connection> connection);
-  void hear(AgentId agent, Message message);
+  void hear(ConnectionId id, Message message);
+  void check_arrival();
+
+  void transmit(ConnectionId connection, const Message& message) override;
+  void close(ConnectionId connection, bool is_orderly) override;
+  void write_output(AgentId agent, Output output) override;
 
   Clock::time_point now() const override { return Clock::now(); }
-  void send(AgentId agent, const Message& message) override;
-  void disconnect(AgentId agent) override { connections_.erase(agent); }
+  void send(AgentId agent, const Message& message) override { links_.send(agent, message); }
+  void disconnect(AgentId agent) override { links_.disconnect(agent); }
   void stop_listening() override;
   void say(const std::string& text) override { console_.say(text); }
   std::string name_or_address(const std::string& name, const std::string& address) override;
@@ -54,9 +69,16 @@ class CoordinatorSockets final : private CoordinatorEffects {
   Timer timer_;
   std::optional<Clock::time_point> timer_due_;
   std::unique_ptr<Listener> listener_;
-  std::map<AgentId, std::shared_ptr<Connection>> connections_;
-  AgentId next_agent_ = 0;
+  std::unique_ptr<Listener> second_listener_;  // For agents that resume, if the ranks take the first one's port.
+  std::map<ConnectionId, Peer> peers_;
+  ConnectionId next_connection_ = 0;
+  Timer arrival_timer_{loop_};
+  Duration arrival_pause_{1};
+  Callback arrived_;
+  Options options_;
+  bool ranks_take_port_;
   Coordinator coordinator_;
+  AgentLinks links_{coordinator_, options_.node_timeout, *this};
 };
 
 }  // namespace dlrun

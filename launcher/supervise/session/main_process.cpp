@@ -11,17 +11,19 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "io/child_process.hpp"
+#include "io/proc_files.hpp"
 #include "supervise/launch/local_ranks.hpp"
 #include "supervise/protocol/job_event.hpp"
 #include "supervise/session/coordinator_sockets.hpp"
 #include "supervise/session/lease_thread.hpp"
+#include "supervise/session/starter_wait.hpp"
 
 namespace dlrun {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Once the job has ended, agents and starters have this long to exit by themselves.
+// After a stop signal or the loss of a node, agents and starters have this long to exit by themselves.
 constexpr Duration kExitTimeout = 5s;
 
 // Wrappers such as timeout send a signal twice at once. A person who presses Ctrl-C again is slower.
@@ -72,8 +74,9 @@ class MainProcess {
   }
 
   [[noreturn]] void run(const std::vector<int>& watched) {
-    const SignalWatch signals(loop_, watched,
-                              [this](int signal, bool from_terminal) { on_signal(signal, from_terminal); });
+    const SignalWatch signals(loop_, watched, [this, &signals](int signal, bool from_terminal) {
+      on_signal(signal, from_terminal, signals.sender());
+    });
     try {
       if (starter_plan_) starters_.start(*starter_plan_, launch_.environment());
       loop_.run();
@@ -111,7 +114,7 @@ class MainProcess {
     });
   }
 
-  void on_signal(int signal, bool from_terminal) {
+  void on_signal(int signal, bool from_terminal, pid_t sender) {
     const auto& stop_signals = launch_.stop_signals;
     if (signal == SIGCHLD) {
       reap_children([this](pid_t child, int status) { on_child_ended(child, status); });
@@ -120,7 +123,7 @@ class MainProcess {
       relay(signal);
     } else if (!owns_terminal_ || !from_terminal ||
                signal == SIGHUP) {  // Otherwise the terminal has sent it to the rank too.
-      request_stop(signal);
+      request_stop(signal, is_slurmstepd(sender));
     }
   }
 
@@ -134,15 +137,19 @@ class MainProcess {
     if (signal == SIGTSTP) ::raise(SIGSTOP);
   }
 
-  void request_stop(int signal) {
+  void request_stop(int signal, bool is_slurms = false) {
     const bool insists = signal == SIGINT && first_stop_ && Clock::now() - *first_stop_ > kSecondInterruptAfter;
     if (!first_stop_) first_stop_ = Clock::now();
     if (reporting_) end_now();  // The report is stuck behind a reader that has stalled.
+    if (verdict_ && (insists || !is_slurms)) {
+      report();
+      return;
+    }
     const int sent = insists ? SIGKILL : signal;
     const bool hands_over = lease_thread_ != nullptr && lease_thread_->on_stop_signal(signal) && agent_.pid != 0;
     if (coordinator_ && !hands_over)
-      coordinator_->tell([&](Coordinator& coordinator) { coordinator.request_stop(sent); });
-    if (!agent_is_paired_ || hands_over) tell_agent(sent);
+      coordinator_->tell([&](Coordinator& coordinator) { coordinator.request_stop(sent, is_slurms); });
+    if (!agent_is_paired_ || hands_over) tell_agent(sent | (is_slurms ? kSentBySlurm : 0));
   }
 
   void tell_agent(int signal) const {
@@ -168,6 +175,10 @@ class MainProcess {
         console_.say(fmt::format("the agent on {} {}", local_host_name(), describe_wait_status(status)));
     }
     if (lease_thread_ != nullptr && lease_thread_->agent_lost_leader()) throw LeaseEnded();
+    if (agent_is_paired_ && WIFSIGNALED(status)) {  // If it had not said Hello, its connection says nothing.
+      const std::string how = fmt::format("the agent on {} {}", local_host_name(), describe_wait_status(status));
+      coordinator_->tell([&](Coordinator& coordinator) { coordinator.on_starter_ended(std::nullopt, how); });
+    }
     // An agent that went through the network may have met another coordinator than ours, or none.
     if (!verdict_ && !agent_is_paired_) on_finished({WIFSIGNALED(status) ? kExitFailure : WEXITSTATUS(status), {}});
   }
@@ -176,26 +187,63 @@ class MainProcess {
     if (verdict_ || (lease_thread_ != nullptr && lease_thread_->must_step_down())) return;
     verdict_ = verdict;
     leave_rendezvous();
+    loop_.post([this] { wait_for_the_others(); });
+  }
+
+  void wait_for_the_others() {
+    bool has_agents = true;
+    bool has_lost_a_node = false;
+    if (coordinator_) {
+      coordinator_->tell([&](Coordinator& coordinator) {
+        has_agents = coordinator.has_members();
+        has_lost_a_node = coordinator.has_lost_a_node();
+      });
+    }
+    const bool is_cut_short = first_stop_ || verdict_->cause.kind == Cause::Kind::kRequested ||
+                              verdict_->cause.kind == Cause::Kind::kCannotRun;
+    const Duration node_timeout = std::max(launch_.options().node_timeout, kExitTimeout);
+    starter_wait_.emplace(is_cut_short || (has_lost_a_node && starter_plan_) ? kExitTimeout : node_timeout,
+                          starter_plan_ && !starter_plan_->fan_out.relay_output);
     starters_.release();
-    exit_timer_.after(kExitTimeout, [this] { report(); });
-    loop_.post([this] {
-      // With no agent to end it, a starter such as an srun in the queue would stay.
-      bool has_agents = true;
-      if (starter_plan_) coordinator_->tell([&](Coordinator& coordinator) { has_agents = coordinator.has_members(); });
-      if (!has_agents) report();
+    if (starter_plan_ && !has_agents) {
+      report();  // With no agent to end it, a starter such as an srun in the queue would stay.
+      return;
+    }
+    check_starters();
+    if (coordinator_ && !starter_plan_) {
+      coordinator_->when_all_has_arrived([this] {
+        finish_has_arrived_ = true;
+        end_if_all_have();
+      });
+    } else {
+      finish_has_arrived_ = true;
       end_if_all_have();
-    });
+    }
+  }
+
+  void check_starters() {
+    if (starter_wait_->goes_on(starters_.running())) {
+      exit_timer_.after(StarterWait::kCheckInterval, [this] { check_starters(); });
+    } else {
+      report();
+    }
   }
 
   void end_if_all_have() {
-    if (verdict_ && agent_.pid == 0 && starters_.running().empty()) report();
+    if (finish_has_arrived_ && agent_.pid == 0 && starters_.running().empty()) report();
   }
 
   // Last on the screen, after whatever the starters had to say.
   void report() {
     if (std::exchange(reporting_, true)) return;
+    exit_timer_.cancel();
+    const bool loses_output = starter_wait_ && starter_wait_->is_writing() && !starters_.running().empty();
     kill_all();
     exit_code_ = verdict_->exit_code;
+    if (loses_output) {
+      console_.say("srun was ended while it still wrote the ranks' output, so some of that may be missing");
+      if (exit_code_ == 0) exit_code_ = kExitFailure;
+    }
     const bool is_for_closed_pipe = exit_code_ == 128 + SIGPIPE && verdict_->report.size() == 1;
     if (!is_for_closed_pipe) {
       for (const auto& line : verdict_->report) console_.say(line);
@@ -247,6 +295,8 @@ class MainProcess {
   bool relays_to_all_ = false;
   std::optional<Clock::time_point> first_stop_;
   std::optional<Verdict> verdict_;
+  std::optional<StarterWait> starter_wait_;
+  bool finish_has_arrived_ = false;  // At each agent that must hear it from us.
   bool reporting_ = false;
   int exit_code_ = kExitFailure;
 };

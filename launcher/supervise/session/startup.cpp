@@ -40,7 +40,7 @@ AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std:
   const RankCount count = count_ranks(launch, place);
   AgentSetup setup{.place = place,
                    .hello = make_hello(launch, place, job_id, agents, count.ranks),
-                   .config = {.grace = options.grace}};
+                   .config = {.grace = options.grace, .grace_was_given = launch.settings.contains("grace")}};
   setup.hello.address = own_chosen_address(launch, setup.hello.host);
   for (const auto& origin : launch.unknown_settings)
     setup.notices.push_back(describe_unknown_setting(origin, setup.hello.host));
@@ -154,6 +154,8 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
                            .environment = fan_out.environment,
                            .relay_output = fan_out.relay_output};
   bootstrap.settings.erase("topology");  // It describes this machine alone.
+  // A starter that is fed through its standard input takes a descriptor too.
+  require_descriptors(cluster.nodes.max, fan_out.channel == Channel::kStdin ? 2 : 1);
   setup.starters = {fan_out, cluster.hosts, std::move(bootstrap)};
   if (fan_out.own_node) {
     setup.agent = agent_setup(launch, {.host = cluster.hosts.at(*fan_out.own_node), .index = fan_out.own_node},

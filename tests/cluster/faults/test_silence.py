@@ -1,4 +1,4 @@
-"""A link that goes silent is noticed, and a dlrun that gets no CPU is not taken for one."""
+"""A link that stays silent is given up, and a dlrun that gets no CPU is not taken for one."""
 
 import os
 import signal
@@ -17,7 +17,8 @@ LONGER_THAN_ANY_LIMIT = 11
 
 def test_a_cut_off_node_has_stopped_its_ranks_when_it_is_given_up(make_cluster):
     cluster = make_cluster(gpus=(0, 0), slurm=False)
-    line = "dlrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=n1 sh -c 'echo up; exec sleep 600'"
+    line = "dlrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=n1 --node-timeout=3"
+    line += " sh -c 'echo up; exec sleep 600'"
     jobs = [cluster.spawn(line, host) for host in ("n1", "n2")]
     for job in jobs:
         await_lines(job, 1)
@@ -36,7 +37,9 @@ def _flood_a_starved_coordinator(cluster):
     start_sshd(cluster)
     flood = "echo up; until [ -e go ]; do sleep 0.1; done; "
     flood += "yes $(seq 100) | head -n 3000 | tee /dev/stderr"
-    job = cluster.spawn(["dlrun", "--hosts=n1,n2", "--nproc-per-node=8", "sh", "-c", flood])
+    job = cluster.spawn(
+        ["dlrun", "--hosts=n1,n2", "--nproc-per-node=8", "--node-timeout=3", "sh", "-c", flood]
+    )
     await_lines(job, 16)
     network = os.readlink(cluster.outside("/", "n1").parent / "ns/net")
     starved = [p for p in dlrun_processes(cluster) if os.readlink(f"/proc/{p}/ns/net") != network]

@@ -17,15 +17,17 @@ sys.path.insert(0, "{CHECKOUT}/tests/support")
 from frames import *
 """
 
-# Stands between an agent and its coordinator, and adds to each frame what a later release might.
+# Stands between an agent and its coordinator, and adds to each frame what a later release might. It
+# adds messages only to the handshake, since it would upset the count of the later ones.
 LATER_RELEASE = r"""
 def relay(source, target):
-    stream = source.makefile("rb")
+    stream, is_counting = source.makefile("rb"), False
     while header := stream.read(12):
         payload = stream.read(int.from_bytes(header[8:], "big"))
         payload = payload.replace(b"protocols 2-2", b"protocols 2-3")
         grown = bytes([payload[0] + 1]) + pack("sent_at") + pack([1, {"x": 2}]) + payload[1:]
-        target.sendall(message("telemetry", load=[1, 2]) + frame(grown))
+        target.sendall(frame(grown) if is_counting else message("telemetry") + frame(grown))
+        is_counting |= b"proof" in payload
     target.shutdown(socket.SHUT_WR)
 agent, _ = socket.create_server(("", 29400)).accept()
 coordinator = socket.create_connection(("n1", 29400))

@@ -124,7 +124,7 @@ TEST(Ssh, TakesTheUsersFlagsFirstOrAnotherCommand) {
   };
   EXPECT_THAT(last_starter(find_cluster(with("-i 'my key'"))),
               ElementsAre("ssh", "-i", "my key", "-T", "-oBatchMode=yes", "-oConnectTimeout=20",
-                          "-oServerAliveInterval=15", "-oServerAliveCountMax=4", "ada@oak", "'/my bin/dlrun'"));
+                          "-oServerAliveInterval=15", "-oServerAliveCountMax=22", "ada@oak", "'/my bin/dlrun'"));
   EXPECT_THAT(last_starter(find_cluster(with("oarsh"))), ElementsAre("oarsh", "ada@oak", "'/my bin/dlrun'"));
   EXPECT_THAT(refusal_of(with("ssh 'open")), HasSubstr("is not valid for DLRUN_SSH"));
 }

@@ -62,7 +62,17 @@ TEST(Protocol, EveryMessageIsReadAndWrittenAsItsGoldenFrame) {
                       .one_rank = true,
                       .rank_count = 8,
                       .host = "n1",
-                      .address = "192.0.2.1"}},
+                      .address = "192.0.2.1",
+                      .witness_port = 20001,
+                      .token = "t",
+                      .is_resuming = true}},
+      {"welcome", Welcome{.port = 20002, .node_timeout_ms = 300000, .given_up_attempt = 3}},
+      {"ack", Ack{}},
+      {"silence_rule",
+       SilenceRule{.serial = 2, .may_be_replaced = true, .witnesses = {{"192.0.2.2", 20003}}, .agent = 5}},
+      {"ask_witness", AskWitness{.question = 4, .agent = 5}},
+      {"testimony", Testimony{.question = 4, .agent = 5, .was_heard = true}},
+      {"abandoned", Abandoned{}},
       {"prepare", Prepare{.node_rank_count = 8, .ports_to_find = 1, .port_to_check = 29500}},
       {"ready", Ready{.ports = {20000, 20001}}},
       {"check", Check{.master_address = "n1", .master_port = 20000}},
@@ -95,7 +105,7 @@ TEST(Protocol, EveryMessageIsReadAndWrittenAsItsGoldenFrame) {
                              .last_errors = "Error"}},
       {"idle", Idle{.lost_output = "5 bytes"}},
       {"fault", Fault{.exit_code = 125, .text = "no port"}},
-      {"stop", Stop{.signal = 15, .requested = true}},
+      {"stop", Stop{.signal = 15, .requested = true, .is_slurms = true}},
       {"relay", Relay{.signal = 10}},
       {"notice", Notice{.text = "hello"}},
       {"output", Output{.fd = 2, .rank = 3, .bytes = "line"}},
@@ -105,7 +115,7 @@ TEST(Protocol, EveryMessageIsReadAndWrittenAsItsGoldenFrame) {
   ASSERT_EQ(samples.size(), std::variant_size_v<Body> - 1) << "each message but UnknownMessage needs a golden frame";
   for (const auto& [name, body] : samples) {
     const std::string expected = golden(name);
-    const std::string written = encode_message({7, body});
+    const std::string written = encode_message({7, body, 9});
     EXPECT_EQ(encode_message(decode_whole(expected)), written) << name;
     EXPECT_EQ(written.substr(0, 8), expected.substr(0, 8)) << name;
     EXPECT_TRUE(holds_all_of(Json::unpack(written.substr(kHeaderSize)), Json::unpack(expected.substr(kHeaderSize))))

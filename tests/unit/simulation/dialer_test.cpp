@@ -66,6 +66,14 @@ TEST(Dialer, GivesUpAfterItsTimeoutWithTheFirstAddressesError) {
   });
 }
 
+TEST(Dialer, WaitsForACoordinatorThatIsStopped) {
+  Dialing node(1, {"n0"});
+  node.add_stranger("n0", {});
+  ASSERT_EQ(node.after(35s), "dialing");
+  node.add_coordinator("n0");
+  EXPECT_EQ(node.after(11s), "connected to n0:29400");
+}
+
 TEST(Dialer, SaysThatANameDoesNotResolve) {
   Dialing node(1, {"n0.invalid"});
   EXPECT_THAT(node.after(61s), HasSubstr("at n0.invalid:29400 within 60 s (the name does not resolve)"));
@@ -104,12 +112,13 @@ TEST(Dialer, SaysWhatAStrangerAtTheOnlyAddressDid) {
   const auto outcome_with = [](const std::vector<Body>& words) {
     Dialing node(1, {"n0"});
     node.add_stranger("n0", words);
-    return node.after(61s);
+    return node.after(75s);
   };
   const Greeting greeting{"1", own_release()};
-  EXPECT_EQ(outcome_with({}),
-            "exit 125: the server at n0:29400 is not this job's coordinator: it does not answer; choose another port "
-            "on all nodes");
+  EXPECT_EQ(
+      outcome_with({}),
+      "exit 124: n1 found no coordinator at n0:29400 within 60 s (the server there does not answer); start node 0 "
+      "there, or check the address");
   EXPECT_EQ(outcome_with({greeting, Proof{"guess"}}),
             "exit 125: the server at n0:29400 did not prove this job's secret; choose another port on all nodes");
   EXPECT_EQ(outcome_with({greeting}),

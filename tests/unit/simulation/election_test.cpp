@@ -138,13 +138,12 @@ TEST(CutOffLeader, FromEtcdAloneStepsDown) {
   });
 }
 
-TEST(CutOffLeader, FromItsAgentsAloneKeepsItsLeaseAndGoesOnWithoutThem) {
+TEST(CutOffLeader, FromItsAgentsAloneStopsNoRank) {
   with_job({1, 3}, 0, [](EtcdSimulation& job) {
-    EtcdNode& leader = job.leader();
-    job.cut_from_nodes(leader, kLease + 5s);
-    ASSERT_TRUE(job.starts_training(1, kCoordinatorSilenceLimit + 3s));
-    EXPECT_TRUE(leader.is_training());
-    ASSERT_TRUE(job.starts_training(3, kLease + 10s));
+    job.cut_from_nodes(job.leader(), kLease + 5s);
+    job.run_for(2 * kLease);
+    EXPECT_EQ(job.training_nodes(), 3);
+    EXPECT_EQ(job.starts.size(), 3U);
     EXPECT_THAT(job.said, Not(Contains(HasSubstr("takes over"))));
     expect_success(job);
   });

@@ -34,17 +34,23 @@ class SimulatedSocket {
     if (is_open_) peer_->receive(message);
   }
 
-  void close() {
+  void close(bool is_orderly = true) {
     is_dropped_ = true;
     silence_timer_.cancel();
-    if (std::exchange(is_open_, false)) peer_->receive(std::nullopt);
+    if (!is_open_) return;
+    if (is_orderly) {
+      is_open_ = false;
+      peer_->receive(std::nullopt);
+    } else {
+      abort();
+    }
   }
 
   std::string host;
   std::string server;  // "HOST:PORT", the same at both ends.
   Executor executor = run_at_once;
   std::function<void(const Message&)> on_message = [](const Message& /*unread*/) {};
-  std::function<void(const std::string& reason)> on_closed = [](const std::string& /*unread*/) {};
+  std::function<void(LinkEnd, const std::string& reason)> on_closed = [](LinkEnd, const std::string& /*unread*/) {};
 
  private:
   friend class Network;
@@ -64,8 +70,7 @@ class SimulatedSocket {
     std::optional<Message> message = std::move(in_flight_.front());
     in_flight_.pop_front();
     if (!message) {
-      was_reset_ = peer_->has_timed_out_;
-      end("closed the connection");
+      end(peer_->has_aborted_ ? LinkEnd::kReset : LinkEnd::kClosed, "closed the connection");
       return;
     }
     executor([this, heard = *std::move(message)] {
@@ -74,20 +79,27 @@ class SimulatedSocket {
     });
   }
 
-  void end(const std::string& reason) {
+  // The kernel forgets the connection with all that was on its way, and answers the peer with a reset if it can.
+  void abort() {
     is_open_ = false;
-    executor([this, reason] {
-      if (!is_dropped_) on_closed(reason);
+    has_aborted_ = true;
+    peer_->in_flight_.clear();
+    peer_->receive(std::nullopt);
+  }
+
+  void end(LinkEnd how, const std::string& reason) {
+    is_open_ = false;
+    silence_timer_.cancel();
+    executor([this, how, reason] {
+      if (!is_dropped_) on_closed(how, reason);
     });
   }
 
   void fall_silent(Duration limit) {
     if (std::exchange(is_silent_, true) || !is_open_) return;
     silence_timer_.after(limit - scheduler_.delay(timing_.probe_interval), [this] {
-      // The kernel forgets the connection, and answers the peer's next probe with a reset if that gets through.
-      has_timed_out_ = true;
-      peer_->in_flight_ = {std::nullopt};
-      end("stopped answering");
+      abort();
+      end(LinkEnd::kSilent, "stopped answering");
     });
   }
 
@@ -106,8 +118,7 @@ class SimulatedSocket {
   bool is_open_ = true;      // For the kernel.
   bool is_dropped_ = false;  // By the process.
   bool is_silent_ = false;
-  bool has_timed_out_ = false;
-  bool was_reset_ = false;
+  bool has_aborted_ = false;
 };
 
 class Network {
@@ -138,7 +149,8 @@ class Network {
     for (SimulatedSocket& socket : sockets_) {
       if (socket.is_silent_ || can_reach(socket.host, socket.peer_->host)) continue;
       socket.fall_silent(socket.is_server_ ? timing_.coordinator_silence_limit
-                                           : timing_.agent_silence_limit + scheduler_.delay(timing_.agent_lag));
+                                           : timing_.agent_silence_limit + scheduler_.delay(timing_.agent_lag) +
+                                                 scheduler_.delay(timing_.one_way_lag));
     }
   }
 
@@ -155,12 +167,18 @@ class Network {
     }
   }
 
-  // A cut was mended between the two silence limits, so a coordinator gave a node up before its own limit.
-  bool has_reset_a_coordinator() const {
-    for (const SimulatedSocket& socket : sockets_) {
-      if (socket.is_server_ && socket.was_reset_) return true;
+  // As a firewall does when it forgets its connections: both ends of each that this host has dialled get a reset.
+  void reset_connections_of(const std::string& host) {
+    for (SimulatedSocket& socket : sockets_) {
+      if (socket.is_server_ || socket.host != host || socket.peer_->host == host || !socket.is_open_) continue;
+      socket.abort();
+      socket.end(LinkEnd::kReset, "closed the connection");
     }
-    return false;
+  }
+
+  // A ping, or its answer, is lost if the hosts are cut off from each other.
+  void send_datagram(const std::string& from, const std::string& to, Scheduler::Action arrive) {
+    if (can_reach(from, to)) scheduler_.after(scheduler_.delay(timing_.latency), std::move(arrive));
   }
 
   std::map<std::pair<std::string, int>, Acceptor> listeners;  // By host and port.

@@ -54,13 +54,13 @@ void inject_passing_fault(EtcdSimulation& job, Duration time) {
 void inject_passing_faults(EtcdSimulation& job) {
   const Duration lease = job.launch.lease_time;
   for (int count = 1 + job.pick(3); count > 0; --count) {
-    inject_passing_fault(job, job.scheduler.up_to(std::max<Duration>(2 * lease, 2 * kCoordinatorSilenceLimit)));
+    inject_passing_fault(job, job.scheduler.up_to(std::max<Duration>(2 * lease, 2 * kReplaceAfter)));
     job.run_for(job.pick(4) == 0 ? job.scheduler.up_to(20ms) : job.scheduler.up_to(lease));
   }
 }
 
 void wait_out_faults(EtcdSimulation& job) {
-  job.run_for(std::max<Duration>(2 * job.launch.lease_time, 2 * kCoordinatorSilenceLimit));
+  job.run_for(std::max<Duration>(2 * job.launch.lease_time, 2 * kReplaceAfter));
 }
 
 // A world that is about to be stopped does not count, so it must last for a whole lease.
@@ -74,13 +74,7 @@ bool trains_steadily(EtcdSimulation& job, int count) {
   return false;
 }
 
-void expect_one_world(const EtcdSimulation& job) {
-  EXPECT_THAT(job.two_worlds.overlaps_before_kill, IsEmpty());
-  // two_worlds_test.cpp shows why killed ranks may overlap with new ones after a reset.
-  if (!job.network.has_reset_a_coordinator()) {
-    EXPECT_THAT(job.two_worlds.overlaps, IsEmpty());
-  }
-}
+void expect_one_world(const EtcdSimulation& job) { EXPECT_THAT(job.two_worlds.overlaps, IsEmpty()); }
 
 void with_job(unsigned seeds, const std::vector<NodeRange>& ranges, const std::function<void(EtcdSimulation&)>& test) {
   for_each_seed(seeds, [&](unsigned seed) {
@@ -94,13 +88,10 @@ void with_job(unsigned seeds, const std::vector<NodeRange>& ranges, const std::f
   });
 }
 
-// In two cases the product loses a healthy node, so that only the two-worlds check applies.
+// If the verdict does not reach etcd, the nodes that have not heard it go on without those that have. Then only the
+// two-worlds check applies.
 bool has_met_a_known_limit(const EtcdSimulation& job) {
-  // A node that stopped at its lease deadline can be back before the coordinator has noticed that it had gone.
-  const auto refused = AllOf(StartsWith("refused by the coordinator"), HasSubstr("has all its"));
-  // If the verdict does not reach etcd, the nodes that have not heard it go on without those that have.
-  const auto verdict_lost = StartsWith("could not tell etcd");
-  return testing::Value(job.said, Contains(testing::AnyOf(refused, verdict_lost)));
+  return testing::Value(job.said, Contains(StartsWith("could not tell etcd")));
 }
 
 void expect_recovery(EtcdSimulation& job, int count) {

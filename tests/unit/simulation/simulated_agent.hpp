@@ -7,9 +7,9 @@
 
 #include "clusters/cluster.hpp"
 #include "dlrun/base/error.hpp"
+#include "simulated_link.hpp"
 #include "supervise/agent/agent.hpp"
 #include "supervise/etcd/lease_deadline.hpp"
-#include "testbed.hpp"
 
 namespace dlrun {
 
@@ -18,22 +18,25 @@ class SimulatedAgent final : public AgentEffects {
   static constexpr const char* kLostPeer = "RuntimeError: Connection closed by peer";
 
   SimulatedAgent(Testbed& testbed, Hello hello, const AgentConfig& config)
-      : agent(config, *this), testbed_(testbed), hello_(std::move(hello)) {}
-
-  const std::string& host() const { return hello_.host; }
-  World world() const { return {socket_->server, agent.attempt()}; }
-
-  void join(SimulatedSocket& socket) {
-    socket_ = &socket;
-    if (lease_deadline_ != nullptr) lease_deadline_->has_joined = true;
-    socket.on_message = [this](const Message& message) { tell([&] { agent.on_message(message); }); };
-    socket.on_closed = [this](const std::string& reason) {
+      : agent(config, *this), link(testbed, hello), testbed_(testbed), hello_(std::move(hello)) {
+    link.on_message = [this](const Message& message) { tell([&] { agent.on_message(message); }); };
+    link.on_abandon = [this](std::optional<int> attempt) {
+      if (!ignores_silence) tell([&] { agent.abandon(attempt); });
+    };
+    link.on_lost = [this](const std::string& reason) {
       tell([&] {
         if (lease_deadline_ != nullptr) lease_deadline_->lost_coordinator = true;
         agent.on_coordinator_lost(reason);
       });
     };
-    send({.body = hello_});
+  }
+
+  const std::string& host() const { return hello_.host; }
+  World world() const { return {link.server(), agent.attempt()}; }
+
+  void join(SimulatedSocket& socket) {
+    if (lease_deadline_ != nullptr) lease_deadline_->has_joined = true;
+    link.adopt(socket);
   }
 
   void watch(LeaseDeadline& lease_deadline) {
@@ -44,7 +47,7 @@ class SimulatedAgent final : public AgentEffects {
   }
 
   void on_stop_signal(int signal) {
-    if (socket_ == nullptr) exit(128 + signal);
+    if (!link.has_connected()) exit(128 + signal);
     tell([&] { agent.request_stop(signal); });
   }
 
@@ -76,10 +79,11 @@ class SimulatedAgent final : public AgentEffects {
 
   void lose_power() {
     is_exiting_ = true;
+    link.stop();
     for (const auto& [rank, pid] : std::exchange(ranks, {})) testbed_.two_worlds.on_ended(pid);
   }
 
-  void send(const Message& message) override { socket_->send(message); }
+  void send(const Message& message) override { link.send(message); }
   void say(const std::string& text) override {
     if (has_console) testbed_.say(host(), text);
   }
@@ -88,11 +92,13 @@ class SimulatedAgent final : public AgentEffects {
   void exit(int code) override {
     if (std::exchange(is_exiting_, true)) return;
     pending_exit_code_ = code;
+    link.stop();
     signal_each_rank(SIGKILL);
     exit_if_no_ranks();
   }
 
   Agent agent;
+  SimulatedLink link;
   std::map<int, int> ranks;  // With the process id of each.
   std::vector<int> signals;
   std::optional<int> exit_code;
@@ -104,6 +110,7 @@ class SimulatedAgent final : public AgentEffects {
   bool reader_stalls = false;
   bool disk_is_full = false;
   bool ignores_lease_deadline = false;
+  bool ignores_silence = false;
   bool linked = true;  // If not, its ranks cannot see their peers' connections close, and hang.
 
  private:
@@ -129,7 +136,7 @@ class SimulatedAgent final : public AgentEffects {
 
   void exit_if_no_ranks() {
     if (!ranks.empty()) return;
-    if (socket_ != nullptr) socket_->close();
+    link.close();
     exit_code = pending_exit_code_;
     on_exit();
   }
@@ -161,7 +168,6 @@ class SimulatedAgent final : public AgentEffects {
 
   Testbed& testbed_;
   Hello hello_;
-  SimulatedSocket* socket_ = nullptr;
   LeaseDeadline* lease_deadline_ = nullptr;
   SimulatedTimer deadline_timer_{testbed_.scheduler};
   SimulatedTimer clear_timer_{testbed_.scheduler};

@@ -4,20 +4,19 @@
 #include <map>
 
 #include "dlrun/base/error.hpp"
-#include "supervise/coordinator/coordinator.hpp"
+#include "supervise/coordinator/agent_links.hpp"
 #include "supervise/protocol/job_event.hpp"
 #include "testbed.hpp"
 
 namespace dlrun {
 
-class SimulatedCoordinator final : private CoordinatorEffects {
+class SimulatedCoordinator final : private CoordinatorEffects, private AgentLinksEffects {
  public:
-  SimulatedCoordinator(Testbed& testbed, std::string host, int port, CoordinatorConfig config,
-                       Executor executor = run_at_once)
+  SimulatedCoordinator(Testbed& testbed, std::string host, CoordinatorConfig config, Executor executor = run_at_once)
       : testbed_(testbed),
         host_(std::move(host)),
-        port_(port),
         executor_(std::move(executor)),
+        node_timeout_(config.options.node_timeout),
         coordinator_(std::move(config), *this) {
     set_timer();
   }
@@ -36,15 +35,17 @@ class SimulatedCoordinator final : private CoordinatorEffects {
   }
 
   void admit(SimulatedSocket& socket) {
-    const AgentId agent = sockets_.size();
+    const ConnectionId id = sockets_.size();
     sockets_.push_back(&socket);
     socket.executor = executor_;
-    socket.on_message = [this, agent](const Message& message) { hear(agent, message); };
-    socket.on_closed = [this, agent](const std::string& reason) {
-      coordinator_.on_lost(agent, reason);
+    socket.on_message = [this, id](const Message& message) { hear(id, message); };
+    socket.on_closed = [this, id](LinkEnd end, const std::string& reason) {
+      links_.on_closed(id, end, reason);
       set_timer();
     };
   }
+
+  bool all_has_arrived() const { return links_.all_has_arrived(); }
 
   void close_sockets() {
     for (SimulatedSocket* socket : sockets_) socket->close();
@@ -54,20 +55,23 @@ class SimulatedCoordinator final : private CoordinatorEffects {
   std::function<void(const Verdict&)> on_finished = [](const Verdict& /*verdict*/) {};
 
  private:
-  void hear(AgentId agent, const Message& message) {
-    if (const auto* hello = std::get_if<Hello>(&message.body)) {
-      const bool is_local = hello->host == host_;
-      coordinator_.on_hello(agent,
-                            {*hello, is_local ? "" : fmt::format("192.0.2.{}", agent), is_local ? "" : "192.0.2.254"});
+  void hear(ConnectionId id, const Message& message) {
+    if (std::holds_alternative<Hello>(message.body)) {
+      const std::string& peer = sockets_[id]->peer().host;
+      links_.on_hello(id, message, {{}, peer == host_ ? "" : peer, peer == host_ ? "" : host_});
     } else {
-      coordinator_.on_message(agent, message);
+      links_.on_message(id, message);
     }
     set_timer();
   }
 
+  void transmit(ConnectionId id, const Message& message) override { sockets_.at(id)->send(message); }
+  void close(ConnectionId id, bool is_orderly) override { sockets_.at(id)->close(is_orderly); }
+  void write_output(AgentId /*agent*/, Output output) override { testbed_.output.push_back(output.bytes); }
+
   Clock::time_point now() const override { return testbed_.scheduler.now(); }
-  void send(AgentId agent, const Message& message) override { sockets_.at(agent)->send(message); }
-  void disconnect(AgentId agent) override { sockets_.at(agent)->close(); }
+  void send(AgentId agent, const Message& message) override { links_.send(agent, message); }
+  void disconnect(AgentId agent) override { links_.disconnect(agent); }
   void say(const std::string& text) override { testbed_.say(host_, text); }
   std::string name_or_address(const std::string& name, const std::string& /*address*/) override { return name; }
   std::string numeric_address(const std::string& host) override { return host; }
@@ -75,7 +79,7 @@ class SimulatedCoordinator final : private CoordinatorEffects {
 
   void stop_listening() override {
     testbed_.listens = false;
-    testbed_.network.listeners.erase({host_, port_});
+    links_.stop_admitting();
   }
 
   void finish(const Verdict& verdict) override {
@@ -85,11 +89,12 @@ class SimulatedCoordinator final : private CoordinatorEffects {
 
   Testbed& testbed_;
   std::string host_;
-  int port_;
   Executor executor_;
-  std::vector<SimulatedSocket*> sockets_;  // By AgentId.
+  std::vector<SimulatedSocket*> sockets_;  // By ConnectionId.
   SimulatedTimer timer_{testbed_.scheduler};
+  Duration node_timeout_;
   Coordinator coordinator_;
+  AgentLinks links_{coordinator_, node_timeout_, *this};
 };
 
 }  // namespace dlrun

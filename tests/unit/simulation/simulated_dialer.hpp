@@ -26,6 +26,8 @@ class SimulatedDialer final : private DialerEffects {
 
   Network::Acceptor on_connected;
   std::function<void(const Error&)> on_error;
+  Scheduler::Action on_refused = [] {};
+  bool is_quiet = false;
 
  private:
   void tell(const Scheduler::Action& event) {
@@ -52,10 +54,13 @@ class SimulatedDialer final : private DialerEffects {
       dialer_.on_connect_failed("Connection timed out");
     } else if (!network.listeners.contains({host, port})) {
       dialer_.on_connect_failed("Connection refused");
+      on_refused();
     } else {
       socket_ = &network.connect(host_, host, port, network.listeners.at({host, port}));
       socket_->on_message = [this](const Message& message) { tell([&] { dialer_.hear(message); }); };
-      socket_->on_closed = [this](const std::string& reason) { tell([&] { dialer_.on_closed(reason); }); };
+      socket_->on_closed = [this](LinkEnd end, const std::string& reason) {
+        tell([&] { dialer_.on_closed(end, reason); });
+      };
       dialer_.on_connected();
     }
   }
@@ -65,7 +70,9 @@ class SimulatedDialer final : private DialerEffects {
   }
 
   Clock::time_point now() const override { return testbed_.scheduler.now(); }
-  void say(const std::string& text) override { testbed_.say(host_, text); }
+  void say(const std::string& text) override {
+    if (!is_quiet) testbed_.say(host_, text);
+  }
   std::string make_nonce() override { return std::to_string(testbed_.pick(1 << 30)); }
   Duration random_below(Duration limit) override { return Duration(testbed_.pick(limit.count())); }
   bool resolves(const std::string& host) override { return !host.ends_with(".invalid"); }

@@ -4,11 +4,6 @@
 #include "supervise/session/etcd_startup.hpp"
 
 namespace dlrun {
-namespace {
-
-constexpr const char* kSecret = "the job's secret";
-
-}  // namespace
 
 SimulatedMainProcess::SimulatedMainProcess(const NodeContext& node, Fiber& main_thread, const JobKeys& job,
                                            const ElectionResult& elected)
@@ -44,11 +39,12 @@ void SimulatedMainProcess::lead() {
   config.rules.spares = config.options.spares;
   config.join_timeout = launch.join_timeout;
   config.last_call = launch.last_call;
+  config.own_host = node_.host;
   continue_from(keeper_.elected(), config);
 
   const int port = keeper_.elected().leader.contact.port;
   const Executor executor = [this](Scheduler::Action action) { post(std::move(action)); };
-  coordinator_.emplace(testbed_, node_.host, port, config, executor);
+  coordinator_.emplace(testbed_, node_.host, config, executor);
   coordinator_->on_finished = [this](const Verdict& verdict) { on_finished(verdict); };
   coordinator_->on_event = [this](const JobEvent& event) {
     keeper_.on_event(event);
@@ -59,7 +55,7 @@ void SimulatedMainProcess::lead() {
   testbed_.network.listeners[{node_.host, port}] = [this, executor, admit](SimulatedSocket& socket) {
     callers_.push_back(&socket);
     socket.executor = executor;
-    post([this, &socket, admit] { answer_handshake(testbed_, socket, kSecret, admit); });
+    post([this, &socket, admit] { answer_handshake(testbed_, socket, Testbed::kSecret, admit); });
   };
   agent_.join(testbed_.network.connect(node_.host, node_.host, port, admit));
   watch_lease();
@@ -67,7 +63,7 @@ void SimulatedMainProcess::lead() {
 
 void SimulatedMainProcess::follow() {
   CoordinatorContact contact = keeper_.elected().leader.contact;
-  contact.secret = kSecret;
+  contact.secret = Testbed::kSecret;
   dialer_.emplace(testbed_, node_.host, contact, node_.launch.join_timeout);
   dialer_->on_connected = [this](SimulatedSocket& socket) { agent_.join(socket); };
   dialer_->on_error = [this](const Error& error) {
@@ -77,9 +73,9 @@ void SimulatedMainProcess::follow() {
 }
 
 std::optional<int> SimulatedMainProcess::run() {
-  while (!lease_has_ended_ && !(verdict_ && agent_has_ended_)) {
+  while (!lease_has_ended_ && !has_ended()) {
     if (events_.empty()) {
-      Fiber::wait();
+      Fiber::wait(verdict_ ? std::optional(now() + std::chrono::seconds(1)) : std::nullopt);
       continue;
     }
     const Scheduler::Action event = std::move(events_.front());
@@ -98,6 +94,13 @@ std::optional<int> SimulatedMainProcess::run() {
   }
   keeper_.say_why_ranks_stopped(node_.host);
   return std::nullopt;
+}
+
+bool SimulatedMainProcess::has_ended() const {
+  if (!verdict_ || !agent_has_ended_) return false;
+  const bool is_cut_short = verdict_->cause.kind == Cause::Kind::kRequested;
+  const Duration limit = is_cut_short ? std::chrono::seconds(5) : node_.launch.options().node_timeout;
+  return !coordinator_ || coordinator_->all_has_arrived() || now() >= ended_at_ + limit;
 }
 
 void SimulatedMainProcess::send_stop_signal(int signal) {
@@ -146,6 +149,7 @@ void SimulatedMainProcess::on_agent_ended() {
 void SimulatedMainProcess::on_finished(const Verdict& verdict) {
   if (verdict_ || keeper_.must_step_down()) return;
   verdict_ = verdict;
+  ended_at_ = now();
   resign();
 }
 

@@ -38,6 +38,7 @@ class SimulatedMainProcess final : private LeaseKeeperEffects {
   SimulatedAgent& agent() { return agent_; }
 
  private:
+  bool has_ended() const;
   void lead();
   void follow();
   void post(Scheduler::Action action);
@@ -69,6 +70,7 @@ class SimulatedMainProcess final : private LeaseKeeperEffects {
   std::deque<Scheduler::Action> events_;  // For the main thread's event loop.
   SimulatedTimer lease_timer_{testbed_.scheduler};
   std::optional<Verdict> verdict_;
+  Clock::time_point ended_at_;
   int unread_signal_ = 0;
   bool is_running_ = true;
   bool agent_has_ended_ = false;

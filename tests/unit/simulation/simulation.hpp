@@ -13,9 +13,13 @@ namespace dlrun {
 class Simulation : public Testbed {
  public:
   static constexpr int kExitCode = 42;
+  static constexpr const char* kHost = "login";
 
   Simulation(unsigned seed, int node_count, const CoordinatorConfig& config = {})
-      : Testbed(seed), coordinator(*this, kHost, kPort, completed(config, node_count)) {
+      : Testbed(seed), coordinator(*this, kHost, completed(config, node_count)) {
+    network.listeners[{kHost, kPort}] = [this](SimulatedSocket& socket) {
+      answer_handshake(*this, socket, kSecret, [this](SimulatedSocket& admitted) { coordinator.admit(admitted); });
+    };
     for (int i = 0; i < node_count; ++i) add_node(completed(config, node_count).rules.agents);
   }
 
@@ -50,14 +54,30 @@ class Simulation : public Testbed {
     for (auto& node : nodes) node.fail_if_world_does();
   }
 
-  // Nobody is told. Each side notices after its own silence limit.
-  void cut_link(int node_index) {
+  // The node's packets vanish for so long, and nobody is told. Its ranks' own connections outlast that.
+  void isolate(const std::string& host, Duration time) {
+    log(host, fmt::format("is cut off for {} ms", time.count()));
+    if (host != kHost) cut(host, kHost, time);
+    for (const auto& node : nodes) {
+      if (node.host() != host) cut(host, node.host(), time);
+    }
+  }
+
+  void cut(const std::string& a, const std::string& b, Duration time) {
+    network.cut(a, b);
+    scheduler.after(time, [this, a, b] { network.mend(a, b); });
+  }
+
+  // The same, but the other nodes' ranks fail on their connections to it.
+  void cut_link(int node_index, Duration time = std::chrono::hours(100)) {
     nodes.at(node_index).linked = false;
-    network.cut(nodes.at(node_index).host(), kHost);
+    isolate(nodes.at(node_index).host(), time);
     let_peers_fail(node_index);
   }
 
-  void mend_link(int node_index) { network.mend(nodes.at(node_index).host(), kHost); }
+  int training_nodes() const {
+    return static_cast<int>(std::ranges::count_if(nodes, [](const auto& node) { return !node.ranks.empty(); }));
+  }
 
   void finish_training() {
     for (auto& node : nodes) node.finish_training();
@@ -67,7 +87,6 @@ class Simulation : public Testbed {
   std::deque<SimulatedAgent> nodes;
 
  private:
-  static constexpr const char* kHost = "login";
   static constexpr int kPort = 29400;
 
   static CoordinatorConfig completed(CoordinatorConfig config, int node_count) {
@@ -75,6 +94,7 @@ class Simulation : public Testbed {
     if (config.rules.agents.max == 1) config.rules.agents = {node_count, node_count};
     config.rules.spares = config.options.spares;
     config.join_timeout = std::chrono::minutes(10);
+    config.own_host = kHost;
     return config;
   }
 };

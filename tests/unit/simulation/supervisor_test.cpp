@@ -80,17 +80,12 @@ CoordinatorConfig with(int max_restarts, int spares = 0, NodeRange agents = {}) 
   return config;
 }
 
-int training_nodes(const Simulation& job) {
-  return static_cast<int>(
-      std::count_if(job.nodes.begin(), job.nodes.end(), [](const auto& node) { return !node.ranks.empty(); }));
-}
-
 TEST(Restarts, AreCountedForTheJobAndGetAFreshPort) {
   for (unsigned seed = 0; seed < kSeeds; ++seed) {
     Simulation job(seed, 3, with(2));
     for (int failure = 0; failure < 3; ++failure) {
       job.run();
-      ASSERT_EQ(training_nodes(job), 3) << seed;
+      ASSERT_EQ(job.training_nodes(), 3) << seed;
       job.fail_rank(failure);
     }
     job.run();
@@ -111,7 +106,7 @@ TEST(Restarts, ASpareReplacesANodeLostAtAnyPointOfARestart) {
     job.run(job.pick(50));
     job.cut_link(job.pick(4));
     job.run();
-    ASSERT_EQ(training_nodes(job), 3) << seed;
+    ASSERT_EQ(job.training_nodes(), 3) << seed;
     ASSERT_FALSE(job.had_two_worlds()) << seed;
     job.finish_training();
     job.run();
@@ -130,7 +125,7 @@ TEST(Restarts, AnElasticJobShrinksAndGrowsWithoutSpendingAny) {
     job.run(job.pick(5));
     job.add_node({2, 4});
     job.run();
-    ASSERT_EQ(training_nodes(job), 4) << seed;
+    ASSERT_EQ(job.training_nodes(), 4) << seed;
     ASSERT_FALSE(job.had_two_worlds()) << seed;
   }
 }
@@ -142,7 +137,7 @@ TEST(Restarts, RanksThatLoseANodeWhichLeavesHaveNotFailed) {
     job.nodes[job.pick(3)].agent.request_stop(SIGTERM);
     job.let_peers_fail();
     job.run();
-    ASSERT_EQ(training_nodes(job), 2) << seed;
+    ASSERT_EQ(job.training_nodes(), 2) << seed;
   }
 }
 
@@ -152,10 +147,10 @@ TEST(Restarts, WaitForAStalledReader) {
   job.nodes[1].reader_stalls = true;
   job.fail_rank(0);
   job.run();
-  ASSERT_EQ(training_nodes(job), 0);
+  ASSERT_EQ(job.training_nodes(), 0);
   job.nodes[1].reader_stalls = false;
   job.run();
-  EXPECT_EQ(training_nodes(job), 2);
+  EXPECT_EQ(job.training_nodes(), 2);
 }
 
 TEST(Restarts, ASpareReplacesANodeThatCannotStartItsRanks) {
@@ -189,7 +184,7 @@ TEST(Restarts, AnUnfitNodeMakesRoomInAnElasticJob) {
   EXPECT_EQ(job.nodes[1].exit_code, kExitFailure);
   job.add_node({2, 3});
   job.run();
-  EXPECT_EQ(training_nodes(job), 3);
+  EXPECT_EQ(job.training_nodes(), 3);
 }
 
 TEST(Restarts, NoneFollowsAStopRequestWheneverItComes) {
@@ -201,17 +196,18 @@ TEST(Restarts, NoneFollowsAStopRequestWheneverItComes) {
     job.coordinator->request_stop(SIGTERM);
     job.run();
     ASSERT_THAT(job.verdicts.at(0).exit_code, testing::AnyOf(Simulation::kExitCode, 128 + SIGTERM)) << seed;
-    ASSERT_EQ(training_nodes(job), 0) << seed;
+    ASSERT_EQ(job.training_nodes(), 0) << seed;
   }
 }
 
 TEST(Restarts, NoneWaitsForANodeThatSrunOrMpirunStarted) {
   CoordinatorConfig config = with(3);
   config.started_together = true;
+  config.options.node_timeout = std::chrono::seconds(5);
   Simulation job(1, 2, config);
   job.run();
   job.cut_link(1);
-  job.run(1000, std::chrono::seconds(30));
+  job.run(10000, std::chrono::seconds(30));
   expect_clean_end(job, kExitFailure);
   EXPECT_EQ(job.verdicts.at(0).report.back(), "cannot restart: the job needs 2 nodes, and has 1");
 }
@@ -220,11 +216,15 @@ TEST(Reports, NameEveryLostNodeInAFewLines) {
   Simulation job(1, 60);
   job.run();
   for (int node = 1; node < 59; ++node) job.cut_link(node);
-  job.timing.coordinator_silence_limit -= 2 * job.timing.probe_interval;  // So that n59 is missed first.
   job.cut_link(59);
-  job.run();
-  EXPECT_THAT(job.said, IsEmpty());
-  EXPECT_THAT(job.verdicts.at(0).report, AllOf(Contains(StartsWith("lost n59")), Contains("also lost n[1-58]")));
+  job.run(1000000);
+  EXPECT_THAT(job.said, ElementsAre("login has no contact with n[1-59]; waiting up to 300 s (--node-timeout)"));
+  const auto& report = job.verdicts.at(0).report;
+  const std::string& first = job.verdicts.at(0).cause.host;
+  std::vector<std::string> others;
+  for (int node = 1; node < 60; ++node) others.push_back(fmt::format("n{}", node));
+  ASSERT_EQ(std::erase(others, first), 1U);
+  EXPECT_THAT(report, AllOf(Contains(StartsWith("lost " + first + " ")), Contains("also lost " + name_hosts(others))));
 }
 
 TEST(Reports, NameEveryUnfitNodeInAFewLines) {

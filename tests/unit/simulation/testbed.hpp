@@ -12,8 +12,11 @@
 
 namespace dlrun {
 
+class SimulatedLink;
+
 struct Testbed {
   static constexpr int kRanksPerNode = 2;
+  static constexpr const char* kSecret = "the job's secret";
 
   explicit Testbed(unsigned seed) : scheduler(seed) {}
 
@@ -34,6 +37,7 @@ struct Testbed {
   Timing timing;
   Network network{scheduler, timing};
   TwoWorldsCheck two_worlds;
+  std::map<int, SimulatedLink*> witnesses;  // By their port, which no two hosts share.
 
   std::vector<std::pair<int, Start>> starts;  // One for each node, with the attempt's number.
   std::vector<Verdict> verdicts;              // Those that a coordinator reached.
@@ -44,6 +48,7 @@ struct Testbed {
   bool is_printing = false;
   bool listens = true;  // No coordinator has closed its port.
   int last_port = 20000;
+  std::vector<std::string> output;  // As the coordinator got it.
 };
 
 }  // namespace dlrun

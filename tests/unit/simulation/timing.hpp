@@ -3,13 +3,13 @@
 #pragma once
 
 #include "dlrun/base/time.hpp"
-#include "supervise/protocol/connection.hpp"
+#include "supervise/protocol/silence.hpp"
 
 namespace dlrun {
 
 struct Timing {
-  Duration agent_silence_limit = kAgentSilenceLimit;
-  Duration coordinator_silence_limit = kCoordinatorSilenceLimit;
+  Duration agent_silence_limit = kSilenceLimit;
+  Duration coordinator_silence_limit = kSilenceLimit;
 
   // The rest are upper bounds, below which the seed chooses.
 
@@ -18,6 +18,9 @@ struct Timing {
 
   // An agent acts a little after its limit: it polls while it has unacknowledged data, and waits for Slurm's signal.
   Duration agent_lag{500};
+
+  // If a link fails in one direction first, the agent still hears the coordinator's probes for a while.
+  Duration one_way_lag{2000};
 
   Duration latency{5};
   Duration time_to_die{1000};   // For a rank, after SIGKILL.

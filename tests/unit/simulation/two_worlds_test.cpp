@@ -24,19 +24,21 @@ Overlaps overlaps_in(unsigned seeds, const std::function<Overlaps(unsigned seed)
   return all;
 }
 
-// A spare replaces n1, whose link is cut for so long.
-TwoWorldsCheck replace_cut_off_node(unsigned seed, const Timing& timing, Duration cut_for = 1h) {
+CoordinatorConfig with_a_spare() {
   CoordinatorConfig config;
   config.options.spares = 1;
   config.last_call = 30s;  // All come in time, so the spare is n2.
-  Simulation job(seed, 3, config);
+  return config;
+}
+
+// A spare replaces n1, whose link is cut for so long.
+TwoWorldsCheck replace_cut_off_node(unsigned seed, const Timing& timing, Duration cut_for = 100h) {
+  Simulation job(seed, 3, with_a_spare());
   job.timing = timing;
   job.run();
-  job.cut_link(1);
-  job.scheduler.run_for(cut_for);
-  job.mend_link(1);
-  job.run();
-  EXPECT_THAT(job.nodes[2].ranks, Not(IsEmpty()));
+  job.cut_link(1, cut_for);
+  job.scheduler.run_for(30s);
+  EXPECT_EQ(job.training_nodes(), 2);
   return job.two_worlds;
 }
 
@@ -48,34 +50,47 @@ constexpr const char* kCutOffNodeOverlaps = "n2 started attempt 1 of login:29400
 
 TEST(TwoWorlds, AreAvoidedWithTheProductsSilenceLimits) { EXPECT_THAT(overlaps_with_cut_off_node({}), IsEmpty()); }
 
-TEST(TwoWorlds, AreFoundIfTheAgentNoticesSilenceLaterThanTheCoordinator) {
-  const Timing swapped{.agent_silence_limit = kCoordinatorSilenceLimit,
-                       .coordinator_silence_limit = kAgentSilenceLimit};
+TEST(TwoWorlds, AreAvoidedWheneverTheLinkReturns) {
+  for_each_seed(10 * kSeeds, [](unsigned seed) {
+    const Duration cut_for = kSilenceLimit + kRunsWithoutWitness + 3s + Duration(seed % 400 * 25);
+    EXPECT_THAT(replace_cut_off_node(seed, {}, cut_for).overlaps, IsEmpty());
+  });
+}
+
+TEST(TwoWorlds, AreFoundIfTheAgentNoticesSilenceMuchLaterThanTheCoordinator) {
   for_each_seed(kSeeds, [&](unsigned seed) {
-    Timing timing = swapped;
-    timing.time_to_stop = 0s;
+    const Timing timing{.agent_silence_limit = kSilenceLimit + kReplaceAfter, .time_to_stop = 0s};
     EXPECT_THAT(replace_cut_off_node(seed, timing).overlaps_before_kill, Contains(kCutOffNodeOverlaps));
   });
 }
 
-TEST(TwoWorlds, AreFoundIfKilledRanksOutliveTheMarginBetweenTheSilenceLimits) {
+TEST(TwoWorlds, AreFoundIfKilledRanksOutliveTheMargin) {
   Timing timing;
-  timing.time_to_die = kCoordinatorSilenceLimit - kAgentSilenceLimit - timing.probe_interval - timing.agent_lag - 1ms;
+  timing.time_to_die = kTimeToKill - timing.agent_lag - 1ms;
   EXPECT_THAT(overlaps_with_cut_off_node(timing), IsEmpty());
-  timing.time_to_die = kCoordinatorSilenceLimit - kAgentSilenceLimit + 1s;
+  timing.time_to_die = kReplaceAfter;
   EXPECT_THAT(overlaps_with_cut_off_node(timing), Contains(kCutOffNodeOverlaps));
 }
 
-// This is a limit of the product. The agent's kernel resets the connection that it has given up, and the coordinator
-// does not wait out the margin after a reset. The old ranks have had SIGKILL by then, but may not have ended.
-TEST(TwoWorlds, AreFoundAmongKilledRanksIfALinkReturnsBetweenTheSilenceLimits) {
-  const Timing timing{.probe_interval = 0s, .agent_lag = 0s};
-  const Overlaps overlaps = overlaps_in(kSeeds, [&](unsigned seed) {
-    const TwoWorldsCheck check = replace_cut_off_node(seed, timing, kAgentSilenceLimit + 100ms);
-    EXPECT_THAT(check.overlaps_before_kill, IsEmpty());
-    return check.overlaps;
-  });
-  EXPECT_THAT(overlaps, Contains(kCutOffNodeOverlaps));
+// n1 has lost only the coordinator's host, so its witnesses let its ranks run on.
+TEST(TwoWorlds, AreFoundIfAWitnessForgetsWhomItAnswered) {
+  for (const bool forgets : {false, true}) {
+    Simulation job(1, 3, with_a_spare());
+    job.run();
+    job.nodes[0].link.forgets_pings = forgets;
+    job.cut("n1", Simulation::kHost, 1h);
+    job.scheduler.run_for(1min);
+    EXPECT_EQ(job.had_two_worlds(), forgets);
+  }
+}
+
+TEST(TwoWorlds, AreFoundIfAnAgentKeepsItsRanksWithoutWitnesses) {
+  Simulation job(1, 3, with_a_spare());
+  job.run();
+  job.nodes[1].ignores_silence = true;
+  job.cut_link(1);
+  job.scheduler.run_for(1min);
+  EXPECT_THAT(job.two_worlds.overlaps_before_kill, Contains(kCutOffNodeOverlaps));
 }
 
 // The leader's main process is stuck, so only the lease deadline stops the ranks on its node.

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from outages import cut_link, kill_node
+from outages import cut_link, kill_node, mend_link
 from processes import wait_until
+from sandbox import HEAD
 from scripted_job import FRONT_ENDS, TIMEOUT
 
 
@@ -19,6 +20,10 @@ class Blame:
     exit_code: int
     words: str
     lost_host: str | None = None
+
+
+class Unsettled:
+    """The job goes on with all its nodes, in the same attempt or in later ones that cost nothing."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,21 @@ def _cut_link(job, victim):
     cut_link(job.cluster, victim.host)
 
 
+def _cut_link_for_a_while(job, victim, _others, random):
+    """It returns about when its node or the coordinator acts. Either the ranks run on or all start again."""
+    cut_link(job.cluster, victim.host)
+    time.sleep(random.uniform(2, 13))
+    mend_link(job.cluster, victim.host)
+    return Unsettled()
+
+
+def _cut_coordinators_link(job, _victim, _others, _random):
+    cut_link(job.cluster, HEAD)
+    time.sleep(14)  # Longer than it takes to replace a node.
+    mend_link(job.cluster, HEAD)
+    time.sleep(3)
+
+
 def _kill_slurmd(job, victim, _others, _random):
     """A step does not need slurmd, so the ranks go on, also once Slurm has given the node up."""
     job.cluster.daemons[victim.host].kill()
@@ -129,6 +149,8 @@ FAULTS = {
     "agent's parent killed": _loss(_kill_agents_parent),
     "node killed": _loss(_kill_node),
     "link cut": _loss(_cut_link),
+    "link comes back": Fault(_cut_link_for_a_while, spares_coordinator_under=("elastic", "etcd")),
+    "login host cut": Fault(_cut_coordinators_link, front_ends=("srun", "ssh")),
     "power cut": _loss(_cut_link, _kill_node),
     "slurmd killed": Fault(_kill_slurmd, front_ends=("srun",)),
     "etcd restarted": Fault(_restart_etcd, front_ends=("etcd",)),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from random import Random
 
-from faults import FAULTS
+from faults import FAULTS, Unsettled
 from processes import assert_nothing_left, wait_until
 from sandbox import USER, Config, Sandbox
 from scripted_job import FEWEST_NODES, FRONT_ENDS, RANKS_PER_NODE, TIMEOUT, ScriptedJob
@@ -80,6 +80,11 @@ def _strike(job, plan):
         if blame is None:
             assert all(job.status(rank.pid) for rank in world), f"'{name}' ended a rank"
             continue
+        if isinstance(blame, Unsettled):
+            earlier, world = world, job.await_steady_world(len(world))
+            assert world == earlier or not [rank for rank in earlier if job.status(rank.pid)]
+            job.free_attempts |= set(range(earlier[0].attempt, world[0].attempt))
+            continue
         blames.append(blame)
         if plan.is_fatal and position == len(plan.faults):
             return blames
@@ -103,6 +108,9 @@ def _targets(fault, front_end, world):
 
 def _check_ending(job, blames, is_fatal):
     summary = job.summary()
+    for attempt in [each for each in summary["attempts"] if each["attempt"] in job.free_attempts]:
+        assert not attempt["cause"] or attempt["cause"]["kind"] == "node_lost", attempt
+        summary["attempts"].remove(attempt)
     got = [
         (*(attempt["cause"][key] for key in ("kind", "host", "rank")), attempt["exit_code"])
         for attempt in summary["attempts"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ TIMEOUT = 90
 FEWEST_NODES = 2
 RANKS_PER_NODE = 2
 
-PROGRAM = f"python3 {CHECKOUT}/tests/support/scripted_rank.py"
+PROGRAM = f"python3 {CHECKOUT}/tests/support/campaigns/scripted_rank.py"
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,15 @@ FRONT_ENDS = {"srun": _srun, "ssh": _ssh, "elastic": _node_by_node, "etcd": _thr
 class ScriptedJob:
     def __init__(self, cluster, front_end, max_restarts, further_options=()):
         self.cluster = cluster
+        self.free_attempts = set()
+        """Those that a link which came back has ended."""
+        self.began = time.monotonic()
         self.etcd = Etcd(cluster)
         if front_end == "etcd":
             self.etcd.start()
         cluster.write("ranks/started", "")
         options = [f"max-restarts={max_restarts}", f"log-dir={HOME}/logs"]
-        options += ["hang-timeout=2", "grace=20", "bind=none", *further_options]
+        options += ["hang-timeout=2", "grace=20", "node-timeout=25", "bind=none", *further_options]
         self.commands = {
             host: cluster.spawn(f"exec {line} {PROGRAM} >> {host}.screen 2>&1", host)
             for host, line in FRONT_ENDS[front_end](cluster, options).items()
@@ -93,6 +97,15 @@ class ScriptedJob:
             return is_up and sorted(ranks, key=lambda rank: rank.number)
 
         return wait_until(world, f"an attempt after {after}", TIMEOUT)
+
+    def await_steady_world(self, size):
+        """A world of this size that has lasted for longer than dlrun takes to act on a link."""
+        while True:
+            world = self.await_world()
+            time.sleep(6)
+            if len(world) == size and all(self.status(rank.pid) for rank in world):
+                return world
+            assert time.monotonic() < self.began + 4 * TIMEOUT, f"no steady world of {size} ranks"
 
     def order(self, rank, command):
         """Has the rank call a function of scripted_rank.py, unless dlrun has ended it already."""

@@ -1,0 +1,32 @@
+"""How the coordinator's CPU time and memory grow with agents and with restarts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from .harness import Comparison, Target
+from .setting import one_host, program
+
+WORK = (
+    ("agents", "agents", 3000),
+    ("blocked", "agents that write behind a blocked reader", 3000),
+    ("restarts", "restarts with logs", 2000),
+)
+
+
+def growth(build: Path) -> Iterator[Comparison]:
+    with one_host(build) as host:
+        for work, name, most in WORK:
+            counts = (most, most // 4)
+            yield Comparison(
+                f"the coordinator's CPU time, for {name}",
+                {str(n): program(host, "coordinator.py", "cpu", work, str(n)) for n in counts},
+                [Target(str(counts[1]), 4 * 1.25)],
+                runs=2,
+            )
+            yield Comparison(
+                f"the coordinator's peak memory, for {name}",
+                {str(most): program(host, "coordinator.py", "memory", work, str(most))},
+                [Target(str(most), 0, allowance=64)],
+                unit="MiB",
+                runs=2,
+            )
