@@ -62,7 +62,8 @@ void AgentLinks::on_closed(ConnectionId connection, LinkEnd end, const std::stri
     forget(agent);
     coordinator_.on_lost(agent, reason);
   } else {
-    coordinator_.on_silent(agent, end == LinkEnd::kReset, reason);
+    // A reset may come from a kill, but also from an agent that has given a lossy connection up.
+    coordinator_.on_silent(agent, reason);
   }
 }
 

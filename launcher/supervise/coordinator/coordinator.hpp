@@ -32,7 +32,7 @@ class Coordinator {
   void on_lost(AgentId agent, const std::string& reason);  // Its process has ended.
 
   // Its link has broken, and then has been resumed.
-  void on_silent(AgentId agent, bool was_reset, const std::string& reason);
+  void on_silent(AgentId agent, const std::string& reason);
   void on_resumed(AgentId agent);
   int given_up_attempt(AgentId agent) const;  // As in Welcome.
 
@@ -81,7 +81,7 @@ class Coordinator {
   void review_silences();
   void announce_silences();
   void give_up_on_all();
-  bool waiting_cannot_help(const Silence& silence) const;
+  bool waiting_cannot_help() const;
   bool is_cut_off() const;
   bool hold_back(AgentId agent, const Member& newcomer);
   bool has_been_succeeded(const Silence& silence) const;

@@ -19,14 +19,14 @@ constexpr Duration kAnnounceWithin = std::chrono::seconds(2);
 
 }  // namespace
 
-void Coordinator::on_silent(AgentId agent, bool was_reset, const std::string& reason) {
+void Coordinator::on_silent(AgentId agent, const std::string& reason) {
   if (phase_ == Phase::kFinished) return;
   if (!has_member(agent)) {  // If it is still there, it finds that out when it dials again.
     held_back_.erase(agent);
     effects_.disconnect(agent);
     return;
   }
-  silent_.add(agent, was_reset, reason);
+  silent_.add(agent, reason);
   roster_.set_silent(agent, true);
   if (attempt_) attempt_->on_silent(agent);
   if (!review_at_) review_at_ = effects_.now() + kReviewInterval;
@@ -67,9 +67,9 @@ void Coordinator::review_silences() {
     Silence& silence = silent_.all().at(agent);
     const bool has_timed_out = effects_.now() - silence.since >= config_.options.node_timeout + kCoordinatorsMargin;
     const bool is_needed = attempt_ && attempt_->depends_on(agent);
-    const bool is_hopeless = is_needed && waiting_cannot_help(silence);
+    const bool is_hopeless = is_needed && waiting_cannot_help();
     if (is_hopeless && !has_timed_out) may_restart_ = false;
-    if (has_timed_out && is_needed && is_cut_off()) {
+    if (has_timed_out && attempt_ && !silence.replaced_in && is_cut_off()) {
       give_up_on_all();
     } else if (has_timed_out || is_hopeless || has_been_succeeded(silence)) {
       const std::string reason = silence.reason;
@@ -86,14 +86,10 @@ void Coordinator::review_silences() {
 }
 
 // Whether the job is going to end whatever becomes of this node.
-bool Coordinator::waiting_cannot_help(const Silence& silence) const {
+bool Coordinator::waiting_cannot_help() const {
   if (requested_) return true;
   if (roster_.is_elastic() || roster_.fit_members() > roster_.min_participants()) return false;
-  if (attempt_->has_failed() && !restarts_.has_one_left()) return true;
-  // A host that resets the connection can be reached, so an agent that lived would have dialled again by now.
-  const bool could_be_started_again =
-      restarts_.has_one_left() && !config_.started_the_agents && !config_.started_together && !config_.ranks_take_port;
-  return silence.was_reset && !could_be_started_again;
+  return attempt_->has_failed() && !restarts_.has_one_left();
 }
 
 // If every other host is silent at once, the fault is likelier ours than theirs.

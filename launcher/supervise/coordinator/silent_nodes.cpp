@@ -15,11 +15,11 @@ const Silence* SilentNodes::find(AgentId agent) const {
   return found != silences_.end() ? &found->second : nullptr;
 }
 
-void SilentNodes::add(AgentId agent, bool was_reset, const std::string& reason) {
+void SilentNodes::add(AgentId agent, const std::string& reason) {
   silences_[agent] = {.member = roster_.members().at(agent),
                       .since = effects_.now(),
                       .reason = reason,
-                      .was_reset = was_reset,
+
                       .question = ++last_question_};
 }
 

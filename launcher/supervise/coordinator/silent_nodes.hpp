@@ -16,7 +16,6 @@ struct Silence {
   Member member;
   Clock::time_point since;
   std::string reason;  // Goes on from "its agent ".
-  bool was_reset = false;
   bool was_announced = false;
   std::optional<int> replaced_in;  // The attempt. The agent is no member then, but may become one again.
 
@@ -31,7 +30,7 @@ class SilentNodes {
 
   std::map<AgentId, Silence>& all() { return silences_; }
   const Silence* find(AgentId agent) const;
-  void add(AgentId agent, bool was_reset, const std::string& reason);
+  void add(AgentId agent, const std::string& reason);
   std::optional<Silence> remove(AgentId agent);
 
   // Tells the participants whether they may be replaced. Call it before an attempt's first order.
