@@ -7,6 +7,7 @@ namespace dlrun {
 
 std::string LineSplitter::feed(std::string_view bytes) {
   const std::size_t whole = bytes.rfind('\n') + 1;
+  holds_return_ = (holds_return_ && whole == 0) || bytes.find('\r', whole) != std::string_view::npos;
   if (whole == 0) {
     unfinished_ += bytes;
     return unfinished_.size() > kMaxWholeLine ? take_unfinished() : "";
@@ -16,7 +17,10 @@ std::string LineSplitter::feed(std::string_view bytes) {
   return labelled(std::move(lines));
 }
 
-std::string LineSplitter::take_unfinished() { return labelled(std::exchange(unfinished_, {})); }
+std::string LineSplitter::take_unfinished() {
+  holds_return_ = false;
+  return labelled(std::exchange(unfinished_, {}));
+}
 
 std::string LineSplitter::finish() { return holds_unfinished() || mid_line_ ? feed("\n") : ""; }
 

@@ -19,7 +19,7 @@ class LineSplitter {
   std::string feed(std::string_view bytes);
 
   bool holds_unfinished() const { return !unfinished_.empty(); }
-  bool holds_progress_bar() const { return unfinished_.find('\r') != std::string::npos; }
+  bool holds_progress_bar() const { return holds_return_; }
   bool is_mid_line() const { return mid_line_; }
 
   // The unfinished line as it stands: a prompt, or a progress bar.
@@ -33,7 +33,8 @@ class LineSplitter {
 
   std::string label_;
   std::string unfinished_;
-  bool mid_line_ = false;  // The start of the current line has been passed on.
+  bool holds_return_ = false;  // Kept, since searching a long line after each piece would be quadratic.
+  bool mid_line_ = false;      // The start of the current line has been passed on.
   bool after_return_ = false;
 };
 

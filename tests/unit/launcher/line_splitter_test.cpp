@@ -24,5 +24,16 @@ TEST(LineSplitter, GivesTheSameLinesHoweverTheBytesAreCut) {
   }
 }
 
+TEST(LineSplitter, KnowsWhetherTheUnfinishedLineIsAProgressBar) {
+  LineSplitter splitter;
+  for (const auto& [piece, is_bar] :
+       {std::pair{"a", false}, {"\r1", true}, {"2", true}, {"\r3\nb", false}, {"\n\r", true}}) {
+    splitter.feed(piece);
+    EXPECT_EQ(splitter.holds_progress_bar(), is_bar) << piece;
+  }
+  splitter.take_unfinished();
+  EXPECT_FALSE(splitter.holds_progress_bar());
+}
+
 }  // namespace
 }  // namespace dlrun
