@@ -1,6 +1,8 @@
 #include "supervise/agent/input_copier.hpp"
 
-#include <fcntl.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,16 +10,29 @@
 #include <cerrno>
 #include <csignal>
 
+#include "dlrun/base/error.hpp"
+
 namespace dlrun {
 namespace {
 
 // A rank that is this far behind holds the others back, as it would under srun.
 constexpr std::size_t kMaxBacklog = 1 << 20;
 
+// A Watch on the input itself would make it non-blocking, also for whoever reads it after us.
+FileDescriptor watch_input() {
+  FileDescriptor watcher(::epoll_create1(EPOLL_CLOEXEC));
+  epoll_event event{.events = EPOLLIN};
+  // A file cannot be watched, and is always readable.
+  if (watcher && ::epoll_ctl(watcher.get(), EPOLL_CTL_ADD, STDIN_FILENO, &event) != 0) {
+    watcher.reset(errno == EPERM ? ::eventfd(1, EFD_CLOEXEC) : -1);
+  }
+  if (!watcher) throw system_failure("watch the standard input");
+  return watcher;
+}
+
 }  // namespace
 
-InputCopier::InputCopier(EventLoop& loop)
-    : loop_(loop), input_(loop, FileDescriptor(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3))) {}
+InputCopier::InputCopier(EventLoop& loop) : loop_(loop), input_(loop, watch_input()) {}
 
 FileDescriptor InputCopier::open() {
   Pipe pipe = make_pipe();
@@ -28,8 +43,12 @@ FileDescriptor InputCopier::open() {
 
 void InputCopier::read() {
   reading_ = false;
+  if (!wait_until_ready(STDIN_FILENO, POLLIN, Clock::now())) {  // Another process was quicker.
+    read_on_if_room();
+    return;
+  }
   std::array<char, 16 << 10> chunk;
-  const ssize_t count = ::read(input_.fd(), chunk.data(), chunk.size());
+  const ssize_t count = ::read(STDIN_FILENO, chunk.data(), chunk.size());
   ended_ = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
   for (Reader& reader : readers_) {
     if (!reader.pipe) continue;

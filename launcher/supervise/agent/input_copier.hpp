@@ -27,7 +27,7 @@ class InputCopier {
   void read_on_if_room();
 
   EventLoop& loop_;
-  Watch input_;
+  Watch input_;  // Readable when the standard input is.
   std::deque<Reader> readers_;
   bool reading_ = false;
   bool ended_ = false;
