@@ -66,6 +66,9 @@ RankPlan plan_for_framework(const Framework& framework, const Job& job, const Ra
   add_placement(variables, rank, context.placement);
   add_interface(variables, job.options, context.interface);
 
+  // Python holds back 8 KiB of what it prints into a pipe or a file. A rank that is killed would lose that, and one
+  // that prints little would look hung.
+  variables.tuning["PYTHONUNBUFFERED"] = "1";
   variables.identity["DL_ROLE"] = variables.role.empty() ? job.role : variables.role;
   check_sizes(variables.identity, job);
 
@@ -124,8 +127,6 @@ void add_python_hook(RankPlan& plan, const Job& job, const Rank& rank, const std
   if (job.options.hang_timeout == Duration(0)) return;
   plan.set["DL_HEARTBEAT_FILE"] = heartbeat_file(directory);
   plan.set["DL_STACK_FILE"] = stack_file(directory, rank.global);
-  // Python would hold back 8 KiB of what it prints into a pipe, and a job that prints little would look silent.
-  if (!inherited.contains("PYTHONUNBUFFERED")) plan.set["PYTHONUNBUFFERED"] = "1";
 }
 
 }  // namespace
