@@ -9,12 +9,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/placement/affinity.hpp"
+#include "io/descriptor_passing.hpp"
 
 namespace dlrun {
 namespace {
@@ -81,21 +81,7 @@ Error lost_contact() {
 }
 
 void send_packet(int socket, const std::vector<int>& descriptors = {}) {
-  char byte = '.';
-  iovec data{&byte, 1};
-  const std::size_t size = descriptors.size() * sizeof(int);
-  std::vector<char> control(CMSG_SPACE(size));
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-  if (!descriptors.empty()) {
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-    cmsghdr* const header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(size);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), descriptors.data(), size);
-  }
-  if (!wait_until_ready(socket, POLLOUT, Clock::now() + kForkTimeout) || ::sendmsg(socket, &message, 0) != 1) {
+  if (!wait_until_ready(socket, POLLOUT, Clock::now() + kForkTimeout) || !send_descriptors(socket, ".", descriptors)) {
     throw lost_contact();
   }
 }
