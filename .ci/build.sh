@@ -7,7 +7,7 @@ readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-
 readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev hwloc-nox)
 readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3 hwloc-nox)
 readonly launcher_test_packages=(faketime openssh-server openssh-client openmpi-bin mpich
-    gridengine-master gridengine-exec gridengine-client etcd-server nftables)
+    gridengine-master gridengine-exec gridengine-client etcd-server nftables python3-fusepy)
 readonly framework_test_packages=(default-jre-headless)
 readonly packaging_packages=(dpkg-dev file rpm)
 readonly install_test_packages=(git groff-base)

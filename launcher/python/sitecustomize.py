@@ -14,7 +14,11 @@ import sys
 def _answer_signal() -> None:
     if "DL_STACK_FILE" not in os.environ:
         return
-    descriptor = os.open(os.environ.pop("DL_STACK_FILE"), os.O_WRONLY | os.O_APPEND)
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+    try:
+        descriptor = os.open(os.environ.pop("DL_STACK_FILE"), flags, 0o600)
+    except OSError:  # TMPDIR has just been cleaned. A hang's report will lack this stack.
+        return
     faulthandler.register(signal.SIGURG, descriptor, all_threads=True)
     # Data loaders would mix their stacks with the rank's.
     os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGURG))

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdint>
 #include <filesystem>
 
 #include "dlrun/base/command.hpp"
@@ -13,6 +14,7 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 
 namespace dlrun::spank {
@@ -40,9 +42,7 @@ bool names_task(std::string_view file) {
 // What to do instead, if the option cannot keep its meaning when one task forks a node's ranks.
 std::optional<std::string> objection_to(std::string_view name, const slurm::GivenOption& option) {
   const std::string_view value = option.value;
-  if (name == "output" || name == "error") {
-    if (names_task(value)) return "--dl-log-dir has a file per rank, and %N gives one per node";
-  } else if (name == "input") {
+  if (name == "input") {
     if (names_task(value)) return "give one file, which every rank reads";
   } else if (name == "multi-prog") {
     return "start a script that chooses by $RANK";
@@ -63,8 +63,8 @@ std::optional<std::string> objection_to(std::string_view name, const slurm::Give
 }
 
 void refuse_task_options(const SlurmParser& parser, const std::string& reason) {
-  auto given = parser.given({"output", "error", "input", "multi-prog", "pty", "bcast", "distribution",
-                             "kill-on-bad-exit", "mpi", "cpu-bind", "mem-bind", "gpu-bind"});
+  auto given = parser.given({"input", "multi-prog", "pty", "bcast", "distribution", "kill-on-bad-exit", "mpi",
+                             "cpu-bind", "mem-bind", "gpu-bind"});
   if (parser.is_any_set("wait")) given["wait"] = {.inherited = std::getenv("SLURM_WAIT") != nullptr};
   for (const auto& [name, option] : given) {
     const auto advice = objection_to(name, option);
@@ -73,6 +73,15 @@ void refuse_task_options(const SlurmParser& parser, const std::string& reason) {
     throw usage_error("--{}{} needs a Slurm task for each rank, but with {} one task starts a node's ranks; {}", name,
                       shows_value ? "=" + printable(option.value) : "", reason, *advice);
   }
+}
+
+// The value of kOutputPerTask: empty unless the tasks have different places for their output.
+std::string output_per_task(const SlurmParser& parser) {
+  const auto is_per_task = [](const auto& entry) { return names_task(entry.second.value); };
+  if (std::ranges::none_of(parser.given({"output", "error"}), is_per_task)) return "";
+  std::array<std::uint64_t, 2> random{};
+  if (::getentropy(random.data(), sizeof random) != 0) throw system_failure("get random bytes");
+  return fmt::format("{:x}{:x}", random[0], random[1]);
 }
 
 void check_release(const std::string& dlrun, const std::string& reason) {
@@ -154,6 +163,9 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
   std::vector<std::string> variables = original("environ");
   // In front, where it hides any of the user's.
   variables.insert(variables.begin(), fmt::format("{}={}", kHandedOverPolicy, policy.words));
+  if (const std::string token = output_per_task(parser); !token.empty()) {
+    variables.insert(variables.begin(), fmt::format("{}={}", slurm::kOutputPerTask, token));
+  }
   for (const auto& [name, value] : slurm::hand_over_to_variables(request)) variables.push_back(name + "=" + value);
   // Or squeue would show every such job as dlrun.
   if (!parser.is_set("job-name") && program != line.end()) {

@@ -20,6 +20,7 @@ ROWS = {
     "torch-start": training.torch_start,
     "restart": training.restart,
     "agents": local.agents,
+    "slow-logs": local.slow_logs,
     "large-node": planning.large_node,
     "large-job": planning.large_job,
 }

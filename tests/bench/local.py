@@ -88,3 +88,19 @@ def agents(build: Path) -> Iterator[Comparison]:
             [Target("100 agents", 12)],
             runs=5,
         )
+
+
+def slow_logs(build: Path) -> Iterator[Comparison]:
+    with one_host(build) as host:
+        source = f"{PROGRAMS}/slow_files.cpp"
+        host.run(["c++", "-O1", "-shared", "-fPIC", "-o", "/tmp/slow.so", source], check=True)
+        line = ["env", "LD_PRELOAD=/tmp/slow.so", f"{PROGRAMS}/agents.sh", "1000"]
+        yield Comparison(
+            "1,000 agents meet, run and end; LD_PRELOAD adds 20 ms to each call on a log",
+            {
+                "--log-dir": timed(host, [*line, "--log-dir=/tmp/slow-logs"]),
+                "no log": timed(host, line),
+            },
+            [Target("no log", 1.2)],
+            runs=5,
+        )

@@ -13,6 +13,7 @@ std::string temporary_error_file(const Environment& environment, std::string_vie
 
 // An agent's private directory, as a pattern for mkdtemp. It holds our sitecustomize, and the two files below.
 std::string hook_directory_pattern(const Environment& environment);
+bool is_hook_directory_name(std::string_view name);
 std::string heartbeat_file(const std::string& hook_directory);
 std::string stack_file(const std::string& hook_directory, int rank);
 

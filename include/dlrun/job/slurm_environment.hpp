@@ -13,6 +13,9 @@ namespace dlrun::slurm {
 // Set in dlrun, in the second srun and in its tasks, whenever srun has handed over.
 inline constexpr const char* kHandedOver = "SLURM_DL_HANDED_OVER";
 
+// Set in that step if its --output or --error tells tasks apart. The value is random, and names the agents' sockets.
+inline constexpr const char* kOutputPerTask = "SLURM_DL_OUTPUT_PER_TASK";
+
 // A rank has step_name() in this variable. A job or step that the rank starts inherits it, but has another name.
 inline constexpr const char* kRankOfStep = "DL_SLURM_STEP";
 

@@ -7,6 +7,8 @@
 namespace dlrun {
 namespace {
 
+constexpr std::string_view kHookPattern = "dlrun-XXXXXX";
+
 std::string temporary_directory(const Environment& environment) {
   return lookup(environment, "TMPDIR").value_or("/tmp");
 }
@@ -18,7 +20,11 @@ std::string temporary_error_file(const Environment& environment, std::string_vie
 }
 
 std::string hook_directory_pattern(const Environment& environment) {
-  return (std::filesystem::absolute(temporary_directory(environment)) / "dlrun-XXXXXX").lexically_normal();
+  return (std::filesystem::absolute(temporary_directory(environment)) / kHookPattern).lexically_normal();
+}
+
+bool is_hook_directory_name(std::string_view name) {
+  return name.size() == kHookPattern.size() && name.starts_with(kHookPattern.substr(0, kHookPattern.find('X')));
 }
 
 std::string heartbeat_file(const std::string& hook_directory) { return hook_directory + "/heartbeat"; }

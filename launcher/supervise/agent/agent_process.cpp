@@ -210,7 +210,7 @@ class AgentProcess final : public AgentEffects {
   }
 
   void clear() override {
-    node_.clear([this] { agent_.on_cleared({console_.describe_loss().value_or("")}); });
+    node_.clear([this] { agent_.on_cleared({console_.describe_loss().value_or(node_.describe_loss().value_or(""))}); });
   }
 
   void exit(int exit_code) override {
@@ -221,6 +221,7 @@ class AgentProcess final : public AgentEffects {
 
   [[noreturn]] void end_now(int exit_code) {
     node_.abandon();
+    write_all(setup_.exit_pipe.get(), std::string(1, static_cast<char>(exit_code)));
     ::_exit(exit_code);
   }
 

@@ -20,6 +20,7 @@ struct AgentSetup {
   bool relay_output = false;
   bool owns_terminal = false;  // The job's only rank, typed at a terminal.
   std::vector<std::string> notices;
+  FileDescriptor exit_pipe;                 // Gets the exit code, as a byte, when the agent has nothing left to do.
   LeaseDeadline* lease_deadline = nullptr;  // If the coordinator was elected.
 };
 

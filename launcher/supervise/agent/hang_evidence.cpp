@@ -1,40 +1,61 @@
 #include "supervise/agent/hang_evidence.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
+#include <algorithm>
+#include <cstdint>
+#include <utility>
 
-#include "dlrun/base/error.hpp"
-#include "dlrun/base/file_descriptor.hpp"
-#include "dlrun/job/rank_files.hpp"
+#include "io/file_thread.hpp"
 
 namespace dlrun {
 namespace {
 
-constexpr std::size_t kMaxStackSize = 32 << 10;
+constexpr int kLooksPerTimeout = 20;
+constexpr Duration kShortestLookInterval{25};
+constexpr Duration kLongestLookInterval{250};  // Also how long a deleted heartbeat file stays away.
+
+// A busy node makes a timer late, too.
+constexpr Duration kLongestTick = 2 * kLongestLookInterval;
 
 }  // namespace
 
-HangEvidence::HangEvidence(const PythonHook& hook, int first_rank, int rank_count)
-    : hook_(hook), heartbeat_(heartbeat_file(hook.directory())) {
-  make_untouched_file(heartbeat_);
-  for (int i = 0; i < rank_count; ++i) make_untouched_file(stack_file(hook.directory(), first_rank + i));
+HangEvidence::HangEvidence(EventLoop& loop, PythonHook& hook, Duration hang_timeout, std::function<bool()> take_output)
+    : hook_(hook),
+      interval_(std::clamp(hang_timeout / kLooksPerTimeout, kShortestLookInterval, kLongestLookInterval)),
+      take_output_(std::move(take_output)),
+      timer_(loop) {
+  timer_.after(interval_, [this] { tick(); });
 }
 
-std::optional<Duration> HangEvidence::since_heartbeat() const {
-  struct stat status {};
-  if (::stat(heartbeat_.c_str(), &status) != 0 || status.st_mtim.tv_sec == 0) return std::nullopt;
-  // The file system's own clock gives "now", since that of a file server may differ from ours.
-  struct stat now {};
-  const char* const directory = hook_.directory().c_str();
-  if (::utimensat(AT_FDCWD, directory, nullptr, 0) != 0 || ::stat(directory, &now) != 0) return std::nullopt;
-  const Duration age((now.st_mtim.tv_sec - status.st_mtim.tv_sec) * 1000 +
-                     (now.st_mtim.tv_nsec - status.st_mtim.tv_nsec) / 1000000);
-  return std::max(age, Duration(0));
+void HangEvidence::tick() {
+  const auto now = Clock::now();
+  const auto elapsed = now - std::exchange(last_tick_, now);
+  unchecked_ += elapsed > kLongestTick ? interval_ : elapsed;
+  // The ranks may be touching a file that we cannot see.
+  if (take_output_() || (is_looking_ && unchecked_ > kFileTimeout)) note_sign();
+  timer_.after(interval_, [this] { tick(); });
+  if (std::exchange(is_looking_, true)) return;
+  hook_.look([this, alive = std::weak_ptr(lifetime_)](PythonHook::Heartbeat heartbeat) {
+    if (!alive.expired()) note_heartbeat(heartbeat);
+  });
 }
 
-std::string HangEvidence::read_stack(int rank) const {
-  const std::string dump = read_file(stack_file(hook_.directory(), rank)).value_or("");
-  return dump.substr(dump.size() - std::min(dump.size(), kMaxStackSize));  // The main thread comes last.
+void HangEvidence::note_heartbeat(PythonHook::Heartbeat heartbeat) {
+  using Heartbeat = PythonHook::Heartbeat;
+  is_looking_ = false;
+  silence_ += std::exchange(unchecked_, {});
+  if (heartbeat == Heartbeat::kWasMissing) silence_ = {};
+  if (heartbeat == Heartbeat::kTouched || heartbeat == Heartbeat::kUnreadable) note_sign();
+}
+
+void HangEvidence::note_sign() {
+  any_ = true;
+  silence_ = unchecked_ = {};
+}
+
+Activity HangEvidence::activity() {
+  if (take_output_()) note_sign();
+  const auto silent_ms = std::chrono::floor<Duration>(silence_).count();
+  return {any_, static_cast<int>(std::min<Duration::rep>(silent_ms, INT32_MAX))};
 }
 
 }  // namespace dlrun

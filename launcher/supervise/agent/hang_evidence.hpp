@@ -1,29 +1,44 @@
-// Reads the files that tell whether a node's ranks hang: the heartbeat file, and each rank's Python stack. Runs in the
-// agent process.
+// Measures how long a node's ranks have given no sign of life, by output or by the heartbeat file. Runs in the agent
+// process.
+//
+// It looks for signs at short intervals, and adds up those without one. So it needs no date and no file's age, and an
+// interval that lasts far too long, because the agent was stopped or frozen, counts only as a short one.
 #pragma once
 
-#include <optional>
-#include <string>
+#include <functional>
+#include <memory>
 
 #include "dlrun/base/time.hpp"
+#include "io/event_loop.hpp"
 #include "supervise/agent/python_hook.hpp"
+#include "supervise/protocol/messages.hpp"
 
 namespace dlrun {
 
 // For one attempt.
 class HangEvidence {
  public:
-  // Makes the files that plan_rank tells these ranks about.
-  HangEvidence(const PythonHook& hook, int first_rank, int rank_count);
+  // `take_output` tells whether there was output since its last call.
+  HangEvidence(EventLoop& loop, PythonHook& hook, Duration hang_timeout, std::function<bool()> take_output);
 
-  // Nothing if no rank has touched the file.
-  std::optional<Duration> since_heartbeat() const;
-
-  std::string read_stack(int rank) const;
+  // Before the first sign, the silence is counted from the ranks' start.
+  Activity activity();
 
  private:
-  const PythonHook& hook_;
-  std::string heartbeat_;
+  void tick();
+  void note_heartbeat(PythonHook::Heartbeat heartbeat);
+  void note_sign();
+
+  PythonHook& hook_;
+  Duration interval_;
+  std::function<bool()> take_output_;
+  Timer timer_;
+  Clock::time_point last_tick_ = Clock::now();
+  bool any_ = false;
+  Clock::duration silence_{};    // Up to the last look that has been answered.
+  Clock::duration unchecked_{};  // Since then.
+  bool is_looking_ = false;
+  std::shared_ptr<int> lifetime_ = std::make_shared<int>();  // A look may be answered after the attempt.
 };
 
 }  // namespace dlrun

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
@@ -11,6 +12,7 @@
 #include "dlrun/placement/read_node.hpp"
 #include "io/child_process.hpp"
 #include "io/proc_files.hpp"
+#include "supervise/output/console.hpp"
 
 namespace dlrun {
 namespace {
@@ -19,6 +21,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kJoinPollInterval = 20ms;
 constexpr Duration kTimeToDumpStacks = 500ms;
+constexpr Duration kTimeToRemoveFiles = 1s;
 
 }  // namespace
 
@@ -59,16 +62,41 @@ bool NodeRunner::needs_output(const Job& job) const {
 }
 
 std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
-  if (!hook_ && needs_python_hook(job.options)) hook_.emplace(launch_.environment());
-  if (job.options.hang_timeout > 0ms) {
-    hang_evidence_ = std::make_unique<HangEvidence>(*hook_, order.first_rank, order.rank_count);
-  }
   const auto interface = choose_interface(job.options, setting_.host, peers_in(order));
   return plan_ranks(launch_, job, order,
                     {setting_.place, placement_, interface ? interface->name : "", hook_ ? hook_->directory() : ""});
 }
 
 bool NodeRunner::load(const Start& order, const Callback& loaded) {
+  return task_streams_.are_complete(loaded) && load_hook(order, loaded) && load_logs(order, loaded) &&
+         load_modules(order, loaded);
+}
+
+bool NodeRunner::load_hook(const Start& order, const Callback& loaded) {
+  const Options& options = launch_.options();
+  if (!needs_python_hook(options)) return true;
+  if (!hook_) hook_.emplace(loop_, launch_.environment(), sinks_.notice);
+  // An attempt that was stopped while loading may have left its own request under way.
+  if (!hook_->is_preparing() && !std::exchange(hook_was_asked_, true)) {
+    hook_->prepare(order.first_rank, options.hang_timeout > 0ms ? order.rank_count : 0, loaded);
+  }
+  return !hook_->is_preparing();
+}
+
+// Only the job's first start waits for its logs, to refuse a directory that is bad from the beginning.
+bool NodeRunner::load_logs(const Start& order, const Callback& loaded) {
+  if (run_directory(launch_, order.run_name).empty()) return true;
+  if (!logs_were_asked_) {
+    const auto paths = log_paths(launch_.output, plan(describe_job(launch_, order), order));
+    logs_were_asked_ = true;
+    logs_.open(paths, order.earlier_starts == 0 ? loaded : nullptr);
+  }
+  if (logs_.is_opening()) return false;
+  logs_.check_opened();
+  return true;
+}
+
+bool NodeRunner::load_modules(const Start& order, const Callback& loaded) {
   if (launch_.options().preload.empty()) return true;
   if (!preloader_) preloader_.emplace(loop_, launch_.options(), loaded);
   std::vector<RankProcess> processes;
@@ -87,7 +115,16 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
   const Job job = describe_job(launch_, order);
   const auto ranks = plan(job, order);
   if (job.options.explain && job.attempt == 0) sinks_.console({STDERR_FILENO, -1, explain_plans(job, ranks)}, [] {});
-  if (needs_output(job)) output_ = std::make_unique<RankOutput>(loop_, writer_, launch_, sinks_);
+  if (needs_output(job)) {
+    output_ = std::make_unique<RankOutput>(loop_, writer_, launch_, sinks_, RankOutput::Files{logs_, task_streams_});
+  }
+  if (job.options.hang_timeout > 0ms) {
+    hang_evidence_ = std::make_unique<HangEvidence>(loop_, *hook_, job.options.hang_timeout,
+                                                    [this] { return output_->take_activity(); });
+  }
+  for (const PlannedRank& planned : ranks) {
+    if (planned.log_directory.empty()) error_files_.push_back(planned.rank.error_file);
+  }
   if (setting_.place.copy_stdin && ranks.size() > 1) input_ = std::make_unique<InputCopier>(loop_);
   for (FoundPort& port : ports_) port.listener.reset();
   earlier_oom_kills_ = count_oom_kills();
@@ -113,22 +150,15 @@ void NodeRunner::report_connections(ConnectionCount count, const Answer& answer)
   joins_timer_.after(kJoinPollInterval, [this, count, answer] { report_connections(count, answer); });
 }
 
-Activity NodeRunner::activity() const {
-  std::optional<Duration> silence = hang_evidence_ ? hang_evidence_->since_heartbeat() : std::nullopt;
-  if (const auto since_output = output_ ? output_->since_output() : std::nullopt) {
-    silence = std::min(silence.value_or(*since_output), *since_output);
-  }
-  return {silence.has_value(), static_cast<int>(std::min<Duration::rep>(silence.value_or(0ms).count(), INT32_MAX))};
-}
+Activity NodeRunner::activity() { return hang_evidence_ ? hang_evidence_->activity() : Activity(); }
 
 void NodeRunner::collect_stacks(const Answer& answer, int round) {
   if (round == 0) ranks_.signal(SIGURG, false);
-  stacks_timer_.after(kTimeToDumpStacks, [this, answer, round] {
+  const auto report = [this, answer, round](const std::map<int, std::string>& dumps) {
     const auto stopped = stopped_processes_and_sessions();
     Stacks stacks;
     for (const auto& [pid, rank] : ranks_.ranks_by_pid()) {
-      stacks.ranks.push_back(
-          {rank, setting_.host, stopped.contains(pid), hang_evidence_ ? hang_evidence_->read_stack(rank) : ""});
+      stacks.ranks.push_back({rank, setting_.host, stopped.contains(pid), dumps.contains(rank) ? dumps.at(rank) : ""});
     }
     // On a busy node, a rank that is slow to answer would look like the odd one out.
     const auto is_late = [](const RankStack& rank) { return !rank.stopped && rank.stack.empty(); };
@@ -136,6 +166,13 @@ void NodeRunner::collect_stacks(const Answer& answer, int round) {
       collect_stacks(answer, round + 1);
     } else {
       answer(std::move(stacks));
+    }
+  };
+  stacks_timer_.after(kTimeToDumpStacks, [this, report] {
+    if (hang_evidence_) {
+      hook_->read_stacks(report);
+    } else {
+      report({});
     }
   });
 }
@@ -158,15 +195,36 @@ void NodeRunner::clear(const Callback& cleared) {
     sinks_.notice(fmt::format("process {} on {} cannot be killed, and may still hold a GPU", survivor, setting_.host));
   }
   hang_evidence_.reset();
+  remove_error_files();
+  hook_was_asked_ = logs_were_asked_ = false;
   const auto written = [this, cleared] {
+    earlier_loss_ = describe_loss();
     output_.reset();
     cleared();
   };
   if (output_) {
     output_->finish(written);
   } else {
-    loop_.post(written);
+    logs_.finish(written);
   }
+}
+
+void NodeRunner::remove_error_files() {
+  const auto paths = std::exchange(error_files_, {});
+  if (paths.empty() || cleaner_.is_stalled()) return;
+  cleaner_.run([paths] {
+    for (const std::string& path : paths) ::unlink(path.c_str());
+  });
+}
+
+std::optional<std::string> NodeRunner::describe_loss() const {
+  if (earlier_loss_) return earlier_loss_;
+  if (logs_.lost_bytes() > 0) {
+    return fmt::format("{} bytes of output on {} were lost with their log", logs_.lost_bytes(), setting_.host);
+  }
+  if (!output_) return std::nullopt;
+  if (output_->unwritten() > 0) return describe_unwritten(output_->unwritten(), "its reader has stalled");
+  return output_->describe_loss();
 }
 
 void NodeRunner::abandon() {
@@ -175,8 +233,11 @@ void NodeRunner::abandon() {
   preloader_.reset();
   kill_descendants();
   hang_evidence_.reset();
-  hook_.reset();
   cgroups_.reset();
+  const auto deadline = Clock::now() + kTimeToRemoveFiles;
+  remove_error_files();
+  if (hook_) hook_->remove(deadline);
+  cleaner_.wait_until(deadline);
 }
 
 }  // namespace dlrun

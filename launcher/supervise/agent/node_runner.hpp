@@ -4,8 +4,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "dlrun/diagnosis/evidence.hpp"
+#include "io/file_thread.hpp"
 #include "io/port_finder.hpp"
 #include "supervise/agent/hang_evidence.hpp"
 #include "supervise/agent/node_check.hpp"
@@ -31,7 +35,7 @@ class NodeRunner {
   void start(const Start& order, const Answer& answer);
 
   void check(const Check& order, const Answer& answer);
-  Activity activity() const;
+  Activity activity();
   void collect_stacks(const Answer& answer, int round = 0);
 
   int running() const { return ranks_.running(); }
@@ -41,7 +45,10 @@ class NodeRunner {
   // Kills what the ranks have left, and calls back when their output is written.
   void clear(const Callback& cleared);
 
-  // For the way out: leaves no process, cgroup or file, and waits for no output.
+  // Set if output was lost here in any attempt, or would be by abandon() now. The console counts its own failures.
+  std::optional<std::string> describe_loss() const;
+
+  // For the way out: leaves no process, cgroup or file, and waits for no output, nor long for a file system.
   void abandon();
 
  private:
@@ -52,6 +59,10 @@ class NodeRunner {
     std::optional<int> reported;
   };
 
+  bool load_hook(const Start& order, const Callback& loaded);
+  bool load_logs(const Start& order, const Callback& loaded);
+  bool load_modules(const Start& order, const Callback& loaded);
+  void remove_error_files();
   std::vector<PlannedRank> plan(const Job& job, const Start& order);
   bool needs_output(const Job& job) const;
   void report_connections(ConnectionCount count, const Answer& answer);
@@ -65,8 +76,15 @@ class NodeRunner {
   std::unique_ptr<RankCgroups> cgroups_;
   std::optional<PythonHook> hook_;
   std::optional<Preloader> preloader_;
+  RankLogs logs_{loop_, sinks_.notice};
+  TaskStreams task_streams_{loop_, launch_.environment()};
+  FileThread cleaner_{loop_};
+  std::optional<std::string> earlier_loss_;
 
   // Of the current attempt.
+  bool hook_was_asked_ = false;
+  bool logs_were_asked_ = false;
+  std::vector<std::string> error_files_;  // The temporary ones.
   std::vector<FoundPort> ports_;
   std::unique_ptr<NodeCheck> check_;
   std::unique_ptr<HangEvidence> hang_evidence_;

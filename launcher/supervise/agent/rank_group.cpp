@@ -115,7 +115,6 @@ std::optional<RankExit> RankGroup::note_ended(pid_t child, int wait_status, Rank
   const auto found = ranks_.extract(child);
   if (!found) return std::nullopt;
   const PlannedRank& planned = found.mapped().planned;
-  if (planned.log_directory.empty()) ::unlink(planned.rank.error_file.c_str());
   RankExit ended{.rank = planned.rank.global, .wait_status = wait_status};
   if (wait_status != 0) {
     ended.gpu = describe_gpus(planned.plan.placement);

@@ -10,12 +10,21 @@
 
 namespace dlrun {
 
-Console::Console(WriterThread& writer, Callback reader_gone) : writer_(writer), reader_gone_(std::move(reader_gone)) {
-  struct stat out {};
-  struct stat err {};
-  streams_share_a_file_ = ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &err) == 0 &&
-                          out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+bool is_same_file(int one, int other) {
+  struct stat first {};
+  struct stat second {};
+  return ::fstat(one, &first) == 0 && ::fstat(other, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
 }
+
+std::string describe_unwritten(std::size_t bytes, std::string_view reason) {
+  return fmt::format("up to {} bytes of output could not be written: {}", bytes, reason);
+}
+
+Console::Console(WriterThread& writer, Callback reader_gone)
+    : writer_(writer),
+      reader_gone_(std::move(reader_gone)),
+      streams_share_a_file_(is_same_file(STDOUT_FILENO, STDERR_FILENO)) {}
 
 void Console::write(Output output, Callback written) {
   const Author author{output.fd == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO, output.rank};
@@ -56,7 +65,7 @@ void Console::note_failure(int fd, int error, std::size_t size) {
 
 std::optional<std::string> Console::describe_loss() const {
   if (first_error_ == 0) return std::nullopt;
-  return fmt::format("up to {} bytes of output could not be written: {}", lost_bytes_, std::strerror(first_error_));
+  return describe_unwritten(lost_bytes_, std::strerror(first_error_));
 }
 
 }  // namespace dlrun

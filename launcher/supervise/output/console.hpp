@@ -6,11 +6,17 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "io/writer_thread.hpp"
 #include "supervise/protocol/messages.hpp"
 
 namespace dlrun {
+
+bool is_same_file(int one, int other);
+
+// The words for output that is lost. They go with exit code 125, unless the job has failed anyway.
+std::string describe_unwritten(std::size_t bytes, std::string_view reason);
 
 class Console {
  public:
@@ -38,7 +44,7 @@ class Console {
 
   WriterThread& writer_;
   Callback reader_gone_;
-  bool streams_share_a_file_ = false;
+  bool streams_share_a_file_;
   std::array<std::optional<Author>, 2> open_line_;
   int first_error_ = 0;
   std::size_t lost_bytes_ = 0;

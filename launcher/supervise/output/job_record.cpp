@@ -1,9 +1,14 @@
 #include "supervise/output/job_record.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <array>
+#include <cerrno>
+#include <cstdio>
 #include <filesystem>
+#include <tuple>
+#include <utility>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/file_descriptor.hpp"
@@ -16,6 +21,10 @@ namespace dlrun {
 namespace {
 
 constexpr int kFormatVersion = 1;
+
+// A summary up to this size is written afresh each time.
+constexpr std::size_t kSmallSummary = 32 << 10;
+constexpr std::size_t kMaxUnsavedEvents = 8 << 20;
 
 // In the order of the enumerations.
 constexpr std::array kEventNames{"node_joined",     "node_lost",     "node_unfit",
@@ -43,60 +52,132 @@ const char* status_of(const Verdict& verdict) {
   return verdict.exit_code == 0 ? "succeeded" : "failed";
 }
 
-void write_json(const std::string& path, int flags, const Json& json, int indent) {
-  const FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666));
-  if (!file || !write_all(file.get(), json.dump(indent) + "\n")) {
-    throw system_failure("write " + quote(path));
+FileDescriptor open_for_record(const std::string& path, int flags) {
+  const auto open = [&] { return FileDescriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666)); };
+  FileDescriptor file = open();
+  if (!file && errno == ENOENT) {
+    std::error_code ignored;  // Opening the file will say what is wrong.
+    std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+    file = open();
   }
+  if (!file) throw system_failure("write " + quote(path));
+  return file;
+}
+
+// As an item of the summary's list.
+std::string format_attempt(const Json& attempt) {
+  const std::string text = attempt.dump(2);
+  std::string indented;
+  for (const auto line : split(text, '\n')) indented.append("\n    ").append(line);
+  return indented;
 }
 
 }  // namespace
 
-JobRecord::JobRecord(std::string directory, const std::string& run_id) : directory_(std::move(directory)) {
+JobRecord::JobRecord(std::string directory, const std::string& run_id)
+    : directory_(std::move(directory)),
+      settled_(fmt::format("{{\n  \"version\": {},\n  \"run_id\": {},\n  \"attempts\": [", kFormatVersion,
+                           Json(run_id).dump())),
+      outcome_(Json::Object{
+          {"status", "running"}, {"exit_code", {}}, {"cause", {}}, {"report", Json::Array()}, {"restarts_used", 0}}) {
   try {
-    summary_ = Json::parse(read_file(directory_ + "/summary.json", 64 << 20).value_or(""));
-    attempts_ = summary_["attempts"].as<Json::Array>();
-  } catch (const Error&) {
-    summary_ = Json::Object{{"version", kFormatVersion}, {"run_id", run_id}, {"status", "running"},
-                            {"exit_code", {}},           {"cause", {}},      {"report", Json::Array()},
-                            {"restarts_used", 0}};
+    const Json earlier = Json::parse(read_file(directory_ + "/summary.json", 64 << 20).value_or(""));
+    for (const Json& attempt : earlier["attempts"].as<Json::Array>()) begin_attempt(attempt);
+    for (const char* name : {"status", "exit_code", "cause", "report", "restarts_used"}) {
+      outcome_.set(name, earlier[name]);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): there is none to go on with.
   }
 }
 
-void JobRecord::add(const JobEvent& event) {
+void JobRecord::begin_attempt(Json attempt) {
+  if (last_attempt_) settled_ += format_attempt(*last_attempt_) + ",";
+  last_attempt_ = std::move(attempt);
+}
+
+void JobRecord::add(const JobEvent& event, std::chrono::system_clock::time_point when) {
   using Kind = JobEvent::Kind;
-  const double time = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  const double time = std::chrono::duration<double>(when.time_since_epoch()).count();
   Json details;
   if (event.kind == Kind::kAttemptStarted) {
     details =
         Json::Object{{"attempt", event.progress.starts - 1}, {"hosts", event.hosts}, {"world_size", event.world_size}};
-    attempts_.emplace_back(details).set("started", time);
+    begin_attempt(details);
+    last_attempt_->set("started", time);
   } else if (event.kind == Kind::kAttemptEnded) {
-    if (attempts_.empty() || attempts_.back().contains("ended")) return;
+    if (!last_attempt_ || last_attempt_->contains("ended")) return;
     details = describe_verdict(event.verdict);
-    attempts_.back().set_all(details);
-    attempts_.back().set("ended", time);
+    last_attempt_->set_all(details);
+    last_attempt_->set("ended", time);
     details.set("attempt", event.progress.starts - 1);
   } else if (event.kind == Kind::kJobEnded) {
     details = describe_verdict(event.verdict);
     details.set("status", status_of(event.verdict));
-    summary_.set_all(details);
+    outcome_.set_all(details);
+    has_ended_ = true;
   } else {
     details = Json::Object{{"host", event.hosts}};
     if (event.kind == Kind::kNodeUnfit) details.set("problem", event.problem);
   }
-  summary_.set("restarts_used", event.progress.restarts_used);
+  outcome_.set("restarts_used", event.progress.restarts_used);
+  summary_has_changed_ |= !details.contains("host");  // Events about one node do not change it.
 
-  std::error_code ignored;  // Opening the file will say what is wrong.
-  std::filesystem::create_directories(directory_, ignored);
   Json line = Json::Object{
       {"version", kFormatVersion}, {"time", time}, {"event", kEventNames.at(static_cast<std::size_t>(event.kind))}};
   line.set_all(details);
-  write_json(directory_ + "/events.jsonl", O_APPEND, line, -1);
-  if (details.contains("host")) return;  // Events about one node do not change the summary.
-  summary_.set("attempts", attempts_);
-  write_json(directory_ + "/.summary.json", O_TRUNC, summary_, 2);
-  std::filesystem::rename(directory_ + "/.summary.json", directory_ + "/summary.json");
+  if (unsaved_events_.size() < kMaxUnsavedEvents) {
+    unsaved_events_ += line.dump() + "\n";
+  } else {
+    has_dropped_events_ = true;
+  }
+}
+
+void JobRecord::save() {
+  if (!unsaved_events_.empty()) save_events();
+  if (summary_has_changed_) save_summary();
+  if (has_dropped_events_) throw failure("{} could not be written for a while", quote(directory_ + "/events.jsonl"));
+}
+
+void JobRecord::save_events() {
+  const std::string path = directory_ + "/events.jsonl";
+  FileDescriptor file = open_for_record(path, O_APPEND);
+  const off_t size = ::lseek(file.get(), 0, SEEK_END);
+  if (!write_all(file.get(), unsaved_events_)) {
+    const int error = errno;
+    std::ignore = ::ftruncate(file.get(), size);  // Leave no half line.
+    errno = error;
+    throw system_failure("write " + quote(path));
+  }
+  std::string().swap(unsaved_events_);
+  if (::close(file.release()) != 0) throw system_failure("write " + quote(path));
+}
+
+// The new summary is made in a spare file, and renamed into place. Writing all of it each time would be quadratic in
+// the restarts. So a large summary that is replaced becomes the next spare, and only its end is written again.
+void JobRecord::save_summary() {
+  const std::string path = directory_ + "/summary.json";
+  const std::string spare_path = directory_ + "/.summary.json";
+  const std::string replaced_path = directory_ + "/.summary.old";
+  const std::string rest =
+      (last_attempt_ ? format_attempt(*last_attempt_) + "\n  ]," : "],") + outcome_.dump(2).substr(1) + "\n";
+  const Copy next{settled_.size(), settled_.size() + rest.size()};
+
+  const Copy spare = std::exchange(spare_, {});
+  FileDescriptor file = open_for_record(spare_path, spare.size == 0 ? O_TRUNC : 0);
+  const std::size_t kept = std::cmp_equal(::lseek(file.get(), 0, SEEK_END), spare.size) ? spare.settled : 0;
+  const auto offset = static_cast<off_t>(kept);
+  if ((spare.size != 0 && ::ftruncate(file.get(), offset) != 0) || ::lseek(file.get(), offset, SEEK_SET) < 0 ||
+      !write_all(file.get(), settled_.substr(kept) + rest) || ::close(file.release()) != 0) {
+    throw system_failure("write " + quote(path));
+  }
+
+  const bool wants_spare = shown_.size > kSmallSummary && !has_ended_;
+  if (wants_spare) ::unlink(replaced_path.c_str());
+  const bool has_spare = wants_spare && ::link(path.c_str(), replaced_path.c_str()) == 0;
+  if (::rename(spare_path.c_str(), path.c_str()) != 0) throw system_failure("write " + quote(path));
+  if (has_spare && ::rename(replaced_path.c_str(), spare_path.c_str()) == 0) spare_ = shown_;
+  shown_ = next;
+  summary_has_changed_ = false;
 }
 
 }  // namespace dlrun

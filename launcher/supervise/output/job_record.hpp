@@ -1,7 +1,10 @@
-// Writes summary.json and events.jsonl in a run's log directory. Both are complete after every event, so they survive
-// our own death. Runs in the main process that has the coordinator.
+// The text and the files of a run's record: summary.json and events.jsonl in its log directory. Both are whole at any
+// moment, so they survive our own death. Runs on RecordWriter's thread, in the main process that has the coordinator.
 #pragma once
 
+#include <chrono>
+#include <cstddef>
+#include <optional>
 #include <string>
 
 #include "dlrun/base/json.hpp"
@@ -14,13 +17,33 @@ class JobRecord {
   // Goes on with a summary that is there already, as after a change of coordinator.
   JobRecord(std::string directory, const std::string& run_id);
 
-  // Ignores the end of an attempt that the summary does not show as running. Throws if a file cannot be written.
-  void add(const JobEvent& event);
+  // Touches no file. Ignores the end of an attempt that the summary does not show as running.
+  void add(const JobEvent& event, std::chrono::system_clock::time_point when);
+
+  // Writes what was added. Throws if it cannot, and a later call then makes up for it.
+  void save();
 
  private:
+  // What we last wrote to a summary's file.
+  struct Copy {
+    std::size_t settled = 0;  // So many of its first bytes are those of `settled_`.
+    std::size_t size = 0;
+  };
+
+  void begin_attempt(Json attempt);
+  void save_events();
+  void save_summary();
+
   std::string directory_;
-  Json summary_;
-  Json::Array attempts_;
+  std::string settled_;  // The start of the summary, up to its last attempt. It only grows.
+  std::optional<Json> last_attempt_;
+  Json outcome_;  // The fields that follow the attempts.
+  bool summary_has_changed_ = false;
+  bool has_ended_ = false;
+  Copy shown_;
+  Copy spare_;
+  std::string unsaved_events_;
+  bool has_dropped_events_ = false;
 };
 
 }  // namespace dlrun

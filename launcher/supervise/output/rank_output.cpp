@@ -8,11 +8,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
+#include <utility>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/slurm_environment.hpp"
+#include "supervise/output/console.hpp"
 
 namespace dlrun {
 namespace {
@@ -21,6 +22,7 @@ constexpr std::size_t kChunkSize = 64 << 10;
 constexpr std::size_t kMaxUnwritten = 256 << 10;
 constexpr std::size_t kTailSize = 16 << 10;
 constexpr Duration kUnfinishedLineDelay{100};
+constexpr std::string_view kCopyPrefix = "filtered_";
 
 // Programs colour their output, draw progress bars and flush by line only on a terminal, so they get one like ours.
 std::optional<Pipe> terminal_like(int fd) {
@@ -65,58 +67,86 @@ std::string matching_lines(std::string_view lines, const std::vector<std::string
   return matches;
 }
 
+std::string log_path(const PlannedRank& planned, int fd, std::string_view prefix = "") {
+  return fmt::format("{}/{}{}.log", planned.log_directory, prefix, fd == STDOUT_FILENO ? "stdout" : "stderr");
+}
+
 }  // namespace
 
-RankOutput::RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks)
+std::vector<std::string> log_paths(const OutputRules& rules, const std::vector<PlannedRank>& ranks) {
+  std::vector<std::string> paths;
+  for (const PlannedRank& planned : ranks) {
+    if (planned.log_directory.empty()) continue;
+    for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+      paths.push_back(log_path(planned, fd));
+      const bool has_copy = &planned == ranks.data() && !rules.copied_lines.at(fd - 1).empty();
+      if (has_copy) paths.push_back(log_path(planned, fd, kCopyPrefix));
+    }
+  }
+  return paths;
+}
+
+RankOutput::RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks, Files files)
     : loop_(loop),
       writer_(writer),
       launch_(launch),
       sinks_(std::move(sinks)),
-      is_interactive_(::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1) {}
-
-RankOutput::LogFile RankOutput::open_log(const std::string& path) {
-  std::error_code error;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), error);
-  FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-  if (!file) {
-    throw failure("cannot make the log {} on {}: {}; give another log directory", quote(path), local_host_name(),
-                  error ? error.message() : std::strerror(errno));
-  }
-  return {std::move(file), path};
+      files_(files),
+      is_interactive_(::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1) {
+  files_.logs.when_room([this] { go_on(); });
 }
 
 std::array<FileDescriptor, 2> RankOutput::open(const PlannedRank& planned) {
+  const auto out = files_.tasks.find(planned.rank.local, STDOUT_FILENO);
+  const auto err = files_.tasks.find(planned.rank.local, STDERR_FILENO);
+  // Two pipes into one file would mix up the order of the rank's writes, which a task's own file keeps.
+  if (out && err && is_same_file(*out, *err) && planned.log_directory.empty() && !launch_.output.label) {
+    FileDescriptor both = open_stream(planned, STDERR_FILENO);
+    FileDescriptor copy(::fcntl(both.get(), F_DUPFD_CLOEXEC, 3));
+    if (!copy) throw system_failure("make a pipe");
+    return {std::move(copy), std::move(both)};
+  }
+  return {open_stream(planned, STDOUT_FILENO), open_stream(planned, STDERR_FILENO)};
+}
+
+FileDescriptor RankOutput::open_stream(const PlannedRank& planned, int fd) {
   const OutputRules& rules = launch_.output;
   const Rank& rank = planned.rank;
-  std::array<FileDescriptor, 2> ends;
-  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
-    const char* const name = fd == STDOUT_FILENO ? "stdout" : "stderr";
-    const bool is_teed = rules.tee.has(rank.local, fd);
-    const bool is_filtered_out = !rules.shown_local_ranks.empty() && !rules.shown_local_ranks.contains(rank.local);
-    Stream& stream = streams_.emplace_back();
-    stream.fd = fd;
-    stream.rank = rank.global;
-    stream.shown = !is_filtered_out && (is_teed || !rules.redirects.has(rank.local, fd));
-    stream.lines = LineSplitter(label_for(launch_, rank, is_teed));
-    stream.unfinished_timer = std::make_unique<Timer>(loop_);
-    if (!planned.log_directory.empty()) stream.log = open_log(fmt::format("{}/{}.log", planned.log_directory, name));
-    if (!rules.copied_lines.at(fd - 1).empty() && !copies_.at(fd - 1).file) {
-      copies_.at(fd - 1) = open_log(fmt::format("{}/filtered_{}.log", planned.log_directory, name));
-    }
-
-    auto terminal = sinks_.console_is_ours && stream.shown && !stream.log.file ? terminal_like(fd) : std::nullopt;
-    Pipe pipe = terminal ? *std::move(terminal) : make_pipe();
-    stream.source = std::make_unique<Watch>(loop_, std::move(pipe.read_end));
-    ends.at(fd - 1) = std::move(pipe.write_end);
-    wait_for_more(stream);
+  const bool is_teed = rules.tee.has(rank.local, fd);
+  const bool is_filtered_out = !rules.shown_local_ranks.empty() && !rules.shown_local_ranks.contains(rank.local);
+  const std::string label = label_for(launch_, rank, is_teed);
+  Stream& stream = streams_.emplace_back();
+  stream.fd = fd;
+  stream.rank = rank.global;
+  stream.shown = !is_filtered_out && (is_teed || !rules.redirects.has(rank.local, fd));
+  stream.task_file = files_.tasks.find(rank.local, fd);
+  stream.is_raw = stream.task_file && label.empty();
+  stream.lines = stream.copied_lines = LineSplitter(label);
+  stream.unfinished_timer = std::make_unique<Timer>(loop_);
+  if (!planned.log_directory.empty()) stream.log = &files_.logs.find(log_path(planned, fd));
+  if (!rules.copied_lines.at(fd - 1).empty() && copies_.at(fd - 1) == nullptr) {
+    copies_.at(fd - 1) = &files_.logs.find(log_path(planned, fd, kCopyPrefix));
   }
-  return ends;
+
+  const bool is_direct = sinks_.console_is_ours && stream.shown && stream.log == nullptr && !stream.task_file;
+  auto terminal = is_direct ? terminal_like(fd) : std::nullopt;
+  Pipe pipe = terminal ? *std::move(terminal) : make_pipe();
+  stream.source = std::make_unique<Watch>(loop_, std::move(pipe.read_end));
+  if (stream.log != nullptr && !stream.shown) {
+    files_.logs.set_rescue(*stream.log, [this, &stream](std::string_view bytes, bool is_last, Callback shown) {
+      rescue(stream, bytes, is_last, std::move(shown));
+    });
+  }
+  wait_for_more(stream);
+  return std::move(pipe.write_end);
 }
+
+bool RankOutput::must_wait() const { return unwritten_ >= kMaxUnwritten || files_.logs.is_full(); }
 
 void RankOutput::wait_for_more(Stream& stream) {
   if (!stream.source) return;
   stream.source->when_readable([this, &stream] {
-    stream.paused = unwritten_ >= kMaxUnwritten;
+    stream.paused = must_wait();
     if (stream.paused) {
       paused_.push_back(&stream);
       return;
@@ -147,15 +177,14 @@ void RankOutput::drain(Stream& stream) {
 }
 
 void RankOutput::take(Stream& stream, std::string_view bytes) {
-  last_output_ = Clock::now();
+  had_output_ = true;
   if (stream.fd == STDERR_FILENO) {
     stream.tail += bytes.substr(bytes.size() - std::min(bytes.size(), kTailSize));
     if (stream.tail.size() > 2 * kTailSize) stream.tail.erase(0, stream.tail.size() - kTailSize);
   }
-  std::string lines = stream.lines.feed(bytes);
-  if (stream.log.file) write_log(stream.log, std::string(bytes), fallback_for(stream, lines));
-  pass_on(stream, std::move(lines));
-  show_unfinished_soon(stream);
+  if (stream.log != nullptr) files_.logs.append(*stream.log, bytes);
+  if (copies_.at(stream.fd - 1) != nullptr) copy(stream, stream.copied_lines.feed(bytes));
+  if (stream.shown) pass_on(stream, bytes);
 }
 
 // An unfinished line is held back unless somebody may be watching it: a progress bar, or a debugger's prompt.
@@ -170,60 +199,62 @@ void RankOutput::show_unfinished_soon(Stream& stream) {
   stream.unfinished_timer->after(is_echo ? Duration(5) : kUnfinishedLineDelay, [this, &stream, is_watched] {
     stream.timer_is_set = false;
     // With more in the pipe, the line only looks unfinished because we are behind.
-    if (is_watched() && !stream.paused) pass_on(stream, stream.lines.take_unfinished());
+    if (is_watched() && !stream.paused) show(stream, stream.lines.take_unfinished());
   });
 }
 
-void RankOutput::pass_on(Stream& stream, std::string lines) {
-  if (lines.empty()) return;
-  if (lines.ends_with('\n') && std::exchange(stream.timer_is_set, false)) stream.unfinished_timer->cancel();
-  if (LogFile& copy = copies_.at(stream.fd - 1); copy.file) {
-    write_log(copy, matching_lines(lines, launch_.output.copied_lines.at(stream.fd - 1)), nullptr);
+void RankOutput::copy(const Stream& stream, std::string_view lines) {
+  if (RankLogs::Log* const log = copies_.at(stream.fd - 1)) {
+    files_.logs.append(*log, matching_lines(lines, launch_.output.copied_lines.at(stream.fd - 1)));
   }
-  if (stream.shown) show(stream, std::move(lines));
+}
+
+void RankOutput::pass_on(Stream& stream, std::string_view bytes, Callback written) {
+  show(stream, stream.is_raw ? std::string(bytes) : stream.lines.feed(bytes), std::move(written));
+  show_unfinished_soon(stream);
 }
 
 void RankOutput::pass_on_last_line(Stream& stream) {
-  std::string line = stream.lines.finish();
-  if (stream.log.file && !line.empty()) write_log(stream.log, "", fallback_for(stream, line));
-  pass_on(stream, std::move(line));
+  copy(stream, stream.copied_lines.finish());
+  if (stream.shown) show(stream, stream.lines.finish());
 }
 
-void RankOutput::show(const Stream& stream, std::string lines) {
-  if (lines.empty()) return;
-  const std::size_t size = lines.size();
-  unwritten_ += size;
-  sinks_.console({stream.fd, stream.rank, std::move(lines)}, [this, size] { count_written(size); });
-}
-
-// What cannot go into a log goes to the console, if it is not there already.
-Callback RankOutput::fallback_for(Stream& stream, const std::string& lines) {
-  if (stream.shown) return nullptr;
-  return [this, &stream, lines] {
-    stream.shown = true;
-    show(stream, lines);
+void RankOutput::show(Stream& stream, std::string lines, Callback written) {
+  if (lines.empty()) {
+    if (written) loop_.post(std::move(written));
+    return;
+  }
+  if (lines.ends_with('\n') && std::exchange(stream.timer_is_set, false)) stream.unfinished_timer->cancel();
+  unwritten_ += lines.size();
+  Callback count = [this, size = lines.size(), written = std::move(written)] {
+    unwritten_ -= size;
+    if (written) written();
+    go_on();
   };
+  if (!stream.task_file) {
+    sinks_.console({stream.fd, stream.rank, std::move(lines)}, std::move(count));
+    return;
+  }
+  writer_.write(*stream.task_file, std::move(lines), [this, count](int error, const std::string& bytes) {
+    if (error != 0) lost_bytes_ += bytes.size();
+    if (first_error_ == 0) first_error_ = error;
+    count();
+  });
 }
 
-void RankOutput::write_log(LogFile& log, std::string bytes, Callback fallback) {
-  if ((bytes.empty() && !fallback) || log.failed) return;
-  const std::size_t size = bytes.size() + 1;  // Even an empty write must be waited for.
-  unwritten_ += size;
-  writer_.write(log.file.get(), std::move(bytes),
-                [this, &log, size, fallback = std::move(fallback)](int error, const std::string& /*written*/) {
-                  if (error != 0 && !std::exchange(log.failed, true)) {
-                    sinks_.notice(fmt::format("cannot write logs on {}: {}; the output goes on to the console",
-                                              local_host_name(), std::strerror(error)));
-                  }
-                  if (log.failed && fallback) fallback();
-                  count_written(size);
-                });
+// What a log cannot keep goes to the console, and so does the rest of its stream.
+void RankOutput::rescue(Stream& stream, std::string_view bytes, bool is_last, Callback shown) {
+  for (; bytes.size() > kMaxUnwritten; bytes.remove_prefix(kMaxUnwritten)) {
+    pass_on(stream, bytes.substr(0, kMaxUnwritten));
+  }
+  pass_on(stream, bytes, std::move(shown));
+  stream.shown = is_last;
+  if (is_last && !stream.source) pass_on_last_line(stream);
 }
 
-void RankOutput::count_written(std::size_t size) {
-  unwritten_ -= size;
+void RankOutput::go_on() {
   // In turn, so that one loud rank cannot starve the others.
-  while (unwritten_ < kMaxUnwritten && !paused_.empty()) {
+  while (!must_wait() && !paused_.empty()) {
     Stream& stream = *paused_.front();
     paused_.pop_front();
     stream.paused = false;
@@ -242,9 +273,11 @@ std::string RankOutput::last_errors(int rank) {
   return "";
 }
 
-std::optional<Duration> RankOutput::since_output() const {
-  if (!last_output_) return std::nullopt;
-  return paused_.empty() ? std::chrono::floor<Duration>(Clock::now() - *last_output_) : Duration(0);
+bool RankOutput::take_activity() { return std::exchange(had_output_, false) || !paused_.empty(); }
+
+std::optional<std::string> RankOutput::describe_loss() const {
+  if (first_error_ == 0) return std::nullopt;
+  return describe_unwritten(lost_bytes_, std::strerror(first_error_));
 }
 
 void RankOutput::finish(Callback written) {
@@ -253,8 +286,10 @@ void RankOutput::finish(Callback written) {
     stream.source.reset();
     pass_on_last_line(stream);
   }
-  finished_ = std::move(written);
-  count_written(0);
+  files_.logs.finish([this, written = std::move(written)] {
+    finished_ = written;
+    go_on();
+  });
 }
 
 }  // namespace dlrun

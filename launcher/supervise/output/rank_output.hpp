@@ -5,14 +5,21 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "io/writer_thread.hpp"
 #include "supervise/launch/local_ranks.hpp"
 #include "supervise/output/line_splitter.hpp"
+#include "supervise/output/rank_logs.hpp"
+#include "supervise/output/task_streams.hpp"
 #include "supervise/protocol/messages.hpp"
 
 namespace dlrun {
+
+// The files that RankOutput writes for a node's ranks.
+std::vector<std::string> log_paths(const OutputRules& rules, const std::vector<PlannedRank>& ranks);
 
 // Stops reading while too much is unwritten. The ranks then block, as they would on a pipe of their own.
 class RankOutput {
@@ -23,64 +30,77 @@ class RankOutput {
     bool console_is_ours = true;  // Else it is the coordinator's.
   };
 
-  // Must outlive its writes: destroy it only after finish() has called back.
-  RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks);
+  // What lasts from one attempt to the next.
+  struct Files {
+    RankLogs& logs;  // With this attempt's log_paths() opened.
+    const TaskStreams& tasks;
+  };
 
-  // Makes the rank's log files, and returns what its stdout and stderr are to be.
+  // Must outlive its writes: destroy it only after finish() has called back.
+  RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks, Files files);
+
+  // What the rank's stdout and stderr are to be. Call for the ranks in order.
   std::array<FileDescriptor, 2> open(const PlannedRank& planned);
 
   // The end of what a rank that has exited wrote to stderr.
   std::string last_errors(int rank);
 
-  // Nothing if there has been no output. A rank that waits for a slow reader is not silent.
-  std::optional<Duration> since_output() const;
+  // Whether there was output since the last call. A rank that waits for a slow reader is not silent.
+  bool take_activity();
+
+  // Bytes that the console, or a task's file, has not taken yet.
+  std::size_t unwritten() const { return unwritten_; }
+
+  // Set if a task's file could not be written.
+  std::optional<std::string> describe_loss() const;
 
   // For when no process can write any more.
   void finish(Callback written);
 
  private:
-  struct LogFile {
-    FileDescriptor file;
-    std::string path;
-    bool failed = false;
-  };
-
   struct Stream {
     int fd = 0;  // Which of the rank's.
     int rank = 0;
     bool shown = true;
+    std::optional<int> task_file;   // Takes the console's place.
+    bool is_raw = false;            // It shares that file with no other rank and has no label, so lines do not matter.
     std::unique_ptr<Watch> source;  // Null after the end.
     bool paused = false;
-    LineSplitter lines;
+    LineSplitter lines;         // Of what is shown.
+    LineSplitter copied_lines;  // Of everything, if some lines are copied.
     std::unique_ptr<Timer> unfinished_timer;
     bool timer_is_set = false;
-    LogFile log;
+    RankLogs::Log* log = nullptr;
     std::string tail;
   };
 
+  FileDescriptor open_stream(const PlannedRank& planned, int fd);
+  bool must_wait() const;
   void wait_for_more(Stream& stream);
   bool read(Stream& stream);
   void drain(Stream& stream);
   void take(Stream& stream, std::string_view bytes);
   void show_unfinished_soon(Stream& stream);
-  void pass_on(Stream& stream, std::string lines);
+  void copy(const Stream& stream, std::string_view lines);
+  void pass_on(Stream& stream, std::string_view bytes, Callback written = nullptr);
   void pass_on_last_line(Stream& stream);
-  void show(const Stream& stream, std::string lines);
-  Callback fallback_for(Stream& stream, const std::string& lines);
-  void write_log(LogFile& log, std::string bytes, Callback fallback);
-  void count_written(std::size_t size);
-  static LogFile open_log(const std::string& path);
+  void show(Stream& stream, std::string lines, Callback written = nullptr);
+  void rescue(Stream& stream, std::string_view bytes, bool is_last, Callback shown);
+  void go_on();
 
   EventLoop& loop_;
   WriterThread& writer_;
   const Launch& launch_;
   Sinks sinks_;
+  Files files_;
   bool is_interactive_;
   std::deque<Stream> streams_;
   std::deque<Stream*> paused_;
-  std::array<LogFile, 2> copies_;  // Of the lines that match --duplicate-stdout-filters and its twin.
+  std::array<RankLogs::Log*, 2> copies_{};  // Of the lines that match --duplicate-stdout-filters and its twin.
   std::size_t unwritten_ = 0;
-  std::optional<Clock::time_point> last_output_;
+  bool had_output_ = false;
+  std::size_t lost_bytes_ = 0;
+  int first_error_ = 0;
   Callback finished_;
 };
 

@@ -15,7 +15,7 @@ CoordinatorSockets::CoordinatorSockets(EventLoop& loop, Console& console, Coordi
     : loop_(loop),
       console_(console),
       finished_(std::move(finished)),
-      record_(log_directory.empty() ? nullptr : std::make_unique<JobRecord>(log_directory, config.run_id)),
+      record_(log_directory.empty() ? nullptr : std::make_unique<RecordWriter>(loop, log_directory, config.run_id)),
       timer_(loop),
       options_(config.options),
       ranks_take_port_(config.ranks_take_port),
@@ -123,14 +123,18 @@ std::string CoordinatorSockets::numeric_address(const std::string& host) { retur
 
 void CoordinatorSockets::record(const JobEvent& event) {
   if (observer_) observer_(event);
-  try {
-    if (record_) record_->add(event);
-  } catch (const std::exception& error) {
-    // Agents refuse a bad log directory in their own words.
-    const bool ranks_ran =
-        event.kind == JobEvent::Kind::kAttemptEnded && event.verdict.cause.kind != Cause::Kind::kCannotRun;
-    if (const auto notice = ranks_ran ? record_failures_.pass(error.what()) : std::nullopt) say(*notice);
+  if (record_) record_->add(event);
+}
+
+void CoordinatorSockets::flush_record(Callback flushed) {
+  if (!record_) {
+    flushed();
+    return;
   }
+  record_->flush([this, flushed = std::move(flushed)](const std::optional<std::string>& notice) {
+    if (notice) say(*notice);
+    flushed();
+  });
 }
 
 }  // namespace dlrun

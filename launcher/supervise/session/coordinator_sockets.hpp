@@ -10,7 +10,7 @@
 #include "supervise/coordinator/agent_links.hpp"
 #include "supervise/coordinator/coordinator.hpp"
 #include "supervise/output/console.hpp"
-#include "supervise/output/job_record.hpp"
+#include "supervise/output/record_writer.hpp"
 #include "supervise/protocol/job_event.hpp"
 #include "supervise/protocol/listener.hpp"
 
@@ -34,6 +34,9 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
 
   // Calls back once each agent on another host has all that was sent to it.
   void when_all_has_arrived(Callback arrived);
+
+  // Calls back when the run's record is written, or has been said to be incomplete.
+  void flush_record(Callback flushed);
 
  private:
   struct Peer {
@@ -64,8 +67,7 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   Console& console_;
   std::function<void(const Verdict&)> finished_;
   std::function<void(const JobEvent&)> observer_;
-  std::unique_ptr<JobRecord> record_;
-  NoticeFilter record_failures_;
+  std::unique_ptr<RecordWriter> record_;
   Timer timer_;
   std::optional<Clock::time_point> timer_due_;
   std::unique_ptr<Listener> listener_;

@@ -10,7 +10,7 @@
 #include "supervise/etcd/client.hpp"
 #include "supervise/etcd/election.hpp"
 #include "supervise/launch/local_ranks.hpp"
-#include "supervise/output/job_record.hpp"
+#include "supervise/output/record_writer.hpp"
 #include "supervise/protocol/secret.hpp"
 #include "supervise/session/lease_thread.hpp"
 #include "supervise/session/main_process.hpp"
@@ -28,11 +28,8 @@ class SystemElectionEffects final : public ElectionEffects {
 
   void record(const std::string& run_name, const JobEvent& event) override {
     const std::string logs = run_directory(launch_, run_name);
-    try {
-      if (!logs.empty()) JobRecord(logs, launch_.query.rdzv_id).add(event);
-    } catch (const std::exception& error) {
-      say(error.what());
-    }
+    if (logs.empty()) return;
+    if (const auto notice = record_one_event(logs, launch_.query.rdzv_id, event)) say(*notice);
   }
 
  private:

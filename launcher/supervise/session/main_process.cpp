@@ -29,10 +29,14 @@ constexpr Duration kExitTimeout = 5s;
 // Wrappers such as timeout send a signal twice at once. A person who presses Ctrl-C again is slower.
 constexpr Duration kSecondInterruptAfter = 200ms;
 
+// An agent that has announced its exit and takes longer than this has a thread that is stuck in a file system.
+constexpr Duration kAgentExitTimeout = 500ms;
+
 struct ForkedAgent {
   pid_t pid = 0;
   FileDescriptor parent_pipe;
   FileDescriptor socket;  // To the coordinator in this process.
+  FileDescriptor exit_pipe;
 };
 
 ForkedAgent fork_agent(const Launch& launch, MainProcessSetup& setup) {
@@ -43,10 +47,13 @@ ForkedAgent fork_agent(const Launch& launch, MainProcessSetup& setup) {
     throw system_failure("make a socket pair");
   if (is_paired) setup.agent->coordinator = FileDescriptor(ends[1]);
   ForkedAgent agent{.parent_pipe = std::move(parent_pipe.write_end), .socket = FileDescriptor(ends[0])};
+  Pipe exit_pipe = make_pipe();
+  agent.exit_pipe = std::move(exit_pipe.read_end);
   agent.pid = ::fork();
   if (agent.pid < 0) throw system_failure("start the agent");
   if (agent.pid > 0) return agent;
   agent = {};
+  setup.agent->exit_pipe = std::move(exit_pipe.write_end);
   setup.listener.reset();
   setup.parent_pipe.reset();
   run_agent(launch, *std::move(setup.agent), std::move(parent_pipe.read_end));
@@ -68,6 +75,7 @@ class MainProcess {
       if (agent_is_paired_) coordinator_->adopt(std::move(agent_.socket));
     }
     if (setup.parent_pipe) watch_parent_pipe(std::move(setup.parent_pipe));
+    if (agent_.exit_pipe) watch_exit_pipe();
     starter_plan_ = std::move(setup.starters);
     leave_ = std::move(setup.leave);
     if (setup.lease_thread != nullptr) start_lease_thread(*setup.lease_thread);
@@ -94,6 +102,20 @@ class MainProcess {
   void watch_parent_pipe(FileDescriptor parent_pipe) {
     parent_pipe_.emplace(loop_, std::move(parent_pipe));
     parent_pipe_->when_readable([this] { agent_.parent_pipe.reset(); });
+  }
+
+  void watch_exit_pipe() {
+    exit_pipe_.emplace(loop_, std::move(agent_.exit_pipe));
+    exit_pipe_->when_readable([this] {
+      unsigned char code = 0;
+      if (::read(exit_pipe_->fd(), &code, 1) != 1) return;
+      agent_exit_timer_.after(kAgentExitTimeout, [this, code] {
+        if (agent_.pid == 0) return;
+        earlier_children_.insert(agent_.pid);  // So that nothing waits for it to die.
+        on_agent_ended(W_EXITCODE(code, 0));
+        end_if_all_have();
+      });
+    });
   }
 
   void start_lease_thread(LeaseThread& lease_thread) {
@@ -249,6 +271,14 @@ class MainProcess {
       for (const auto& line : verdict_->report) console_.say(line);
     }
     if (first_stop_) exit_timer_.after(kExitTimeout, [this] { end_now(); });
+    if (coordinator_) {
+      coordinator_->flush_record([this] { stop_when_written(); });
+    } else {
+      stop_when_written();
+    }
+  }
+
+  void stop_when_written() {
     console_.flush([this] {
       if (const auto loss = console_.describe_loss(); loss && exit_code_ == 0) {
         say(*loss);
@@ -280,6 +310,8 @@ class MainProcess {
   EventLoop loop_;
   Timer exit_timer_{loop_};
   Timer lease_timer_{loop_};
+  Timer agent_exit_timer_{loop_};
+  std::optional<Watch> exit_pipe_;
   LeaseThread* lease_thread_ = nullptr;
   WriterThread writer_{loop_};
   Console console_{writer_, [this] {

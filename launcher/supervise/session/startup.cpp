@@ -16,6 +16,7 @@
 #include "io/port_finder.hpp"
 #include "supervise/agent/input_copier.hpp"
 #include "supervise/launch/local_ranks.hpp"
+#include "supervise/output/task_streams.hpp"
 #include "supervise/protocol/secret.hpp"
 #include "supervise/session/etcd_startup.hpp"
 #include "supervise/session/main_process.hpp"
@@ -183,7 +184,10 @@ void run_started_agent(const Launch& launch, ReceivedBootstrap received) {
   StartedTask task{.place = {.host = bootstrap.host, .index = bootstrap.index}};
   if (bootstrap.index < 0) {
     const auto found = place_of_started_task(launch.environment());
-    if (!found) exit_discarding_input();
+    if (!found) {
+      send_task_streams(launch.environment());
+      exit_discarding_input();
+    }
     task = *found;
   }
   const NodeRange agents = bootstrap.nodes.max > 0 ? bootstrap.nodes : NodeRange{task.agent_count, task.agent_count};

@@ -91,7 +91,7 @@ def test_output_files_and_labels(cluster):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        ("--output=log-%3t", "--output=log-%3t"),
+        ("--input=in-%3t", "--input=in-%3t"),
         ("--input=0", "--input=0"),
         ("--mpi=pmi2", "--mpi=pmi2"),
         ("--pty", "--pty"),

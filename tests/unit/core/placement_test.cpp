@@ -164,7 +164,8 @@ TEST(RankPlan, TellsARankWhereItIs) {
     placement.nics = {"mlx5_0", "mlx5_1"};
     return plan_rank({"echo", nullptr, echo_gpu}, {}, {.local = 3}, {.placement = placement}, inherited).set;
   };
-  Environment expected{{"DL_DEFAULTS", "CUDA_DEVICE_ORDER=PCI_BUS_ID"},
+  Environment expected{{"DL_DEFAULTS", "CUDA_DEVICE_ORDER=PCI_BUS_ID PYTHONUNBUFFERED=1"},
+                       {"PYTHONUNBUFFERED", "1"},
                        {"CUDA_DEVICE_ORDER", "PCI_BUS_ID"},
                        {"DL_GPU_PCI", "0000:03:00.0"},
                        {"DL_NICS", "mlx5_0,mlx5_1"},
