@@ -116,6 +116,19 @@ pid_t spawn(const ChildSpec& spec) {
   throw Error(exit_code_of_wait_status(status), error);
 }
 
+// When one end of a pipe closes, the kernel signals the owner of the other end. Either may be the first to close.
+GroupKillSwitch::GroupKillSwitch(pid_t group) {
+  for (const int end : {pipe_.read_end.get(), pipe_.write_end.get()}) {
+    ::fcntl(end, F_SETOWN, -group);
+    ::fcntl(end, F_SETSIG, SIGKILL);
+    ::fcntl(end, F_SETFL, O_ASYNC);
+  }
+}
+
+GroupKillSwitch::~GroupKillSwitch() {
+  for (const int end : {pipe_.read_end.get(), pipe_.write_end.get()}) ::fcntl(end, F_SETFL, 0);
+}
+
 void reap_children(const std::function<void(pid_t, int)>& ended) {
   int status = 0;
   for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG)) > 0;) ended(child, status);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "dlrun/base/environment.hpp"
+#include "dlrun/base/file_descriptor.hpp"
 #include "io/event_loop.hpp"
 
 namespace dlrun {
@@ -34,6 +35,18 @@ struct ChildSpec {
 
 // Returns once the child has executed. Throws, with exit code 127 or 126 as a shell would, if it could not.
 pid_t spawn(const ChildSpec& spec);
+
+// While it exists, the kernel kills a process group if we die, however that happens. Holds two descriptors.
+class GroupKillSwitch {
+ public:
+  explicit GroupKillSwitch(pid_t group);
+  GroupKillSwitch(const GroupKillSwitch&) = delete;
+  GroupKillSwitch& operator=(const GroupKillSwitch&) = delete;
+  ~GroupKillSwitch();
+
+ private:
+  Pipe pipe_ = make_pipe();
+};
 
 // Calls `ended` for each child that has ended.
 void reap_children(const std::function<void(pid_t child, int wait_status)>& ended);

@@ -20,6 +20,12 @@ struct HandOver {
 Environment hand_over_to_variables(const HandOver& hand_over);
 std::optional<HandOver> hand_over_from_variables(const Environment& environment);
 
+// Tells the agents that srun has --input=0, so the input of a node's first task is not for its other ranks.
+inline constexpr const char* kInputForFirstRank = "SLURM_DL_INPUT_FOR_FIRST_RANK";
+
+// Tells the plugin on the nodes that only a node's first task has anything to do, so the others need not execute dlrun.
+inline constexpr const char* kOtherTasksAreIdle = "SLURM_DL_OTHER_TASKS_ARE_IDLE";
+
 // In a job's environment, tells its steps that the task count they inherit is not the user's.
 inline constexpr const char* kCountIsOurs = "SLURM_DL_TASK_PER_GPU";
 

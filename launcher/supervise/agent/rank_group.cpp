@@ -9,32 +9,29 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
 #include "dlrun/placement/affinity.hpp"
+#include "dlrun/slurm/hand_over.hpp"
 #include "io/child_process.hpp"
+#include "io/process_tree.hpp"
+#include "supervise/agent/signals/recipients.hpp"
 
 namespace dlrun {
 namespace {
 
-bool is_shell(pid_t pid) {
-  std::array<char, 4096> path{};
-  if (::readlink(fmt::format("/proc/{}/exe", pid).c_str(), path.data(), path.size() - 1) < 0) return false;
-  const std::set<std::string_view> shells{"sh", "bash", "dash", "zsh", "ksh", "busybox", "csh", "tcsh"};
-  return shells.contains(base_name(path.data()));
-}
-
-// Where the kernel lists no children, we take it that it does.
-bool runs_a_program(pid_t shell) {
-  const auto children = read_file(fmt::format("/proc/{0}/task/{0}/children", shell));
-  if (!children) return true;
-  const auto is_in_its_group = [&](std::string_view child) {
-    return ::getpgid(parse_number(child).value_or(0)) == shell;
-  };
-  return std::ranges::any_of(split_words(*children), is_in_its_group);
-}
+// A program that is about to start gets its signal soon after it has a handler. A longer wait is said, and costs less.
+constexpr Duration kQuickRetryInterval{100};
+constexpr Duration kSlowRetryInterval{1000};
+constexpr Duration kHeldSignalNoticeAfter{2000};
 
 std::string describe_gpus(const Placement& placement) {
   if (placement.gpus.size() != 1) return "";
   const Gpu& gpu = placement.gpus[0];
   return fmt::format("GPU {}{}{}", gpu.index, gpu.pci.empty() ? "" : ", ", gpu.pci);
+}
+
+FileDescriptor open_input(const Rank& rank, const RankResources& resources) {
+  if (resources.input == nullptr) return {};
+  if (rank.local == 0 || !resources.environment.contains(slurm::kInputForFirstRank)) return resources.input->open();
+  return std::move(make_pipe().read_end);  // It is at its end already.
 }
 
 pid_t execute(RankProcess process, const Rank& rank, const RankCgroups* cgroups) {
@@ -65,17 +62,18 @@ RankProcess describe_process(const PlannedRank& planned, const RankResources& re
 }
 
 void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankResources& resources) {
-  stopping_shells_.clear();
+  stopping_programs_.clear();
+  kill_switches_.clear();
   const bool leads_group = resources.foreground_group == 0;
   std::vector<RankProcess> to_fork;
   std::vector<std::array<FileDescriptor, 3>> their_streams;
   for (const PlannedRank& planned : ranks) {
     RankProcess process = describe_process(planned, resources);
-    FileDescriptor input = resources.input != nullptr ? resources.input->open() : FileDescriptor();
+    FileDescriptor input = open_input(planned.rank, resources);
     auto output = resources.output != nullptr ? resources.output->open(planned) : std::array<FileDescriptor, 2>();
     process.spec.streams = {input.get(), output[0].get(), output[1].get()};
     if (resources.preloader == nullptr) {
-      ranks_[execute(std::move(process), planned.rank, resources.cgroups)] = {planned, leads_group};
+      add(execute(std::move(process), planned.rank, resources.cgroups), planned, leads_group);
     } else {
       to_fork.push_back(std::move(process));
       their_streams.push_back({std::move(input), std::move(output[0]), std::move(output[1])});
@@ -83,7 +81,12 @@ void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankResources
   }
   if (to_fork.empty()) return;
   const std::vector<pid_t> pids = resources.preloader->fork(to_fork);
-  for (std::size_t i = 0; i < pids.size(); ++i) ranks_[pids[i]] = {ranks[i], leads_group};
+  for (std::size_t i = 0; i < pids.size(); ++i) add(pids[i], ranks[i], leads_group);
+}
+
+void RankGroup::add(pid_t pid, const PlannedRank& planned, bool leads_group) {
+  ranks_[pid] = {planned, leads_group};
+  if (leads_group) kill_switches_.emplace_back(pid);
 }
 
 std::map<pid_t, int> RankGroup::ranks_by_pid() const {
@@ -93,22 +96,64 @@ std::map<pid_t, int> RankGroup::ranks_by_pid() const {
 }
 
 int RankGroup::running() const {
-  const auto outlives_its_shell = [this](pid_t group) { return !ranks_.contains(group) && ::kill(-group, 0) == 0; };
-  return static_cast<int>(std::ssize(ranks_) + std::ranges::count_if(stopping_shells_, outlives_its_shell));
+  const auto is_running = [](pid_t program) { return ::kill(program, 0) == 0; };
+  return static_cast<int>(ranks_.empty() ? std::ranges::count_if(stopping_programs_, is_running) : std::ssize(ranks_));
 }
 
 void RankGroup::signal(int signal, bool to_stop) {
   // A process in a session of its own ignores SIGTSTP.
   const int sent = signal == SIGTSTP ? SIGSTOP : signal;
-  const bool is_for_all = sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT || sent == SIGURG;
-  for (const auto& [pid, process] : ranks_) {
-    const bool to_group = process.leads_group && (is_for_all || (to_stop && is_shell(pid)));
-    // A program that it starts later misses the signal, and is not waited for. On SIGINT a shell itself waits.
-    if (to_stop && to_group && sent == SIGTERM && runs_a_program(pid)) stopping_shells_.insert(pid);
-    ::kill(to_group ? -pid : pid, sent);
-    if (to_stop && sent != SIGKILL) ::kill(process.leads_group ? -pid : pid, SIGCONT);
+  if (sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT || sent == SIGURG) {
+    for (const auto& [pid, process] : ranks_) ::kill(process.leads_group ? -pid : pid, sent);
+    if (sent == SIGKILL) stopping_programs_.clear();
+  } else if (to_stop) {
+    stop(sent);
+  } else {
+    for (auto& [pid, process] : ranks_) process.held_signals.insert(sent);
+    retry_held_signals(Duration(0));
   }
-  if (sent == SIGKILL) stopping_shells_.clear();
+}
+
+void RankGroup::stop(int signal) {
+  if (ranks_.empty()) return;
+  const ProcessTree tree;
+  for (const auto& [pid, process] : ranks_) {
+    const Recipients recipients = find_recipients(tree, pid, signal, /*to_stop=*/true);
+    for (const pid_t recipient : recipients.to_signal) {
+      ::kill(recipient, signal);
+      ::kill(recipient, SIGCONT);
+    }
+    ::kill(process.leads_group ? -pid : pid, SIGCONT);
+    stopping_programs_.insert(stopping_programs_.end(), recipients.to_await.begin(), recipients.to_await.end());
+  }
+}
+
+// Whether none is left.
+bool RankGroup::deliver_held_signals() {
+  const ProcessTree tree;
+  bool is_done = true;
+  for (auto& [pid, process] : ranks_) {
+    std::erase_if(process.held_signals, [&tree, rank = pid](int signal) {
+      const auto recipients = find_recipients(tree, rank, signal, /*to_stop=*/false).to_signal;
+      for (const pid_t recipient : recipients) ::kill(recipient, signal);
+      return !recipients.empty();
+    });
+    is_done &= process.held_signals.empty();
+  }
+  return is_done;
+}
+
+void RankGroup::retry_held_signals(Duration waited) {
+  if (deliver_held_signals()) return;
+  if (waited == kHeldSignalNoticeAfter) {
+    std::set<int> held;
+    for (const auto& [pid, process] : ranks_) held.insert(process.held_signals.begin(), process.held_signals.end());
+    for (const int signal : held) {
+      notify_(fmt::format("holding {} back for ranks whose program has no handler for it yet", signal_name(signal)));
+    }
+  }
+  const Duration pause = waited < kHeldSignalNoticeAfter ? kQuickRetryInterval : kSlowRetryInterval;
+  retry_timer_.after(pause, [this, total = waited + pause] { retry_held_signals(total); });
 }
 
 std::optional<RankExit> RankGroup::note_ended(pid_t child, int wait_status, RankOutput* output) {

@@ -3,12 +3,15 @@
 
 #include <sys/types.h>
 
+#include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <set>
 
 #include "dlrun/diagnosis/evidence.hpp"
+#include "io/child_process.hpp"
 #include "supervise/agent/input_copier.hpp"
 #include "supervise/agent/preloader.hpp"
 #include "supervise/agent/rank_cgroups.hpp"
@@ -30,16 +33,19 @@ RankProcess describe_process(const PlannedRank& planned, const RankResources& re
 
 class RankGroup {
  public:
+  using Notify = std::function<void(const std::string&)>;
+
+  RankGroup(EventLoop& loop, Notify notify) : notify_(std::move(notify)), retry_timer_(loop) {}
+
   // Throws if a rank's program cannot be executed.
   void start(const std::vector<PlannedRank>& ranks, const RankResources& resources);
 
-  // A shell dies of a signal at once, so its rank runs on while the program in it uses the grace.
+  // A rank whose wrapper has exited runs on while the program in it uses the grace.
   int running() const;
 
   std::map<pid_t, int> ranks_by_pid() const;
 
-  // A signal goes to the rank alone, since its data loaders would die of it. But one that is `to_stop` also goes to
-  // a shell's children, since a shell passes nothing on.
+  // To each rank's training program, through any wrappers; see recipients.hpp.
   void signal(int signal, bool to_stop);
 
   // Nothing if the child was not a rank.
@@ -49,10 +55,19 @@ class RankGroup {
   struct Process {
     PlannedRank planned;
     bool leads_group = true;
+    std::set<int> held_signals;  // Until a program in the wrapper handles them.
   };
 
+  void add(pid_t pid, const PlannedRank& planned, bool leads_group);
+  void stop(int signal);
+  bool deliver_held_signals();
+  void retry_held_signals(Duration waited);
+
+  Notify notify_;
+  Timer retry_timer_;
   std::map<pid_t, Process> ranks_;
-  std::set<pid_t> stopping_shells_;  // Their process groups.
+  std::vector<pid_t> stopping_programs_;
+  std::list<GroupKillSwitch> kill_switches_;  // For the ranks' children, in case both of our processes are killed.
 };
 
 }  // namespace dlrun

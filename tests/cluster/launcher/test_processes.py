@@ -109,6 +109,17 @@ def test_nothing_survives_a_sigkill_to_one_of_ours(hosts, victim):
         assert (status, "dlrun: lost head" in stderr) == (125, True), stderr
 
 
+def test_ranks_and_their_children_die_with_both_of_ours(hosts):
+    job = hosts.spawn([*TWO, "sh", "-c", "sleep 1000 & (sleep 1000 &); echo up; sleep 1000"])
+    await_lines(job, 2)
+    ours = dlrun_processes(hosts)
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # So that neither can clean up for the other.
+        for pid in ours:
+            os.kill(pid, number)
+    assert_nothing_left(hosts)
+    finish(job)
+
+
 def test_a_child_from_before_the_exec_is_left_alone(hosts):
     hosts.run("exec dlrun --label echo hi > >(sleep 0.3; cat > late)", check=True)
     wait_until(lambda: not user_processes(hosts), "the reader")
@@ -140,7 +151,9 @@ def test_a_program_in_a_shell_script_has_the_grace_too(hosts):
     job = hosts.spawn([*TWO, "sh", "-c", f"python3 -u {counter}; echo the shell went on"])
     await_lines(job, 2)
     os.kill(dlrun_processes(hosts)[0], signal.SIGTERM)
-    assert finish(job)[:2] == (143, "SIGTERM loader died\n" * 2)
+    status, stdout, _ = finish(job)
+    assert status == 143
+    assert sorted(stdout.splitlines()) == ["SIGTERM loader lives"] * 2 + ["the shell went on"] * 2
 
 
 def test_a_program_that_outlives_its_shell_is_killed_after_the_grace(hosts):

@@ -89,6 +89,20 @@ def test_a_restart_ends_the_other_containers_and_starts_new_ones(cluster, env):
     assert cluster.run("pgrep --full '^sleep 1000'").stdout == ""
 
 
+@pytest.mark.parametrize("flags", ["", "--pid"])
+@pytest.mark.parametrize("name", ["USR1", "TERM"])
+def test_a_signal_reaches_the_program_in_a_script_in_a_container(cluster, env, flags, name):
+    program = f"trap 'echo heard; exit 7' {name}; echo up; while :; do sleep 1000 & wait; done"
+    cluster.write("program.sh", program)
+    cluster.write("run.sh", "sh program.sh\necho status $?\n")
+    line = f"echo $$; exec dlrun --nproc-per-node=1 apptainer exec {flags} {IMAGE} sh run.sh"
+    with cluster.spawn(line, "n1", env=env) as job:
+        pid = job.stdout.readline().strip()
+        assert job.stdout.readline() == "up\n", job.stderr.read()
+        cluster.run(f"kill -{name} {pid}", "n1", check=True)
+        assert job.stdout.read() == "heard\nstatus 7\n", job.stderr.read()
+
+
 def test_dlrun_itself_runs_in_a_container_with_no_slurm(cluster, env):
     inside = f"apptainer exec --bind {BUILD} {IMAGE} env -u MASTER_ADDR {BUILD}/dlrun {REPORT}"
     assert_inside(run(cluster, f"srun -N2 --gpus-per-node=2 {inside}", env=env, timeout=180))

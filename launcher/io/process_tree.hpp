@@ -1,0 +1,46 @@
+// This machine's processes as /proc shows them: who started whom, and what each does with a signal.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace dlrun {
+
+struct ProcessInfo {
+  pid_t pid = 0;
+  std::vector<std::string> command;  // Empty if the process has ended.
+  std::string executable;            // Without its directory. Empty if the kernel does not tell us.
+  std::string input;                 // Such as /dev/null or pipe:[4711].
+  int threads = 0;
+  std::uint64_t caught = 0;  // A bit for each signal.
+  std::uint64_t ignored = 0;
+  std::uint64_t blocked = 0;
+  bool waits_for_signals = false;  // In sigwait, which hides those that it waits for from `blocked`.
+
+  bool catches(int signal) const { return (caught >> (signal - 1) & 1) != 0; }
+  bool ignores(int signal) const { return (ignored >> (signal - 1) & 1) != 0; }
+  bool blocks(int signal) const { return (blocked >> (signal - 1) & 1) != 0; }
+};
+
+ProcessInfo read_process(pid_t pid);
+
+// The mount that is the process's root directory, which differs inside a container. Empty if the process has ended.
+std::string read_root_mount(pid_t pid);
+
+// Reads each process's parent once. Not every kernel lists a process's children.
+class ProcessTree {
+ public:
+  ProcessTree();
+
+  // Those that have not ended.
+  std::vector<ProcessInfo> children(pid_t parent) const;
+
+ private:
+  std::multimap<pid_t, pid_t> children_;
+};
+
+}  // namespace dlrun
