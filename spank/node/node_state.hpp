@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "spank/node/address_exchange.hpp"
 #include "spank/node/once_per_node.hpp"
 
 namespace dlrun::spank {
@@ -23,6 +24,7 @@ struct NodeProgress {
   OncePerNode placement_notices;
   OncePerNode refusal;
   std::atomic<std::size_t> tasks_placed;
+  SharedAddress master_address;
 };
 
 // Made before the tasks are forked, so each of them has a copy.

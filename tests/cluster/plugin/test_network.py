@@ -82,6 +82,41 @@ def test_iface_chooses_address_and_interface(cluster, iface):
     assert outcome.value("NCCL_SOCKET_IFNAME") == "=fast0"
 
 
+# Plays rank 0 of a step on n1 and n2, and prints each question. 0.1.0 knows only the bare id.
+RANK_0 = """
+import socket, sys
+server, told = socket.create_server(("", 20001)), 0
+print(flush=True)
+while told < 4:
+    with server.accept()[0] as asker:
+        question = asker.recv(99).decode()
+        print(question)
+        if question == "1.0" or sys.argv[1] == "new":
+            asker.sendall(b"198.51.100.1")
+            told += 1 if question == "1.0" else 4
+"""
+
+
+def second_node(command):
+    """An srun line for n2's tasks, of a step whose first node the test plays."""
+    variables = {"HOSTS": "n[1-2]", "RANK_COUNTS": "4(x2)", "MASTER_ADDRESS": "n1"}
+    variables |= {"PORTS": "20000-20001", "RUN_ID": "1.0"}
+    variables |= {"OPTION_FRAMEWORK": "torch", "OPTION_IFACE": "fast0"}
+    exports = ",".join(f"SLURM_DL_{name}={value}" for name, value in variables.items())
+    return f"srun -w n2 -n4 --export='ALL,{exports}' {command}"
+
+
+@pytest.mark.parametrize(
+    ("release", "questions"), [("new", ["1.0 4"]), ("0.1.0", ["1.0 4", *["1.0"] * 4])]
+)
+def test_one_rank_asks_for_its_node_unless_rank_0_is_too_old(cluster, release, questions):
+    with cluster.spawn(["python3", "-c", RANK_0, release], "n1") as rank_0:
+        assert rank_0.stdout.readline() == "\n", rank_0.stderr.read()
+        result = cluster.run(second_node("printenv MASTER_ADDR"), check=True)
+        assert result.stdout.split() == ["198.51.100.1"] * 4
+        assert rank_0.stdout.read().splitlines() == questions
+
+
 def test_sites_iface_leaves_the_users_variable(cluster, plugin):
     cluster.set_plugin(replace(plugin, args="iface=fast0"))
     outcome = srun(cluster, "-N2", env={"NCCL_SOCKET_IFNAME": "^lo,docker"})
