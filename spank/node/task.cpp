@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 
 #include "dlrun/base/error.hpp"
@@ -16,6 +17,7 @@
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/records.hpp"
+#include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/node/address_exchange.hpp"
 #include "spank/node/node_state.hpp"
@@ -33,8 +35,11 @@ std::vector<std::string> task_command(spank_t spank) {
 }
 
 std::string address_on_chosen_interface(const slurm::Step& step, const Options& options, const Rank& rank,
-                                        const Survey& survey, int world_size) {
-  if (rank.node != 0) return ask_master_address(step.master_address, step.ports.at(1), step.run_id);
+                                        const NodeState& node, const Survey& survey, int world_size) {
+  if (rank.node != 0) {
+    return ask_master_address({step.master_address, step.ports.at(1)}, step.run_id, node.progress->master_address,
+                              static_cast<int>(node.tasks.size()));
+  }
   if (rank.global == 0 && step.nodes.size() > 1) {
     const auto listener = claim_port(step.ports.at(1), step.nodes[0].host, options.flag("port-range"));
     tell_master_address(listener, step.run_id, survey.interface_address, world_size - step.nodes[0].rank_count);
@@ -42,13 +47,13 @@ std::string address_on_chosen_interface(const slurm::Step& step, const Options& 
   return survey.interface_address;
 }
 
-Master find_master(const slurm::Step& step, const Options& options, const Rank& rank, const Survey& survey,
-                   const Environment& environment) {
+Master find_master(const slurm::Step& step, const Options& options, const Rank& rank, const NodeState& node,
+                   const Survey& survey, const Environment& environment) {
   MasterFacts facts = slurm::master_facts(step);
   if (!options.iface.empty()) {
     facts.chosen_address = [&] {
       const int world_size = require_number(environment, "SLURM_STEP_NUM_TASKS");
-      return address_on_chosen_interface(step, options, rank, survey, world_size);
+      return address_on_chosen_interface(step, options, rank, node, survey, world_size);
     };
   }
   const MasterChoice choice = choose_master(options, without_leftovers(environment), facts);
@@ -102,7 +107,7 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
                                           survey.binding, rank.local, here.rank_count);
   node.progress->placement_notices.say(placed.notices);
   if (!here.ports.empty()) claim_port(here.ports.at(rank.local), here.host, request.options.flag("port-range"));
-  request.master = find_master(step, request.options, rank, survey, environment);
+  request.master = find_master(step, request.options, rank, node, survey, environment);
 
   const Framework& framework = find_framework(request.options.framework);
   const Job job = framework.layout(std::move(request));
@@ -125,8 +130,12 @@ void become_stoppable() {
 
 }  // namespace
 
-void restore_variables(spank_t spank, const Environment& variables) {
-  for (const auto& [name, value] : variables) spank_setenv(spank, name.c_str(), value.c_str(), /*overwrite=*/0);
+void prepare_agent(spank_t spank, const Environment& gpu_variables) {
+  std::array<char, 8> flag{};
+  const bool is_idle = spank_getenv(spank, slurm::kOtherTasksAreIdle, flag.data(), flag.size()) == ESPANK_SUCCESS &&
+                       job_item<int>(spank, S_TASK_ID) != 0;
+  if (is_idle) ::_exit(0);
+  for (const auto& [name, value] : gpu_variables) spank_setenv(spank, name.c_str(), value.c_str(), /*overwrite=*/0);
 }
 
 void start_rank(spank_t spank, const NodeState& node) {

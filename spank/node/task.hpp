@@ -7,8 +7,8 @@
 
 namespace dlrun::spank {
 
-// Sets those of `variables` that the task lacks.
-void restore_variables(spank_t spank, const Environment& variables);
+// After a hand-over, ends a task that has nothing to do, and gives any other those of `gpu_variables` that it lacks.
+void prepare_agent(spank_t spank, const Environment& gpu_variables);
 
 // Applies the rank's plan, or says why it cannot and ends the task.
 void start_rank(spank_t spank, const NodeState& node);

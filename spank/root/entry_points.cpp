@@ -83,7 +83,7 @@ int slurm_spank_user_init(spank_t spank, int /*argc*/, char** /*argv*/) {
 
 int slurm_spank_task_init(spank_t spank, int /*argc*/, char** /*argv*/) {
   return guarded([&] {
-    restore_variables(spank, remembered_step_gpus());
+    prepare_agent(spank, remembered_step_gpus());
     if (const NodeState* node = node_state()) start_rank(spank, *node);
   });
 }

@@ -12,15 +12,15 @@ constexpr int kTaskSharingSince = 2311;
 
 bool mentions(std::string_view text, std::string_view word) { return text.find(word) != std::string_view::npos; }
 
-// "verbose" alone only asks Slurm to print what it does. Slurm reports --cpu-bind=none as set, with no value.
+}  // namespace
+
+// Slurm reports --cpu-bind=none as set, with no value.
 bool chooses_binding(const slurm::GivenOption& option) {
   const auto words = split(option.value, ',');
   return words.empty() || std::any_of(words.begin(), words.end(), [](std::string_view word) {
            return word != "verbose" && word != "v" && word != "quiet" && word != "q";
          });
 }
-
-}  // namespace
 
 slurm::UserBinding read_user_binding(const SlurmParser& parser, const Environment& environment) {
   slurm::UserBinding binding;

@@ -11,6 +11,9 @@
 
 namespace dlrun::spank {
 
+// "verbose" alone only asks Slurm to print what it does.
+bool chooses_binding(const slurm::GivenOption& option);
+
 // Before we have set any option ourselves.
 slurm::UserBinding read_user_binding(const SlurmParser& parser, const Environment& environment);
 

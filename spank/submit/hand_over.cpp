@@ -1,12 +1,15 @@
 #include "spank/submit/hand_over.hpp"
 
 #include <getopt.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 
 #include "dlrun/base/command.hpp"
@@ -16,6 +19,8 @@
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
+#include "spank/submit/binding_options.hpp"
+#include "spank/submit/send_step.hpp"
 
 namespace dlrun::spank {
 namespace {
@@ -43,30 +48,30 @@ bool names_task(std::string_view file) {
 std::optional<std::string> objection_to(std::string_view name, const slurm::GivenOption& option) {
   const std::string_view value = option.value;
   if (name == "input") {
-    if (names_task(value)) return "give one file, which every rank reads";
+    if (names_task(value) && parse_number(value) != 0) return "give one file, which every rank reads, or --input=0";
   } else if (name == "multi-prog") {
     return "start a script that chooses by $RANK";
   } else if (name == "pty") {
     return "run dlrun from a shell in the allocation";
   } else if (name == "bcast") {
     return "copy the program with sbcast first";
-  } else if (option.inherited) {
-    return std::nullopt;  // The rest may be a site's default, or left by an enclosing step.
-  } else if (name == "distribution") {
-    if (!value.starts_with("block") && !value.starts_with('*')) return "leave it out: a node's ranks are consecutive";
-  } else if (name == "kill-on-bad-exit" || name == "wait") {
-    if (name == "wait" || value == "0") return "leave it out: a failure stops all ranks, after --dl-grace";
-  } else if (value.find("none") == std::string_view::npos && value != "verbose" && value != "quiet") {
+  } else if (option.inherited || !chooses_binding(option) || value.find("none") != std::string_view::npos) {
+    return std::nullopt;  // What is inherited may be a site's default, or left by an enclosing step.
+  } else if (name == "mem-bind") {
+    // A policy that is the same for all tasks passes from the agent to its ranks.
+    const bool lists_several = value.find(',', value.find(':')) != std::string_view::npos;
+    const bool follows_task =
+        value.find("local") != std::string_view::npos || value.find("rank") != std::string_view::npos;
+    if (lists_several || follows_task) return "leave it out: --dl-bind keeps each rank's memory beside its cores";
+  } else {
     return name == "mpi" ? "leave it out, since ranks get no PMI" : "use --dl-bind and --dl-gpu-visibility";
   }
   return std::nullopt;
 }
 
 void refuse_task_options(const SlurmParser& parser, const std::string& reason) {
-  auto given = parser.given({"input", "multi-prog", "pty", "bcast", "distribution", "kill-on-bad-exit", "mpi",
-                             "cpu-bind", "mem-bind", "gpu-bind"});
-  if (parser.is_any_set("wait")) given["wait"] = {.inherited = std::getenv("SLURM_WAIT") != nullptr};
-  for (const auto& [name, option] : given) {
+  for (const auto& [name, option] :
+       parser.given({"input", "multi-prog", "pty", "bcast", "mpi", "mem-bind", "gpu-bind"})) {
     const auto advice = objection_to(name, option);
     if (!advice) continue;
     const bool shows_value = !option.value.empty() && option.value != "set";
@@ -84,6 +89,45 @@ std::string output_per_task(const SlurmParser& parser) {
   return fmt::format("{:x}{:x}", random[0], random[1]);
 }
 
+// These do not keep a job from running, but supervision has rules of its own for what they choose.
+void say_what_is_overruled(const SlurmParser& parser, const std::string& reason) {
+  auto given = parser.given({"distribution", "kill-on-bad-exit"});
+  const slurm::GivenOption& order = given["distribution"];
+  const bool is_in_blocks = order.value.empty() || order.value.starts_with("block") || order.value.starts_with('*');
+  const bool is_of_enclosing_step = order.inherited && std::getenv("SLURM_STEP_ID") != nullptr;
+  if (!is_in_blocks && !is_of_enclosing_step) {
+    say(fmt::format("with {}, ranks are numbered node by node; --distribution={} only decides how many each node has",
+                    reason, printable(order.value)));
+  }
+  const bool waits = parser.is_any_set("wait") && std::getenv("SLURM_WAIT") == nullptr;
+  const slurm::GivenOption& kill = given["kill-on-bad-exit"];
+  if (waits || (kill.value == "0" && !kill.inherited)) {
+    say(fmt::format("with {}, {} has no effect: a failure stops all ranks, after --dl-grace, and a success stops none",
+                    reason, waits ? "--wait" : "--kill-on-bad-exit=0"));
+  }
+}
+
+bool has_no_input() {
+  struct stat input {};
+  struct stat null {};
+  if (::fstat(STDIN_FILENO, &input) != 0 || ::stat("/dev/null", &null) != 0) return false;
+  if (S_ISCHR(input.st_mode)) return input.st_rdev == null.st_rdev;
+  pollfd pipe{STDIN_FILENO, POLLIN, 0};
+  return S_ISFIFO(input.st_mode) && ::poll(&pipe, 1, 0) == 1 && pipe.revents == POLLHUP;
+}
+
+// A task that is not an agent must still read its input, or Slurm stops sending any. It may also have output files or
+// a prolog of its own, or be counted by another plugin, as by pyxis.
+bool are_other_tasks_idle(const SlurmParser& parser) {
+  auto given = parser.given({"input", "output", "error", "task-prolog"});
+  const auto is_for_another_plugin = [](const auto& variable) {
+    return variable.first.find("_SLURM_SPANK_OPTION_") != std::string::npos && !slurm::is_carrier(variable.first);
+  };
+  return !given.contains("input") && !given.contains("task-prolog") && !names_task(given["output"].value) &&
+         !names_task(given["error"].value) && has_no_input() &&
+         std::ranges::none_of(to_environment(environ), is_for_another_plugin);
+}
+
 void check_release(const std::string& dlrun, const std::string& reason) {
   const auto answer = dlrun.starts_with('/') ? output_of({dlrun, kVersionFlag, kProtocolsWord}) : std::nullopt;
   if (!answer) {
@@ -96,16 +140,20 @@ void check_release(const std::string& dlrun, const std::string& reason) {
   }
 }
 
+// An agent has only its tasks' CPUs to share out, and such masks would narrow those. The second srun must never see
+// them: resetting its option drops the list but keeps its type, on which slurmd crashes.
+void remove_masks_of_enclosing_step(std::vector<std::string>& variables) {
+  const auto has_type = [](const std::string& variable) { return variable.starts_with("SLURM_CPU_BIND_TYPE="); };
+  if (std::ranges::none_of(variables, has_type)) return;
+  std::erase_if(variables, [](const std::string& variable) { return variable.starts_with("SLURM_CPU_BIND"); });
+}
+
 bool is_switch(std::string_view option) {
   return std::ranges::any_of(option_table(),
                              [&](const OptionSpec& spec) { return spec.name == option && spec.value_name == nullptr; });
 }
 
-Settings settings_for_dlrun(Settings settings, const SlurmParser& parser) {
-  const auto cpu_bind = parser.given({"cpu-bind"});
-  if (!cpu_bind.empty() && !cpu_bind.begin()->second.inherited && parser.value("cpu-bind").ends_with("none")) {
-    settings["bind"] = {"none"};
-  }
+Settings settings_for_dlrun(Settings settings) {
   settings.erase("topology");  // dlrun takes that from its own site file alone.
   std::erase_if(settings, [](const auto& entry) { return entry.second.value == "0" && is_switch(entry.first); });
   return settings;
@@ -155,12 +203,14 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
   }
   refuse_task_options(parser, reason);
   check_release(dlrun, reason);
+  say_what_is_overruled(parser, reason);
 
   slurm::HandOver request{
-      {line.begin(), program}, parser.is_set("output") || parser.is_set("error"), settings_for_dlrun(settings, parser)};
+      {line.begin(), program}, parser.is_set("output") || parser.is_set("error"), settings_for_dlrun(settings)};
   request.srun.at(0) = std::filesystem::read_symlink("/proc/self/exe");
   if (request.srun.back() == "--") request.srun.pop_back();
   std::vector<std::string> variables = original("environ");
+  remove_masks_of_enclosing_step(variables);
   // In front, where it hides any of the user's.
   variables.insert(variables.begin(), fmt::format("{}={}", kHandedOverPolicy, policy.words));
   if (const std::string token = output_per_task(parser); !token.empty()) {
@@ -183,9 +233,13 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
   throw system_failure("run " + quote(dlrun));
 }
 
-void prepare_agents_step(const SlurmParser& parser, bool isolates_gpus) {
+void prepare_agents_step(const SlurmParser& parser, const slurm::UserBinding& binding, bool isolates_gpus) {
   parser.reset("label");  // It would be the agent's number on every line. dlrun puts the rank's there.
   if (isolates_gpus) parser.set("gpu-bind", "none");
+  Environment variables = binding.to_variables();
+  if (parser.is_set("input") && parse_number(parser.value("input")) == 0) variables[slurm::kInputForFirstRank] = "1";
+  if (are_other_tasks_idle(parser)) variables[slurm::kOtherTasksAreIdle] = "1";
+  send_to_nodes(variables, /*heterogeneous=*/false);
 }
 
 }  // namespace dlrun::spank

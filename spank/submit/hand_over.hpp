@@ -8,6 +8,7 @@
 
 #include "dlrun/job/options.hpp"
 #include "dlrun/job/site_policy.hpp"
+#include "dlrun/slurm/user_binding.hpp"
 #include "spank/submit/slurm_parser.hpp"
 
 namespace dlrun::spank {
@@ -27,6 +28,6 @@ void check_policy(const SitePolicy& policy, const Settings& settings);
                             const SlurmParser& parser);
 
 // In the second srun, once it has its task count.
-void prepare_agents_step(const SlurmParser& parser, bool isolates_gpus);
+void prepare_agents_step(const SlurmParser& parser, const slurm::UserBinding& binding, bool isolates_gpus);
 
 }  // namespace dlrun::spank

@@ -234,7 +234,8 @@ void review_request(std::vector<std::string> site_arguments) {
   check_policy(policy, next.settings);
   if (in_srun() && parser && environment.contains(slurm::kHandedOver)) {
     if (!is_first) throw usage_error("a heterogeneous step cannot be supervised; start one component at a time");
-    prepare_agents_step(*parser, review_component(*parser, next.options, environment).isolates_gpus);
+    const Component component = review_component(*parser, next.options, environment);
+    prepare_agents_step(*parser, component.user_binding, component.isolates_gpus);
     return;
   }
   if (state.accepted) next.components = std::move(state.accepted->components);

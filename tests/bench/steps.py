@@ -28,9 +28,10 @@ def _check_binding(cluster: Sandbox) -> None:
 def steps(build: Path) -> Iterator[Comparison]:
     """The peer's cluster has no plugin, so the cost of loading it counts too."""
     plugin = Plugin(build / "spank_dl.so")
+    shares = {"build": build}
     with ExitStack() as stack:
         loaded, bare = (
-            stack.enter_context(Sandbox(Config(cpus=8 * CPUS_PER_TASK, plugin=each)))
+            stack.enter_context(Sandbox(Config(cpus=8 * CPUS_PER_TASK, plugin=each, shares=shares)))
             for each in (plugin, None)
         )
 
@@ -56,6 +57,7 @@ def steps(build: Path) -> Iterator[Comparison]:
         meeting = ["--nnodes=4", "--rdzv-backend=c10d", "--rdzv-endpoint=n1", "--no-python"]
         wrapped = ["srun", *NODES, *torchrun("--nproc-per-node=8", *meeting), "/bin/true"]
         yield step("bound by the live topology", OURS, 1.10, torchrun=wrapped)
+        yield step("supervised", [*OURS, "--dl-supervise"], 1.10)
         yield step("the plugin not asked for", BARE, 1.02)
         loaded.run("lstopo-no-graphics --disallowed --of xml node.xml", check=True)
         loaded.set_plugin(Plugin(plugin.path, args=f"topology={HOME}/node.xml"))

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "clusters/detectors.hpp"
 #include "clusters/slurm/slurm.hpp"
@@ -86,11 +87,11 @@ std::map<std::string, int> gpus_to_ask_for(const Environment& environment) {
 // One task on each of `hosts`, with all that the job has there. --overlap lets it run beside a shell's step.
 std::vector<std::string> srun_for(const std::vector<Host>& hosts, int gpus, const Environment& environment) {
   std::vector<std::string> names;
+  names.reserve(hosts.size());
+  for (const Host& host : hosts) names.push_back(host.name);
+  const std::set<std::string_view> chosen(names.begin(), names.end());
   std::vector<std::string> others = expand_hosts(require(environment, "SLURM_JOB_NODELIST"));
-  for (const Host& host : hosts) {
-    names.push_back(host.name);
-    std::erase(others, host.name);
-  }
+  std::erase_if(others, [&](const std::string& name) { return chosen.contains(name); });
   std::vector<std::string> srun{"srun",
                                 fmt::format("--nodes={}", hosts.size()),
                                 fmt::format("--ntasks={}", hosts.size()),

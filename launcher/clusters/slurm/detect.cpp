@@ -13,6 +13,7 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/slurm_environment.hpp"
+#include "dlrun/slurm/user_binding.hpp"
 
 namespace dlrun::slurm {
 namespace {
@@ -28,21 +29,6 @@ std::set<std::string> task_masks(const Environment& environment) {
   const std::string list = lookup(environment, "SLURM_CPU_BIND_LIST").value_or("");
   const auto masks = split(list, ',');
   return {masks.begin(), masks.end()};
-}
-
-std::vector<int> cpus_of_all_tasks(const Environment& environment) {
-  std::vector<int> cpus;
-  if (!lookup(environment, "SLURM_CPU_BIND_TYPE").value_or("").starts_with("mask_cpu")) return cpus;
-  for (const std::string& mask : task_masks(environment)) {
-    int first = 0;
-    for (auto digit = mask.rbegin(); digit != mask.rend() && std::isxdigit(*digit) != 0; ++digit, first += 4) {
-      const int bits = std::stoi(std::string(1, *digit), nullptr, 16);
-      for (int bit = 0; bit < 4; ++bit) {
-        if ((bits >> bit & 1) != 0) add_to(cpus, {first + bit});
-      }
-    }
-  }
-  return cpus;
 }
 
 void check_step(const ClusterQuery& query, const std::vector<Node>& nodes, int most_tasks) {
@@ -128,8 +114,12 @@ std::optional<StartedTask> place_of_started_task(const Environment& environment)
   const Host host{.name = require(environment, "SLURMD_NODENAME"),
                   .ranks = counts ? expand_counts(*counts).at(node) : 0,
                   .ranks_are_tasks = true};
-  return StartedTask{{.host = host, .index = node, .cpus = slurm::cpus_of_all_tasks(environment), .copy_stdin = true},
-                     require_number(environment, "SLURM_STEP_NUM_NODES")};
+  AgentPlace place{.host = host, .index = node, .copy_stdin = true};
+  auto task_cpus = slurm::cpus_by_task(environment, std::max(host.ranks, 1));
+  for (const auto& cpus : task_cpus) add_to(place.cpus, cpus);
+  place.leave_cpus = slurm::UserBinding::from_variables(environment).cpus;
+  if (place.leave_cpus) place.rank_cpus = std::move(task_cpus);
+  return StartedTask{std::move(place), require_number(environment, "SLURM_STEP_NUM_NODES")};
 }
 
 }  // namespace dlrun

@@ -16,6 +16,10 @@ inline constexpr const char* kRanksByNode = "SLURM_DL_RANKS_BY_NODE";
 // dlrun is the command of a batch script or of a shell, and may use these nodes of the job.
 Cluster in_allocation(const ClusterQuery& query, const std::string& node_list);
 
+// In a node's first task: the CPUs to which Slurm binds the node's tasks, which take them in turn. None if it binds
+// none.
+std::vector<std::vector<int>> cpus_by_task(const Environment& environment, int task_count);
+
 // Each node's GPUs in this job, from scontrol.
 std::map<std::string, int> ask_job_gpus(const std::string& job_id);
 

@@ -19,6 +19,44 @@ namespace {
 
 constexpr std::size_t kMaxBootstrapSize = 16 << 20;
 constexpr std::size_t kMaxVariableSize = 128 << 10;  // The kernel's.
+constexpr std::size_t kProgramPartSize = 32 << 10;
+
+std::string program_variable(std::size_t part) { return fmt::format("{}_PROGRAM_{}", kBootstrapVariable, part); }
+
+// A command line may fill nearly all that the kernel allows a process, so hexadecimal would not fit even in parts. Each
+// word becomes LENGTH:WORD.
+void move_program_to_variables(AgentBootstrap& bootstrap, Environment& variables) {
+  std::string text;
+  for (const auto& word : std::exchange(bootstrap.program, {})) text += fmt::format("{}:{}", word.size(), word);
+  for (std::size_t part = 0; part * kProgramPartSize < text.size(); ++part) {
+    variables[program_variable(part)] = text.substr(part * kProgramPartSize, kProgramPartSize);
+  }
+}
+
+std::vector<std::string> program_from_variables(const Environment& variables) {
+  std::string text;
+  for (std::size_t part = 0; variables.contains(program_variable(part)); ++part) {
+    text += variables.at(program_variable(part));
+  }
+  std::vector<std::string> words;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::size_t colon = rest.find(':');
+    const auto size = colon == std::string_view::npos ? std::nullopt : parse_number(rest.substr(0, colon));
+    if (!size || colon + 1 + *size > rest.size()) throw failure("the program's arguments arrived damaged");
+    words.emplace_back(rest.substr(colon + 1, *size));
+    rest.remove_prefix(colon + 1 + *size);
+  }
+  return words;
+}
+
+void put_in_variables(AgentBootstrap bootstrap, Environment& variables, const std::string& starter) {
+  const auto fits = [&] {
+    return (variables[kBootstrapVariable] = encode_bootstrap(bootstrap)).size() + 64 <= kMaxVariableSize;
+  };
+  if (fits()) return;
+  move_program_to_variables(bootstrap, variables);
+  if (!fits()) throw usage_error("dlrun's own options are too long to pass through {}; the limit is 60 KB", starter);
+}
 
 std::string read_line(int fd) {
   std::string line;
@@ -65,10 +103,7 @@ void Starters::start(const StarterPlan& plan, const Environment& environment) {
     Running running{starter.node, starter.argv.at(0)};
     Pipe input;
     if (fan_out.channel == Channel::kVariable) {
-      spec.environment[kBootstrapVariable] = encode_bootstrap(bootstrap);
-      if (spec.environment[kBootstrapVariable].size() + 64 > kMaxVariableSize) {
-        throw usage_error("the command line is too long to pass through {}; the limit is about 60 KB", running.program);
-      }
+      put_in_variables(bootstrap, spec.environment, running.program);
     } else {
       input = make_pipe();
       spec.streams[0] = input.read_end.get();
@@ -133,7 +168,11 @@ void Starters::stop() {
 }
 
 ReceivedBootstrap receive_bootstrap(std::string_view channel, const Environment& environment) {
-  if (channel == "variable") return {decode_bootstrap(require(environment, kBootstrapVariable))};
+  if (channel == "variable") {
+    AgentBootstrap bootstrap = decode_bootstrap(require(environment, kBootstrapVariable));
+    if (bootstrap.program.empty()) bootstrap.program = program_from_variables(environment);
+    return {std::move(bootstrap)};
+  }
   if (channel != "stdin") {
     const auto text = read_file(std::string(channel), kMaxBootstrapSize);
     if (!text)

@@ -91,15 +91,12 @@ def test_output_files_and_labels(cluster):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        ("--input=in-%3t", "--input=in-%3t"),
-        ("--input=0", "--input=0"),
+        ("--input=1", "--input=1"),
+        ("--input=in-%t", "--input=in-%t"),
         ("--mpi=pmi2", "--mpi=pmi2"),
         ("--pty", "--pty"),
-        ("-m cyclic", "--distribution=cyclic"),
-        ("--wait=3", "--wait"),
-        ("--kill-on-bad-exit=0", "--kill-on-bad-exit=0"),
         ("--gpus=2 --gpu-bind=closest", "--gpu-bind=closest"),
-        ("--cpu-bind=cores", "--cpu-bind=cores"),
+        ("--mem-bind=local", "--mem-bind=local"),
         ("--multi-prog programs", "--multi-prog"),
         (f"{REPORT} : -n1", "heterogeneous"),
         (f"{REPORT} : -n1 --dl-log-dir=late", "heterogeneous"),
