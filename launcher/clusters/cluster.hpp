@@ -57,6 +57,9 @@ struct AgentPlace {
   std::vector<int> cpus;     // Granted to the node's ranks, if that is more than this process's own mask.
   bool copy_stdin = false;   // Each rank gets all of the standard input, as srun's tasks do.
 
+  // What the user's --cpu-bind gives the node's ranks, which take these in turn.
+  std::vector<std::vector<int>> rank_cpus;
+
   // What an mpirun set to say who this process is. A rank keeps them only if it takes this process's place in the job.
   Environment starter_variables;
 };

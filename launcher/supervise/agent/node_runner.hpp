@@ -88,7 +88,7 @@ class NodeRunner {
   std::vector<FoundPort> ports_;
   std::unique_ptr<NodeCheck> check_;
   std::unique_ptr<HangEvidence> hang_evidence_;
-  RankGroup ranks_;
+  RankGroup ranks_{loop_, sinks_.notice};
   std::unique_ptr<RankOutput> output_;
   std::unique_ptr<InputCopier> input_;
   int earlier_oom_kills_ = 0;

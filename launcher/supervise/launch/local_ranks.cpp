@@ -163,6 +163,7 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
                                    : log_directory + "/error.json";
     plan = plan_rank(framework, job, rank, {node.interface, node.placement.ranks.at(rank.local), &supervision},
                      launch.environment());
+    if (const auto& cpus = node.place.rank_cpus; !cpus.empty()) plan.placement.cpus = cpus[i % cpus.size()];
   }
   return ranks;
 }

@@ -51,10 +51,12 @@ with open("conda-script", "w") as script:
 sys.exit(subprocess.run(["bash", script.name]).returncode)
 """
 
-HELPER = "python3 -c 'import signal; signal.signal(15, print); signal.signal(10, print); signal.pause()'"
+HELPER = (
+    "python3 -c 'import signal; signal.signal(15, print); signal.signal(10, print); signal.pause()'"
+)
 AFTER = 'echo "status $?"'
 WAIT = "while wait $pid; status=$?; [ $status -gt 128 ]; do :; done; echo status $status"
-FORWARD = "for s in USR1 TERM; do trap \"kill -$s \\$pid\" $s; done"
+FORWARD = 'for s in USR1 TERM; do trap "kill -$s \\$pid" $s; done'
 CONDA_RUN = "conda run --no-capture-output"
 UV_RUN = "uv run --quiet --offline --no-project"
 
@@ -144,6 +146,17 @@ def test_a_trap_that_does_the_work_itself_spares_the_program(host):
 def test_a_program_has_the_grace_when_its_script_has_left(host):
     job = start_script(host, "trap 'kill $!; exit' TERM; python3 train.py & wait")
     assert_heard_once(host, job, "SIGTERM", "")
+
+
+def test_a_program_with_a_handler_is_no_wrapper_of_a_command_that_it_names(host):
+    script = """import signal, subprocess, sys
+signal.signal(signal.SIGUSR1, lambda *_: sys.exit(7))
+helper = subprocess.Popen(sys.argv[1:])
+print("up", flush=True)
+helper.wait()"""
+    job = start(host, f"python3 {host.write('names.py', script)} sleep 99")
+    send(host, "SIGUSR1")
+    assert finish(job)[0] == 7
 
 
 def test_a_program_that_is_not_python(host):

@@ -108,7 +108,8 @@ class Search {
 
   // Adds nothing to the branch unless the process is a wrapper.
   void look_inside(const ProcessInfo& process, const std::vector<ProcessInfo>& children, Branch& branch) const {
-    if (children.empty()) return;
+    // A script that has a handler wants the signal, whatever it has started.
+    if (children.empty() || (is_interpreter(process.command[0]) && has_own_handler(process))) return;
     const std::string root = read_root_mount(process.pid);
     std::vector<const ProcessInfo*> named;
     for (const auto& child : children) {
