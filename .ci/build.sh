@@ -3,11 +3,12 @@
 # shellcheck disable=SC2034,SC2154
 
 readonly product_packages=(g++ cmake ninja-build pkg-config libslurm-dev libfmt-dev libhwloc-dev
-    nlohmann-json3-dev libasio-dev libsodium-dev libpmix-dev)
+    nlohmann-json3-dev libasio-dev libsodium-dev libboost-dev libssl-dev libpmix-dev)
 readonly unit_test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev hwloc-nox)
 readonly sandbox_packages=(slurmctld slurmd slurm-client munge iproute2 procps python3 hwloc-nox)
 readonly launcher_test_packages=(faketime openssh-server openssh-client openmpi-bin mpich
-    gridengine-master gridengine-exec gridengine-client etcd-server nftables python3-fusepy)
+    gridengine-master gridengine-exec gridengine-client etcd-server etcd-client openssl nftables
+    python3-fusepy)
 readonly framework_test_packages=(default-jre-headless)
 readonly packaging_packages=(dpkg-dev file rpm)
 readonly install_test_packages=(git groff-base)

@@ -4,6 +4,14 @@ find_package(Threads REQUIRED)
 find_path(ASIO_INCLUDE_DIR asio.hpp REQUIRED)
 # The archive lends only its HMAC, where the shared library would be loaded by every run.
 find_library(SODIUM_LIBRARY NAMES libsodium.a sodium REQUIRED)
+# For etcd, and only their headers: Beast has nothing else, and OpenSSL is loaded by the runs that use TLS.
+find_path(BEAST_INCLUDE_DIR boost/beast/http.hpp DOC "Where Boost's headers are")
+find_path(OPENSSL_INCLUDE_DIR openssl/ssl.h DOC "Where OpenSSL's headers are")
+if(NOT BEAST_INCLUDE_DIR OR NOT OPENSSL_INCLUDE_DIR)
+  message(FATAL_ERROR "dlrun needs the headers of Boost and OpenSSL. Install libboost-dev and libssl-dev (Debian, "
+                      "Ubuntu) or boost-devel and openssl-devel (RHEL, Fedora), or give -DBEAST_INCLUDE_DIR=DIR and "
+                      "-DOPENSSL_INCLUDE_DIR=DIR.")
+endif()
 
 # dlrun's own folders, and what each may include.
 dlrun_folder(io USES dlrun/base dlrun/job LIBRARIES Threads::Threads)
@@ -12,7 +20,8 @@ dlrun_folder(supervise/protocol USES ${core_folders} io clusters LIBRARIES ${SOD
 dlrun_folder(supervise/launch USES ${core_folders} clusters supervise/protocol)
 dlrun_folder(supervise/coordinator USES ${core_folders} clusters supervise/protocol supervise/launch)
 dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protocol supervise/launch)
-dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch LIBRARIES ${SODIUM_LIBRARY})
+dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch
+             LIBRARIES ${SODIUM_LIBRARY} ${CMAKE_DL_LIBS})
 dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
              supervise/etcd)
 dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
@@ -26,6 +35,10 @@ foreach(target dlrun_doctor dlrun_clusters dlrun_supervise_etcd dlrun_supervise_
 endforeach()
 
 target_include_directories(dlrun_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
+target_include_directories(dlrun_supervise_etcd SYSTEM PRIVATE ${BEAST_INCLUDE_DIR} ${OPENSSL_INCLUDE_DIR})
+# Beast's templates are slow to optimise, and serve about one request a second.
+set_source_files_properties(supervise/etcd/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
 # Only the headers: the library is loaded under Open MPI's mpirun, and without either the nodes meet through a file.
 pkg_check_modules(pmix QUIET pmix)
 target_include_directories(dlrun_clusters SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
@@ -96,9 +97,33 @@ bool store_stop_signals(Launch& launch, std::string_view value) {
   return true;
 }
 
-bool asks_for_tls(std::string_view key, std::string_view text) {
-  constexpr std::array kFiles{"ssl_cert", "ssl_cert_key", "ca_cert", "cert", "key", "cacert"};
-  return key == "protocol" ? text != "http" : std::find(kFiles.begin(), kFiles.end(), key) != kFiles.end();
+// Null if the key is not one of them. torchrun's backends etcd-v2 and etcd each have their own names for the files.
+std::string* find_etcd_setting(EtcdSettings& etcd, std::string_view key) {
+  if (key == "protocol") return &etcd.protocol;
+  if (key == "ca_cert" || key == "cacert") return &etcd.ca_file;
+  if (key == "ssl_cert" || key == "cert") return &etcd.certificate_file;
+  if (key == "ssl_cert_key" || key == "key") return &etcd.key_file;
+  if (key == "user") return &etcd.user;
+  if (key == "password") return &etcd.password;
+  if (key == "password_file") return &etcd.password_file;
+  return nullptr;
+}
+
+void check_etcd_settings(EtcdSettings& etcd) {
+  for (char& letter : etcd.protocol) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (!etcd.protocol.empty() && etcd.protocol != "http" && etcd.protocol != "https") {
+    throw usage_error("--rdzv-conf protocol={} is not one that etcd speaks; give http or https",
+                      printable(etcd.protocol));
+  }
+  if (!etcd.key_file.empty() && etcd.certificate_file.empty()) {
+    throw usage_error("--rdzv-conf names a private key but not its certificate; add ssl_cert=FILE");
+  }
+  if (!etcd.password_file.empty() && !etcd.password.empty()) {
+    throw usage_error("--rdzv-conf has both password and password_file; give only one of them");
+  }
+  if (etcd.user.empty() && !(etcd.password_file.empty() && etcd.password.empty())) {
+    throw usage_error("--rdzv-conf has a password but no user; add user=NAME");
+  }
 }
 
 bool store_rdzv_conf(Launch& launch, std::string_view value) {
@@ -118,17 +143,15 @@ bool store_rdzv_conf(Launch& launch, std::string_view value) {
       const auto seconds = parse_number(text, static_cast<int>(kShortestLease.count() / 1000), 3600);
       if (!seconds) throw usage_error("--rdzv-conf ttl={} is no lease time; give 5 to 3600 seconds", printable(text));
       launch.lease_time = std::chrono::seconds(*seconds);
-    } else if (is_etcd && asks_for_tls(key, text)) {
-      throw usage_error(
-          "--rdzv-conf {} asks for TLS, but dlrun speaks plain HTTP to etcd; leave it out, and give "
-          "--rdzv-endpoint a plain port or a local proxy",
-          key);
+    } else if (std::string* setting = is_etcd ? find_etcd_setting(launch.query.etcd, key) : nullptr) {
+      *setting = text;
     } else if (!is_etcd && key == "is_host") {
       launch.query.is_host = text.find_first_of("1tTyY") == 0;
     } else {
       launch.without_effect.push_back("--rdzv-conf " + printable(key));
     }
   }
+  check_etcd_settings(launch.query.etcd);
   return true;
 }
 
@@ -159,12 +182,13 @@ constexpr std::array kFlags{
          [](Launch& launch, Text value) { return store_switch(launch.query.standalone, value); }},
     Flag{"rdzv-backend", 0, "static|c10d|etcd", kTorchrun, "With c10d or etcd, nodes need no --node-rank.",
          "static, c10d or etcd", store_backend},
-    Flag{"rdzv-endpoint", 0, "HOST[:PORT]", kTorchrun, "Where the nodes meet, or where etcd is.", "",
-         [](Launch& launch, Text value) { return store_text(launch.query.rdzv_endpoint, trim(value)); }},
+    Flag{"rdzv-endpoint", 0, "HOST[:PORT]", kTorchrun, "Where the nodes meet, or etcd's members with commas between.",
+         "", [](Launch& launch, Text value) { return store_text(launch.query.rdzv_endpoint, trim(value)); }},
     Flag{"rdzv-id", 0, "ID", kTorchrun, "The job's name. Nodes with different ones never join.", "",
          [](Launch& launch, Text value) { return store_text(launch.query.rdzv_id, value); }},
     Flag{"rdzv-conf", 0, "KEY=VALUE,...", kTorchrun,
-         "join_timeout (600 s), last_call_timeout (30 s), is_host, etcd_prefix and ttl (20 s).",
+         "join_timeout (600 s), last_call_timeout (30 s), is_host. With etcd: etcd_prefix, ttl (20 s), "
+         "protocol, ca_cert, ssl_cert, ssl_cert_key, user and password_file.",
          "KEY=VALUE,..., such as join_timeout=60", store_rdzv_conf},
     Flag{"local-addr", 0, "HOST", kTorchrun, "This node's address for the others.", "a host name or an IP address",
          [](Launch& launch, Text value) { return is_host_name(value) && store_text(launch.local_addr, value); }},

@@ -53,7 +53,8 @@ void choose_meeting(const Setting& master, Settings& settings) {
   std::string_view endpoint = master.value;
   const bool is_etcd = endpoint.starts_with("etcd://");
   if (is_etcd || endpoint.starts_with("http://")) endpoint.remove_prefix(endpoint.find("//") + 2);
-  if (endpoint.find(':') == std::string_view::npos || endpoint.find('/') != std::string_view::npos) {
+  // etcd's list of endpoints is checked as that of --rdzv-endpoint is.
+  if (endpoint.find(':') == std::string_view::npos || (!is_etcd && endpoint.find('/') != std::string_view::npos)) {
     throw invalid_value(master, "HOST:PORT or etcd://HOST:PORT");
   }
   set(settings, "rdzv-endpoint", {std::string(endpoint), master.origin});

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "clusters/etcd.hpp"
 #include "dlrun/base/environment.hpp"
 #include "dlrun/base/network.hpp"
 #include "dlrun/job/options.hpp"
@@ -35,6 +36,7 @@ struct ClusterQuery {
   std::string rdzv_endpoint;
   std::string rdzv_id;
   std::optional<bool> is_host;  // From --rdzv-conf.
+  EtcdSettings etcd;
   std::string hosts;
   std::string hostfile;
 };

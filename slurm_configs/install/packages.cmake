@@ -15,6 +15,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_LAUNCHER_PACKAGE_NAME dlrun)
+# OpenSSL is loaded only for TLS to etcd, so no tool finds the need for it.
+set(CPACK_DEBIAN_LAUNCHER_PACKAGE_RECOMMENDS "libssl3t64 | libssl3 | libssl1.1")
 
 set(CPACK_RPM_COMPONENT_INSTALL ON)
 set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
@@ -22,6 +24,7 @@ set(CPACK_RPM_PACKAGE_LICENSE Apache-2.0)
 set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)  # The drop-in names absolute paths.
 set(CPACK_PACKAGE_RELOCATABLE OFF)
 set(CPACK_RPM_LAUNCHER_PACKAGE_NAME dlrun)
+set(CPACK_RPM_LAUNCHER_PACKAGE_SUGGESTS openssl-libs)
 set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/share/man /usr/share/man/man1 /usr/share/man/man5
     /usr/share/man/man7 /usr/share/bash-completion /usr/share/bash-completion/completions)
 

@@ -3,6 +3,8 @@
 #include <sodium/utils.h>
 #include <sys/socket.h>
 
+#include <array>
+#include <functional>
 #include <thread>
 
 #include "clusters/broadcast.hpp"
@@ -86,15 +88,37 @@ void torch_store(std::string_view input) {
   rendezvous.broadcast(std::nullopt, 1min);
 }
 
+// Gives every connection the same answer, since a client of etcd may log in first, or try the other protocol.
+void ask_etcd(std::string_view answer, const EtcdSettings& settings, const std::function<void(const Etcd&)>& question) {
+  static const FileDescriptor listener = listen_on(0, IpAddress::parse("127.0.0.1"));
+  const Endpoint endpoint{"127.0.0.1", port_of(listener.get())};
+  Pipe done = make_pipe();
+  const std::jthread server([&] {
+    std::array<pollfd, 2> events{{{listener.get(), POLLIN, 0}, {done.read_end.get(), POLLIN, 0}}};
+    while (::poll(events.data(), events.size(), -1) > 0 && events[0].revents != 0) {
+      const FileDescriptor caller(::accept(listener.get(), nullptr, nullptr));
+      ::send(caller.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+      ::shutdown(caller.get(), SHUT_WR);
+      read_to_end(caller.get(), 1 << 24);
+    }
+  });
+  const FileDescriptor ends_the_server = std::move(done.write_end);
+  EtcdGateway gateway({{endpoint}}, settings, "/dlrun");
+  try {
+    question(EtcdClient(gateway));
+  } catch (const Error& error) {
+    expect_printable(error.what());
+    throw;
+  }
+}
+
 void etcd_answer(std::string_view input) {
-  const EtcdClient etcd(Server::endpoint());
-  const auto ask = [&](auto question) {
-    const Server server(input);
-    question();
-  };
-  ask([&] { etcd.read({"a", "b"}); });
-  ask([&] { expect(etcd.renew(1).count() >= 0, "no lease has a negative time left"); });
-  ask([&] { etcd.write_if({}, {{"a", "b"}}); });
+  ask_etcd(input, {}, [](const Etcd& etcd) {
+    etcd.read({"a", "b"});
+    expect(etcd.renew(1).count() >= 0 && etcd.time_left(1).count() >= 0, "no lease has a negative time left");
+    etcd.write_if({}, {{"a", "b"}});
+  });
+  ask_etcd(input, {.user = "ada", .password = "word"}, [](const Etcd& etcd) { etcd.grant(5s); });
 }
 
 // The values of the job's two keys, a line each, inside a sound answer.
@@ -109,8 +133,7 @@ void etcd_record(std::string_view input) {
     responses.push_back(R"({"response_range":{"kvs":[{"mod_revision":"1","value":")" + text + R"("}]}})");
   }
   const std::string answer = "HTTP/1.0 200 OK\r\n\r\n{\"header\":{},\"responses\":[" + join(responses, ",") + "]}";
-  const Server server(answer);
-  JobKeys({}, EtcdClient(Server::endpoint())).read();
+  ask_etcd(answer, {}, [](const Etcd& etcd) { JobKeys({}, etcd).read(); });
 }
 
 }  // namespace

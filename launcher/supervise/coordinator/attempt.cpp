@@ -139,13 +139,23 @@ void Attempt::start() {
   phase_ = Phase::kRunning;
   give_up_at_.reset();
   started_at_ = effects_.now();
-  if (job.options.hang_timeout > 0ms) hang_timer_.emplace(job.options.hang_timeout, *started_at_);
   // First, so that a coordinator that takes over never gives this attempt's number out again.
   effects_.record({.kind = JobEvent::Kind::kAttemptStarted,
                    .hosts = fold_nodes(job.nodes).hosts,
                    .world_size = job.world_size,
                    .progress = {progress_.starts + 1, progress_.restarts_used}});
   if (job.end_rule) unfinished_ranks_ = plan_.ranks_that_must_finish();
+  start_once_recorded();
+}
+
+void Attempt::start_once_recorded() {
+  try_start_at_.reset();
+  if (!effects_.may_start_ranks()) {
+    try_start_at_ = effects_.now() + 10ms;
+    return;
+  }
+  const Duration hang_timeout = plan_.job().options.hang_timeout;
+  if (hang_timeout > 0ms) hang_timer_.emplace(hang_timeout, effects_.now());
   start_participants(std::nullopt);
 }
 
@@ -259,6 +269,7 @@ bool Attempt::stop(Stop order) {
   phase_ = Phase::kStopping;
   was_stopped_ = true;
   give_up_at_ = order.is_slurms ? std::nullopt : std::optional(give_up_at);
+  try_start_at_.reset();
   warn_at_.reset();
   hang_timer_.reset();
   end_if_idle();
@@ -273,12 +284,13 @@ void Attempt::stop_to_resize() {
 
 std::optional<Clock::time_point> Attempt::deadline() const {
   if (!silent_.empty()) return phase_ == Phase::kRunning ? give_up_at_ : std::nullopt;
-  return earliest({give_up_at_, warn_at_, hang_timer_ ? hang_timer_->deadline() : std::nullopt});
+  return earliest({try_start_at_, give_up_at_, warn_at_, hang_timer_ ? hang_timer_->deadline() : std::nullopt});
 }
 
 void Attempt::on_deadline() {
   const auto is_due = [this](const std::optional<Clock::time_point>& time) { return time && *time <= effects_.now(); };
   if (!is_due(deadline())) return;
+  if (is_due(try_start_at_)) start_once_recorded();
   if (is_due(warn_at_)) {
     warn_at_.reset();
     effects_.say(fmt::format(

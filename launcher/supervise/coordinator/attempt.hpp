@@ -26,6 +26,7 @@ class CoordinatorEffects : public Resolver {
   virtual void stop_listening() = 0;
   virtual void say(const std::string& text) = 0;
   virtual void record(const JobEvent& event) = 0;
+  virtual bool may_start_ranks() const = 0;  // False until etcd, if the job has one, holds the attempt's start.
   virtual void finish(const Verdict& verdict) = 0;
 };
 
@@ -83,6 +84,7 @@ class Attempt {
   void suspect_the_master();
   Verdict describe_unfit() const;
   void start();
+  void start_once_recorded();
   void start_participants(std::optional<int> connections_to_master);
   void on_fault(const Participant& participant, const Fault& fault);
   void on_rank_ended(const Participant& participant, const RankExit& ended);
@@ -103,6 +105,7 @@ class Attempt {
   std::size_t participants_started_ = 0;
   std::set<int> unfinished_ranks_;  // Of those that the job's end rule waits for.
   std::optional<Clock::time_point> started_at_;
+  std::optional<Clock::time_point> try_start_at_;
   std::optional<Clock::time_point> give_up_at_;  // On an answer, or on hearing of a failure's cause.
   std::optional<Clock::time_point> warn_at_;     // That some ranks have ended and the others have not.
   std::optional<HangTimer> hang_timer_;

@@ -1,19 +1,17 @@
-// Calls a real etcd through its JSON gateway, with one HTTP connection for each call. Runs in the main process, and
-// may be used from several threads at once.
+// The Etcd interface on a real etcd: puts each call into the JSON of etcd's gateway, and reads the answer. Runs in the
+// main process, and may be used from several threads at once.
 #pragma once
 
-#include "dlrun/base/network.hpp"
 #include "supervise/etcd/etcd.hpp"
+#include "supervise/etcd/gateway.hpp"
 
 namespace dlrun {
 
 class EtcdClient final : public Etcd {
  public:
-  static constexpr int kDefaultPort = 2379;
+  explicit EtcdClient(EtcdGateway& gateway) : gateway_(gateway) {}
 
-  explicit EtcdClient(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
-
-  std::string name() const override { return "etcd at " + format_endpoint(endpoint_.host, endpoint_.port); }
+  std::string name() const override { return gateway_.name(); }
   Lease grant(Duration time_to_live) const override;
   void revoke(Lease lease) const override;
   Duration renew(Lease lease) const override;
@@ -23,7 +21,9 @@ class EtcdClient final : public Etcd {
                                        const std::vector<Entry>& changes) const override;
 
  private:
-  Endpoint endpoint_;
+  Json post(const std::string& method, const Json::Object& request) const { return gateway_.call(method, request); }
+
+  EtcdGateway& gateway_;
 };
 
 }  // namespace dlrun

@@ -46,7 +46,9 @@ class Etcd {
   // An entry for each key, all as of one moment.
   virtual std::vector<Entry> read(const std::vector<std::string>& keys) const = 0;
 
-  // Writes all of `changes` and returns their revision, unless one of `unchanged` has another revision by now.
+  // Writes all of `changes` and returns their revision, unless one of `unchanged` has another revision by now. That
+  // may be the doing of this very call, if it was repeated on another member. A lease that has run out is
+  // EtcdUnavailable, since a new one helps.
   virtual std::optional<std::int64_t> write_if(const std::vector<Entry>& unchanged,
                                                const std::vector<Entry>& changes) const = 0;
 };

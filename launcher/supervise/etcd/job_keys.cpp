@@ -87,14 +87,24 @@ JobKeys::Snapshot JobKeys::read() const {
 std::optional<Etcd::Entry> JobKeys::claim(const Snapshot& seen, const Leader& leader, const JobState& state) const {
   Etcd::Entry entry{leader_key_, encode(leader), etcd_.grant(leader.lease_time)};
   const auto revision = etcd_.write_if({seen.leader_entry, seen.state_entry}, {entry, {state_key_, encode(state)}});
-  if (!revision) return std::nullopt;
-  entry.revision = *revision;
-  return entry;
+  if (revision) {
+    entry.revision = *revision;
+    return entry;
+  }
+  // We may have lost only to our own write, if a member of etcd took it and then died.
+  const Etcd::Entry winner = etcd_.read({leader_key_})[0];
+  return winner.revision != 0 && winner.lease == entry.lease ? std::optional(winner) : std::nullopt;
 }
 
 bool JobKeys::save(const Etcd::Entry& leader_entry, const JobState& state) const {
   const Etcd::Lease lease = state.verdict ? etcd_.grant(verdict_lifetime_) : 0;
-  return etcd_.write_if({leader_entry}, {{state_key_, encode(state), lease}}).has_value();
+  // A write that timed out may still take effect. Each depends on the state before it, so it cannot undo a later one.
+  for (int tries = 0; tries < 3; ++tries) {
+    const auto seen = etcd_.read({leader_key_, state_key_});
+    if (seen[0].revision != leader_entry.revision) return false;
+    if (etcd_.write_if(seen, {{state_key_, encode(state), lease}})) return true;
+  }
+  throw EtcdUnavailable(etcd_.name() + " (the job's key keeps changing)");
 }
 
 }  // namespace dlrun

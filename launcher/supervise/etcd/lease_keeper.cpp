@@ -39,15 +39,17 @@ LeaseKeeper::LeaseKeeper(const JobKeys& job, ElectionResult elected, bool is_ela
 void LeaseKeeper::on_event(const JobEvent& event) {
   // If etcd is unreachable too, we are the one cut off: step down, and do not record the loss.
   if (event.kind == JobEvent::Kind::kNodeLost && !etcd_answers_) step_down_at_ = effects_.now();
-  if (lease_is_in_doubt()) return;
+  if (lease_is_in_doubt()) return;  // The doubt never ends, so no rank starts from here on.
   apply(event, elected_.state);
   has_unsaved_ = true;
+  if (event.kind == JobEvent::Kind::kAttemptStarted) {
+    save_start_by_ = effects_.now() + elected_.leader.lease_time / 2;
+    has_said_why_ = false;
+  }
   if (event.kind == JobEvent::Kind::kJobEnded) {
     phase_ = Phase::kJobEnded;
     deadline_.reset();
     save();  // Before any node hears of the end and exits. No rank runs now, so the event loop can wait.
-  } else if (event.kind == JobEvent::Kind::kAttemptStarted) {
-    save();  // Before any rank starts, so that the next leader knows of this attempt.
   } else if (event.kind != JobEvent::Kind::kNodeJoined && phase_ == Phase::kRenewing) {
     deadline_ = effects_.now();
   }
@@ -77,7 +79,10 @@ std::optional<Error> LeaseKeeper::stop_error() const {
 }
 
 void LeaseKeeper::say_why_ranks_stopped(const std::string& host) {
-  if (elected_.is_ours) {
+  if (elected_.is_ours && save_start_by_) {
+    effects_.say(fmt::format("{} could not record the attempt in {}; it started no rank, and steps down as coordinator",
+                             host, job_.etcd().name()));
+  } else if (elected_.is_ours) {
     effects_.say(
         fmt::format("{} could not renew its lease with {}; it stopped its ranks, and steps down as coordinator", host,
                     job_.etcd().name()));
@@ -145,11 +150,18 @@ bool LeaseKeeper::save() {
   try {
     effects_.call_unlocked([&] { is_saved = job_.save(elected_.leader_entry, copy); });
     if (!is_saved) set_lease_end(effects_.now());
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next deadline tries again.
+  } catch (const std::exception& error) {
+    say_why_start_waits(error.what());  // The next deadline tries again.
   }
+  if (is_saved && copy.progress.starts == state().progress.starts && !lease_is_in_doubt()) save_start_by_.reset();
   is_saving_ = false;
   has_unsaved_ |= !is_saved;
   return is_saved;
+}
+
+void LeaseKeeper::say_why_start_waits(const std::string& problem) {
+  if (!save_start_by_ || !state().ranks_may_run || std::exchange(has_said_why_, true)) return;
+  effects_.say("the ranks start once etcd has recorded this attempt; waiting for " + problem);
 }
 
 }  // namespace dlrun

@@ -50,8 +50,12 @@ class LeaseKeeper {
   LeaseKeeper(const JobKeys& job, ElectionResult elected, bool is_elastic, LeaseDeadline& lease_deadline,
               LeaseKeeperEffects& effects);
 
-  // Saves the coordinator's events in etcd. Blocks at the start of an attempt and at the end of the job.
+  // Saves the coordinator's events in etcd. Blocks at the end of the job.
   void on_event(const JobEvent& event);
+
+  // Whether etcd holds the last attempt that has started, so that the next leader would know of its ranks. If that
+  // takes too long, must_step_down() becomes true instead.
+  bool may_start_ranks() const { return !save_start_by_ && !lease_is_in_doubt(); }
 
   // This node has been told to stop. True if it is the leader, and should leave the job to the other nodes.
   bool on_stop_signal(int signal);
@@ -87,7 +91,8 @@ class LeaseKeeper {
   void try_to_resign();
   void set_lease_end(Clock::time_point end);
   bool save();
-  bool lease_is_in_doubt() const { return effects_.now() >= step_down_at_; }
+  void say_why_start_waits(const std::string& problem);
+  bool lease_is_in_doubt() const { return effects_.now() >= earliest({step_down_at_, save_start_by_}); }
   const JobState& state() const { return elected_.state; }
 
   const JobKeys& job_;
@@ -99,6 +104,8 @@ class LeaseKeeper {
   Phase phase_ = Phase::kRenewing;
   std::optional<Clock::time_point> deadline_;
   Clock::time_point step_down_at_;
+  std::optional<Clock::time_point> save_start_by_;  // While an attempt waits for etcd.
+  bool has_said_why_ = false;                       // That attempt waits.
   bool etcd_answers_ = true;
   bool has_unsaved_ = false;
   bool is_saving_ = false;

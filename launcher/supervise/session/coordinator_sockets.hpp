@@ -26,6 +26,9 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   // `observer` hears of each event before any agent does.
   void observe(std::function<void(const JobEvent&)> observer) { observer_ = std::move(observer); }
 
+  // No rank of an attempt starts until this is true.
+  void start_ranks_when(std::function<bool()> condition) { may_start_ranks_ = std::move(condition); }
+
   // An agent that needs no proof, since we have forked it.
   void adopt(FileDescriptor socket);
 
@@ -61,12 +64,14 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   std::string name_or_address(const std::string& name, const std::string& address) override;
   std::string numeric_address(const std::string& host) override;
   void record(const JobEvent& event) override;
+  bool may_start_ranks() const override { return !may_start_ranks_ || may_start_ranks_(); }
   void finish(const Verdict& verdict) override { finished_(verdict); }
 
   EventLoop& loop_;
   Console& console_;
   std::function<void(const Verdict&)> finished_;
   std::function<void(const JobEvent&)> observer_;
+  std::function<bool()> may_start_ranks_;
   std::unique_ptr<RecordWriter> record_;
   Timer timer_;
   std::optional<Clock::time_point> timer_due_;

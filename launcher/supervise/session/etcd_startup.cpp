@@ -3,12 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 
 #include "dlrun/base/text.hpp"
 #include "io/child_process.hpp"
 #include "supervise/etcd/client.hpp"
 #include "supervise/etcd/election.hpp"
+#include "supervise/etcd/password.hpp"
 #include "supervise/launch/local_ranks.hpp"
 #include "supervise/output/record_writer.hpp"
 #include "supervise/protocol/secret.hpp"
@@ -72,10 +74,15 @@ void continue_from(const ElectionResult& elected, CoordinatorConfig& config) {
   }
 }
 
-void run_through_etcd(const Launch& launch, const Cluster& cluster, const AgentPlace& place) {
+void run_through_etcd(Launch launch, const Cluster& cluster, const AgentPlace& place) {
   announce(launch, cluster);
   block_signals(relayed_signals(launch));
-  const EtcdClient etcd(parse_endpoint(launch.query.rdzv_endpoint, EtcdClient::kDefaultPort));
+  EtcdGateway gateway(parse_etcd_endpoints(launch.query.rdzv_endpoint, launch.query.etcd),
+                      with_password(launch.query.etcd, launch.environment()), launch.etcd_prefix);
+  // Neither ranks nor checks may inherit it.
+  launch.query.environment.erase(kEtcdPasswordVariable);
+  ::unsetenv(kEtcdPasswordVariable);
+  const EtcdClient etcd(gateway);
   const JobKeys job(launch, etcd);
   SystemElectionEffects effects(launch);
   Election election(launch, cluster.nodes, job, effects);

@@ -11,6 +11,6 @@ namespace dlrun {
 // Lets a new leader's coordinator go on where the last one stopped.
 void continue_from(const ElectionResult& elected, CoordinatorConfig& config);
 
-[[noreturn]] void run_through_etcd(const Launch& launch, const Cluster& cluster, const AgentPlace& place);
+[[noreturn]] void run_through_etcd(Launch launch, const Cluster& cluster, const AgentPlace& place);
 
 }  // namespace dlrun

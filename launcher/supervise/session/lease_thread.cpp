@@ -32,6 +32,11 @@ bool LeaseThread::on_stop_signal(int signal) {
   return keeper_.on_stop_signal(signal);
 }
 
+bool LeaseThread::may_start_ranks() const {
+  const std::scoped_lock lock(mutex_);
+  return keeper_.may_start_ranks();
+}
+
 bool LeaseThread::must_step_down() const {
   const std::scoped_lock lock(mutex_);
   return keeper_.must_step_down();

@@ -28,6 +28,7 @@ class LeaseThread final : private LeaseKeeperEffects {
   // These are the LeaseKeeper's.
   void on_event(const JobEvent& event);
   bool on_stop_signal(int signal);
+  bool may_start_ranks() const;
   bool must_step_down() const;
   bool agent_lost_leader() const;
 

@@ -122,6 +122,7 @@ class MainProcess {
     lease_thread_ = &lease_thread;
     lease_thread.start();
     if (!coordinator_) return;
+    coordinator_->start_ranks_when([this] { return lease_thread_->may_start_ranks(); });
     coordinator_->observe([this](const JobEvent& event) {
       lease_thread_->on_event(event);
       watch_lease(0ms);

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from etcd import Etcd
 from git_install import fresh_clone
 from sandbox import HOME
 from sandbox.config import UID
@@ -51,6 +52,19 @@ def test_ranks_run_and_restart_with_only_glibc(host):
     assert result.returncode == 0, result.stderr
     assert sorted(result.stdout.split()[-2:]) == ["0/2", "1/2"]
     assert "restart 1 of 1" in result.stderr
+
+
+def test_a_job_meets_through_etcd_with_only_glibc(host):
+    flags = ["/bin/dlrun", "--rdzv-backend=etcd", "--rdzv-id=alone"]
+    with Etcd(host):
+        plain, secure = (
+            in_root(
+                host, *flags, f"--rdzv-endpoint={scheme}://127.0.0.1", "/bin/sh", "-c", "echo ran"
+            )
+            for scheme in ("http", "https")
+        )
+    assert (plain.returncode, plain.stdout) == (0, "ran\n"), plain.stderr
+    assert (secure.returncode, "TLS to etcd needs OpenSSL" in secure.stderr) == (125, True)
 
 
 def test_an_exception_finds_its_handler(host):

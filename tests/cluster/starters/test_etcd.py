@@ -2,31 +2,19 @@
 
 import json
 import os
+import re
 import signal
 import time
-from contextlib import suppress
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from etcd import Etcd, cut_off
+from etcd_job import SECRET, Job
 from processes import finish, wait_until
 
 pytestmark = pytest.mark.launcher
-
-SECRET = "open sesame"
-TTL = 5
-
-# A rank holds a shared lock for as long as it lives. Those of a later attempt, which take turns,
-# can lock the files of all earlier ones only if none of their ranks is left.
-RANK = """
-exec 9>>lock.$MASTER_ADDR.$MASTER_PORT; flock -s 9
-for lock in lock.*; do
-    [ $lock = lock.$MASTER_ADDR.$MASTER_PORT ] && continue
-    flock turn flock -n $lock true || echo $lock >>two_worlds
-done
-echo $(hostname) $RANK/$WORLD_SIZE $TORCHELASTIC_RESTART_COUNT >>started
-until [ -e done ]; do sleep 0.2; done
-"""
 
 
 @pytest.fixture(scope="module")
@@ -35,74 +23,11 @@ def etcd(_bare_hosts):
         yield server
 
 
-class Job:
-    def __init__(self, hosts, etcd, name):
-        self.hosts, self.etcd, self.name = hosts, etcd, name
-        self.nodes = {}
-        hosts.run(["mkdir", name], check=True)
-        self.directory = hosts.outside(name)
-
-    def start(self, host, *flags, conf="", secret=SECRET):
-        words = [
-            *("dlrun", "--rdzv-backend=etcd", "--rdzv-endpoint=head", f"--rdzv-id={self.name}"),
-            *(f"--rdzv-conf=ttl={TTL},join_timeout=40,{conf}".rstrip(","), *flags),
-        ]
-        script = ["sh", "-c", f"cd {self.name}; {RANK}"]
-        self.nodes[host] = self.hosts.spawn([*words, *script], host, env={"DLRUN_SECRET": secret})
-
-    def start_all(self, count, *flags, seats=None, conf=""):
-        """With the coordinator on n1. Returns once the ranks run."""
-        self.start("n1", *flags, conf=conf)
-        wait_until(lambda: self.stored("coordinator"), "n1 to be elected")
-        for number in range(2, count + 1):
-            self.start(f"n{number}", *flags, conf=conf)
-        self.await_ranks(seats or count)
-
-    def stored(self, key):
-        return json.loads(self.etcd.contents().get(f"/dlrun/{self.name}/{key}", "{}"))
-
-    def await_ranks(self, count):
-        """The hosts, and the set of world sizes and restart counts, of the next ranks to start."""
-        started = self.directory / "started"
-        wait_until(lambda: started.exists() and started.read_text().count("\n") >= count, "ranks")
-        lines = [line.split() for line in started.read_text().splitlines()]
-        started.unlink()
-        worlds = {(int(place.split("/")[1]), int(restarts)) for _, place, restarts in lines}
-        return sorted(host for host, _, _ in lines), worlds
-
-    def kill(self, host):
-        node = self.nodes.pop(host)
-        os.killpg(node.pid, signal.SIGKILL)
-        node.communicate()
-
-    def signal(self, host, number):
-        """To the front alone, and not to what entered the sandbox for it."""
-        pid = self.nodes[host].pid
-        while open_proc(pid, "comm") != "dlrun":
-            pid = int(open_proc(pid, f"task/{pid}/children"))
-        os.kill(pid, number)
-
-    def complete(self):
-        """Lets the ranks succeed, and returns all that the nodes said."""
-        (self.directory / "done").touch()
-        results = [finish(self.nodes.pop(host)) for host in list(self.nodes)]
-        assert {status for status, _, _ in results} == {0}, results
-        assert not (self.directory / "two_worlds").exists()
-        return "".join(stderr for _, _, stderr in results)
-
-
-def open_proc(pid, name):
-    with open(f"/proc/{pid}/{name}") as file:
-        return file.read().strip()
-
-
 @pytest.fixture
 def job(hosts, etcd, request):
-    made = Job(hosts, etcd, request.node.name.removeprefix("test_"))
-    yield made
-    for host in list(made.nodes):
-        with suppress(ProcessLookupError):
-            made.kill(host)
+    name = re.sub(r"\W", "_", request.node.name.removeprefix("test_"))
+    with Job(hosts, etcd, name) as made:
+        yield made
 
 
 def test_a_late_node_runs_nothing_but_a_new_run_does(job):
@@ -192,6 +117,80 @@ def test_a_long_outage_of_etcd_costs_no_restart(job):
     job.complete()
 
 
+def lose_etcd_just_before_the_start(job, ttl):
+    """Returns once the leader, on n1, has said that it waits. etcd is then still stopped."""
+    check = f"cd {job.name}; touch checking.$(hostname); until [ -e checked ]; do sleep 0.1; done"
+    flags = ("--nnodes=2", f"--check-command={check}")
+    job.start("n1", *flags, conf=f"ttl={ttl}")
+    wait_until(lambda: job.stored("coordinator"), "n1 to be elected")
+    job.start("n2", *flags, conf=f"ttl={ttl}")
+    wait_until(lambda: len(list(job.directory.glob("checking.*"))) == 2, "the checks")
+    job.etcd.stop()
+    (job.directory / "checked").touch()
+    assert job.nodes["n1"].stderr.readline() == (
+        "dlrun: the ranks start once etcd has recorded this attempt; "
+        "waiting for etcd at head:2379 (Connection refused)\n"
+    )
+
+
+def test_an_outage_at_the_start_of_an_attempt_only_delays_it(job):
+    try:
+        lose_etcd_just_before_the_start(job, ttl=30)
+        time.sleep(1)
+        assert not (job.directory / "started").exists()
+    finally:
+        job.etcd.stop()
+        job.etcd.start()
+    assert job.await_ranks(2) == (["n1", "n2"], {(2, 0)})
+    assert (job.stored("job")["starts"], job.stored("job")["ranks_may_run"]) == (1, True)
+    assert job.complete() == ""
+
+
+def test_an_attempt_that_etcd_never_records_starts_no_rank(job):
+    try:
+        lose_etcd_just_before_the_start(job, ttl=8)
+        assert "it started no rank, and steps down" in job.nodes["n1"].stderr.readline()
+        assert not (job.directory / "started").exists()
+    finally:
+        job.etcd.stop()
+        job.etcd.start()
+    assert job.await_ranks(2)[0] == ["n1", "n2"]
+    job.complete()
+    assert job.stored("job")["restarts_used"] == 0
+
+
+@contextmanager
+def proxy_at_2400(hosts, mishap):
+    script = (Path(__file__).parents[2] / "support/servers/etcd_proxy.py").read_text()
+    with hosts.spawn(["/usr/bin/python3", "-c", script, "2400", mishap]) as proxy:
+        try:
+            assert proxy.stdout.readline() == "ready\n"
+            yield proxy
+        finally:
+            os.killpg(proxy.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("mishap", ["expired-lease", "lost-answer", "late-write"])
+def test_a_request_that_goes_astray_does_no_harm(job, mishap):
+    with proxy_at_2400(job.hosts, mishap) as proxy:
+        job.endpoint = "head:2400"
+        job.start("n1", "--nnodes=2", conf="ttl=20")
+        wait_until(lambda: job.stored("job").get("hosts") == ["n1"], "n1 to lead", timeout=15)
+        job.start("n2", "--nnodes=2", conf="ttl=20")
+        assert job.await_ranks(2) == (["n1", "n2"], {(2, 0)})
+        assert job.stored("job")["starts"] == 1
+        assert job.complete() == ""
+        os.killpg(proxy.pid, signal.SIGTERM)
+        assert proxy.stdout.read() == f"{mishap}\n"
+
+
+def test_a_refusal_is_understood_in_the_form_of_etcd_3_6(hosts):
+    with proxy_at_2400(hosts, "refusal-of-3.6"):
+        result = hosts.run("dlrun --rdzv-backend=etcd --rdzv-endpoint=head:2400 --rdzv-id=a true")
+    assert result.returncode == 125
+    assert "etcd at head:2400 asks for a user and a password" in result.stderr
+
+
 def test_a_node_must_prove_the_secret(job):
     job.start("n1", "--nnodes=2", conf="etcd_prefix=/team/")
     wait_until(lambda: f"/team/{job.name}/coordinator" in job.etcd.contents(), "the election")
@@ -205,16 +204,27 @@ def test_a_node_must_prove_the_secret(job):
     [
         ("--rdzv-id=a", 2, "give --rdzv-endpoint=HOST[:PORT]"),
         ("--rdzv-endpoint=head", 2, "the same --rdzv-id"),
-        ("--rdzv-endpoint=head,n1 --rdzv-id=a", 2, "takes one address of etcd"),
-        ("--rdzv-conf=protocol=https", 2, "protocol asks for TLS"),
-        ("--rdzv-conf=ca_cert=ca.pem", 2, "ca_cert asks for TLS"),
+        ("--rdzv-endpoint=unix:///etcd --rdzv-id=a", 2, "with http://, https:// or no scheme"),
+        ("--rdzv-endpoint=head,n1:x --rdzv-id=a", 2, "'n1:x' is not a valid endpoint"),
+        ("--rdzv-endpoint=ada:word@head", 2, "dlrun: etcd's address takes no user or password;"),
+        ("--rdzv-endpoint=http://head --rdzv-conf=protocol=https", 2, "protocol=https disagree"),
+        ("--rdzv-endpoint=http://head --rdzv-conf=ca_cert=ca.pem", 2, "which http does not use"),
+        ("--rdzv-conf=protocol=grpc", 2, "give http or https"),
+        ("--rdzv-conf=key=client.key", 2, "add ssl_cert=FILE"),
+        ("--rdzv-conf=password_file=word", 2, "add user=NAME"),
+        ("--rdzv-conf=user=ada,password=a,password_file=b", 2, "give only one of them"),
         ("--rdzv-conf=ttl=1", 2, "give 5 to 3600 seconds"),
         ("--rdzv-endpoint=head --rdzv-id=foreign", 2, "not written by this release of dlrun"),
-        ("--rdzv-endpoint=127.0.0.1:2380 --rdzv-id=a", 2, "the plain HTTP port of etcd"),
+        ("--rdzv-endpoint=127.0.0.1:2380 --rdzv-id=a", 2, "the client port of etcd"),
         (
             "--rdzv-endpoint=n1 --rdzv-id=a --rdzv-conf=join_timeout=0",
             124,
             "waiting for etcd at n1:2379 (Connection refused)",
+        ),
+        (
+            "--rdzv-endpoint=n1,n2:7 --rdzv-id=a --rdzv-conf=join_timeout=0",
+            124,
+            "waiting for etcd at n1:2379 (Connection refused), n2:7 (Connection refused)",
         ),
     ],
 )

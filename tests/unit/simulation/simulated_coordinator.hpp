@@ -51,6 +51,7 @@ class SimulatedCoordinator final : private CoordinatorEffects, private AgentLink
     for (SimulatedSocket* socket : sockets_) socket->close();
   }
 
+  std::function<bool()> is_start_recorded = [] { return true; };
   std::function<void(const JobEvent&)> on_event = [](const JobEvent& /*event*/) {};
   std::function<void(const Verdict&)> on_finished = [](const Verdict& /*verdict*/) {};
 
@@ -75,6 +76,7 @@ class SimulatedCoordinator final : private CoordinatorEffects, private AgentLink
   void say(const std::string& text) override { testbed_.say(host_, text); }
   std::string name_or_address(const std::string& name, const std::string& /*address*/) override { return name; }
   std::string numeric_address(const std::string& host) override { return host; }
+  bool may_start_ranks() const override { return is_start_recorded(); }
   void record(const JobEvent& event) override { on_event(event); }
 
   void stop_listening() override {

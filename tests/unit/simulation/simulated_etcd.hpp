@@ -87,7 +87,7 @@ class SimulatedEtcd final : public Etcd {
 
   void require(Lease lease) const {
     expire_leases();
-    if (!leases_.contains(lease)) throw failure("{} refused a request: requested lease not found", name());
+    if (!leases_.contains(lease)) throw EtcdUnavailable(name() + " (etcdserver: requested lease not found)");
   }
 
   void expire_leases() const {

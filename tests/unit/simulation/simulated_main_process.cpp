@@ -46,6 +46,7 @@ void SimulatedMainProcess::lead() {
   const Executor executor = [this](Scheduler::Action action) { post(std::move(action)); };
   coordinator_.emplace(testbed_, node_.host, config, executor);
   coordinator_->on_finished = [this](const Verdict& verdict) { on_finished(verdict); };
+  coordinator_->is_start_recorded = [this] { return keeper_.may_start_ranks(); };
   coordinator_->on_event = [this](const JobEvent& event) {
     keeper_.on_event(event);
     lease_thread_.wake();
