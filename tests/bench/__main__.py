@@ -8,7 +8,7 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(REPO / "tests"), str(REPO / "slurm_configs")]
 
-from bench import local, planning, steps, training  # noqa: E402
+from bench import coordinator, local, planning, steps, training  # noqa: E402
 from bench.harness import UnavailableError, measure  # noqa: E402
 from sandbox import SandboxError, slurm_version  # noqa: E402
 
@@ -21,6 +21,7 @@ ROWS = {
     "restart": training.restart,
     "agents": local.agents,
     "slow-logs": local.slow_logs,
+    "coordinator": coordinator.growth,
     "large-node": planning.large_node,
     "large-job": planning.large_job,
 }

@@ -6,6 +6,7 @@
 
 #include "clusters/detectors.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/diagnosis/blame.hpp"
 #include "dlrun/diagnosis/hang_report.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
@@ -15,7 +16,6 @@
 #include "fuzz.hpp"
 #include "io/proc_files.hpp"
 #include "supervise/output/line_splitter.hpp"
-#include "dlrun/diagnosis/blame.hpp"
 
 namespace dlrun::fuzz {
 namespace {

@@ -12,7 +12,7 @@
 #include "dlrun/slurm/hand_over.hpp"
 #include "io/child_process.hpp"
 #include "io/process_tree.hpp"
-#include "supervise/agent/signals/recipients.hpp"
+#include "supervise/agent/signal_recipients.hpp"
 
 namespace dlrun {
 namespace {

@@ -18,7 +18,10 @@ def descendants(pid: int) -> list[int]:
 
 
 def is_rank(pid: int) -> bool:
-    return Path(f"/proc/{pid}/comm").read_text() == "sleep\n"
+    try:
+        return Path(f"/proc/{pid}/comm").read_text() == "sleep\n"
+    except (FileNotFoundError, ProcessLookupError):  # A launcher's helper has ended meanwhile.
+        return False
 
 
 def total(pids: list[int], files: str, field: str) -> int:

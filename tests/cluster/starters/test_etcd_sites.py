@@ -162,6 +162,16 @@ def test_a_failure_names_its_cause_and_the_fix(hosts, secure, plain, case):
     assert re.search(message, result.stderr), result.stderr
 
 
+@pytest.mark.parametrize(
+    ("endpoint", "conf", "advice"),
+    [(SECURE, "", f"https://{SECURE}"), (PLAIN, f",{CA}", f"http://{PLAIN}")],
+)
+def test_the_other_scheme_is_suggested(hosts, secure, plain, endpoint, conf, advice):
+    result = run(hosts, endpoint, f"join_timeout=1{conf}")
+    assert result.returncode in (2, 124)
+    assert f"give --rdzv-endpoint={advice}" in result.stderr
+
+
 def test_a_certificate_must_be_for_the_name_or_address_that_was_given(hosts, secure):
     def run_on_head(host):
         flags = f"--rdzv-endpoint={host} --rdzv-id={new_name()} --rdzv-conf={TLS},{USER}"

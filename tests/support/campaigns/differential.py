@@ -10,7 +10,7 @@ from random import Random
 import disturbances
 from disturbances import DISTURBANCES, SCRATCH
 from processes import wait_until
-from sandbox import CHECKOUT, HOME, Config, Sandbox
+from sandbox import CHECKOUT, HEAD, HOME, Config, Sandbox
 
 RANKS = 4
 _PROGRAM = f"python3 -S {CHECKOUT}/tests/support/campaigns/steady_rank.py"
@@ -94,7 +94,9 @@ def run(case, plugin):
     """Returns what went wrong in each mode."""
     config = Config(gpus=(6, 6), plugin=plugin, shares={"build": plugin.path.parent})
     with ThreadPoolExecutor(len(MODES)) as readers, Sandbox(config) as cluster:
-        cluster.run(f"mkdir -p {SCRATCH}/tmp", check=True)
+        disturbance = case.disturbance(cluster, Random(case.seed))
+        for host in (HEAD, *config.nodes):
+            cluster.run(f"mkdir -p {SCRATCH}/tmp", host, check=True)
         jobs = {mode: _Job(cluster, mode, case.through_srun) for mode in MODES}
         wait_until(lambda: all(job.starts() == RANKS for job in jobs.values()), "the ranks", 90)
 
@@ -106,7 +108,7 @@ def run(case, plugin):
                 (job.directory / "end").touch()
 
         faults = None if case.disturbance is disturbances.slow_reader else read()
-        with case.disturbance(cluster, Random(case.seed)):
+        with disturbance:
             if case.ends_meanwhile:
                 end()
             time.sleep(case.seconds)

@@ -1,16 +1,20 @@
-"""What a cluster does to a healthy job. Each is a context manager, for as long as it lasts."""
+"""What a cluster does to a healthy job.
+
+Each function is called before the job starts, and returns a context manager for the disturbance.
+"""
 
 from contextlib import contextmanager
 
+import fuse_mount
 from outages import cut_link, mend_link
-from sandbox import HEAD
+from sandbox import HEAD, HOME
 
 SCRATCH = "scratch"
 """Holds the jobs' logs and their TMPDIR."""
 
 
-def _any_host(cluster, random):
-    return random.choice([HEAD, *cluster.config.nodes])
+def _hosts(cluster):
+    return [HEAD, *cluster.config.nodes]
 
 
 @contextmanager
@@ -29,7 +33,7 @@ def silent_node(cluster, random):
 
 
 def packet_loss(cluster, random):
-    return _link(cluster, _any_host(cluster, random), random.randint(10, 50))
+    return _link(cluster, random.choice(_hosts(cluster)), random.randint(10, 50))
 
 
 @contextmanager
@@ -61,6 +65,37 @@ def read_only_directory(cluster, _random):
     cluster.run(f"chmod -R u+w {SCRATCH}")
 
 
+def stalled_directory(cluster, _random):
+    mounts = [fuse_mount.start(cluster, f"{HOME}/{SCRATCH}", host) for host in _hosts(cluster)]
+
+    @contextmanager
+    def stall():
+        for mount in mounts:
+            mount.stall()
+        yield
+        for mount in mounts:
+            mount.resume()
+
+    return stall()
+
+
+def full_directory(cluster, _random):
+    mount = f"mount -t tmpfs -o size=256k,nr_inodes=100,X-mount.mkdir none {SCRATCH}"
+    for host in _hosts(cluster):
+        cluster.run(mount, host, root=True, check=True)
+
+    @contextmanager
+    def fill():
+        script = f"cd {SCRATCH}; cat /dev/zero > full; while touch full$((++i)); do :; done"
+        for host in _hosts(cluster):
+            cluster.run(["bash", "-c", script], host, check=True)
+        yield
+        for host in _hosts(cluster):
+            cluster.run(f"rm {SCRATCH}/full*", host, check=True)
+
+    return fill()
+
+
 @contextmanager
 def slow_reader(_cluster, _random):
     """The campaign itself holds off reading."""
@@ -75,5 +110,7 @@ DISTURBANCES = [
     suspension,
     deleted_directory,
     read_only_directory,
+    stalled_directory,
+    full_directory,
     slow_reader,
 ]

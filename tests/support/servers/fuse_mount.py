@@ -17,47 +17,55 @@ class Mount:
         self.path = path
         self.behind = f"{path}.behind"
         """The same files, also during a stall."""
-        self._server = server
+        self.server = server
 
     def stall(self):
         """Stops the server between two requests: one that it has taken could not be killed."""
         from processes import state_of, wait_until
 
-        pid = self._server.pid
+        pid = self.server.pid
 
         def is_stopped_while_idle():
             self.resume()
             if "fuse_dev" not in Path(f"/proc/{pid}/wchan").read_text():
                 return False
             idle = Path(f"/proc/{pid}/syscall").read_text()
-            self._server.send_signal(signal.SIGSTOP)
+            self.server.send_signal(signal.SIGSTOP)
             wait_until(lambda: state_of(pid) == "T", "the server to stop")
             return Path(f"/proc/{pid}/syscall").read_text() == idle
 
         wait_until(is_stopped_while_idle, "the server to be idle")
 
     def resume(self):
-        self._server.send_signal(signal.SIGCONT)
+        self.server.send_signal(signal.SIGCONT)
+
+
+def start(hosts, path, host):
+    """Mounts it on that host, until its server is killed or the hosts end."""
+    from processes import wait_until
+    from sandbox import CHECKOUT
+
+    hosts.run(f"mkdir -p {path} {path}.behind", host, check=True)
+    program = f"{CHECKOUT}/tests/support/servers/fuse_mount.py"
+    server = hosts.spawn(["/usr/bin/python3", program, f"{path}.behind", path], host, root=True)
+    wait_until(lambda: path in hosts.run("cat /proc/self/mounts", host).stdout, "the mount", 60)
+    # The kernel learns here that the server has no flush, which nothing could interrupt.
+    hosts.run(f": > {path}/x; rm {path}.behind/x", host, check=True)
+    return Mount(path, server)
 
 
 @contextmanager
 def fuse_mount(hosts):
     """On the head."""
-    from processes import wait_until
-    from sandbox import CHECKOUT
+    from sandbox import HEAD
 
-    path = hosts.run("mktemp -d /tmp/fuse-XXXXXX", check=True).stdout.strip()
-    hosts.run(f"mkdir {path}.behind", check=True)
-    program = f"{CHECKOUT}/tests/support/servers/fuse_mount.py"
-    with hosts.spawn(["/usr/bin/python3", program, f"{path}.behind", path], root=True) as server:
+    mount = start(hosts, hosts.run("mktemp -d /tmp/fuse-XXXXXX", check=True).stdout.strip(), HEAD)
+    with mount.server:
         try:
-            wait_until(lambda: path in hosts.read("/proc/self/mounts"), "the mount")
-            # The kernel learns here that the server has no flush, which nothing could interrupt.
-            hosts.run(f": > {path}/x; rm {path}.behind/x", check=True)
-            yield Mount(path, server)
+            yield mount
         finally:
-            server.kill()
-            hosts.run(f"umount --lazy {path}", root=True)
+            mount.server.kill()
+            hosts.run(f"umount --lazy {mount.path}", root=True)
 
 
 def serve(directory, mount_point):

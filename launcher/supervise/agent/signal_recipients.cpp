@@ -1,4 +1,4 @@
-#include "supervise/agent/signals/recipients.hpp"
+#include "supervise/agent/signal_recipients.hpp"
 
 #include <unistd.h>
 
