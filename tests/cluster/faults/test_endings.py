@@ -1,4 +1,4 @@
-"""How a supervised job ends: it waits for srun's output and for a save, and names its own limits."""
+"""A supervised job that ends waits for srun's output and for a save, and names its own limits."""
 
 import json
 import time

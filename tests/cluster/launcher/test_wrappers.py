@@ -20,7 +20,8 @@ pytestmark = pytest.mark.launcher
 # and another is a new Python, and both have a handler for SIGTERM.
 TRAIN = r"""
 import os, signal, subprocess, sys, time
-loader = "import os, signal, time; signal.signal(15, lambda *_: os._exit(1)); print(); time.sleep(99)"
+loader = "import os, signal, time; signal.signal(15, lambda *_: os._exit(1))"
+loader += "; print(); time.sleep(99)"
 spawned = subprocess.Popen([sys.executable, "-uc", loader], stdout=subprocess.PIPE)
 spawned.stdout.readline()
 if (forked := os.fork()) == 0:

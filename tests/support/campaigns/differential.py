@@ -1,4 +1,4 @@
-"""Runs one healthy job under bare srun, plain and supervised, side by side through one disturbance."""
+"""Runs a healthy job under bare srun, plain and supervised, side by side through a disturbance."""
 
 import subprocess
 import time
@@ -58,7 +58,8 @@ class _Job:
         line = f"srun -N2 --gpus-per-node=2 {MODES[mode]}"
         program = f"{_PROGRAM} {HOME}/{mode} 2> {mode}/errors"
         if through_srun:
-            line = f"mkfifo {mode}/out; cat {mode}/out & {line} --output={mode}/out --error=/dev/stderr"
+            fifo = f"{mode}/out"
+            line = f"mkfifo {fifo}; cat {fifo} & {line} --output={fifo} --error=/dev/stderr"
         script = f"{line} {program}; status=$?; wait; exit $status"
         env = {"TMPDIR": f"{HOME}/{SCRATCH}/tmp"}
         self.process = cluster.spawn(script, env=env, stderr=subprocess.DEVNULL)

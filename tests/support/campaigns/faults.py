@@ -23,7 +23,7 @@ class Blame:
 
 
 class Unsettled:
-    """The job goes on with all its nodes, in the same attempt or in later ones that cost nothing."""
+    """The job goes on with all its nodes, in this attempt or in later ones that cost nothing."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _cut_link(job, victim):
 
 
 def _cut_link_for_a_while(job, victim, _others, random):
-    """It returns about when its node or the coordinator acts. Either the ranks run on or all start again."""
+    """It returns about when its node or the coordinator acts. The ranks run on or all restart."""
     cut_link(job.cluster, victim.host)
     time.sleep(random.uniform(2, 13))
     mend_link(job.cluster, victim.host)
