@@ -83,12 +83,16 @@ void prepare_process() {
   block_signals({SIGPIPE, SIGXFSZ, SIGTTOU});
 }
 
-void require_descriptors(int nodes, int per_node) {
+std::optional<std::string> find_descriptor_shortage(int nodes, int per_node) {
   constexpr int kForOurselves = 32;
   const auto needed = static_cast<rlim_t>(nodes) * per_node + kForOurselves;
-  if (nodes <= 1 || needed <= users_file_limit().rlim_max) return;
-  throw failure("coordinating {} takes {} open files, but the limit on {} is {}; raise it with ulimit -n {}",
-                counted(nodes, "node"), needed, local_host_name(), users_file_limit().rlim_max, needed);
+  if (nodes <= 1 || needed <= users_file_limit().rlim_max) return std::nullopt;
+  return fmt::format("coordinating {} takes {} open files, but the limit on {} is {}; raise it with ulimit -n {}",
+                     counted(nodes, "node"), needed, local_host_name(), users_file_limit().rlim_max, needed);
+}
+
+void require_descriptors(int nodes, int per_node) {
+  if (const auto shortage = find_descriptor_shortage(nodes, per_node)) throw failure("{}", *shortage);
 }
 
 void adopt_orphans() {

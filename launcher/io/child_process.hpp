@@ -18,7 +18,8 @@ namespace dlrun {
 // Call first. Fills closed standard streams, lifts the limit on open files, and keeps SIGPIPE from killing us.
 void prepare_process();
 
-// Throws, naming the limit, unless this process may open so many descriptors for each of the nodes.
+// Names the limit, unless this process may open so many descriptors for each of the nodes. The second throws that.
+std::optional<std::string> find_descriptor_shortage(int nodes, int per_node);
 void require_descriptors(int nodes, int per_node);
 
 // Makes orphaned descendants our children, however they detach themselves.

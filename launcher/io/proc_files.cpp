@@ -46,9 +46,11 @@ WriteProgress read_write_progress(pid_t pid) {
   for (const std::string& fd : directory_entries(process + "fd")) {
     const std::string path = process + "fd/" + fd;
     struct stat link {};
-    struct stat target {};
+    struct statx target {};
     if (::lstat(path.c_str(), &link) != 0 || (link.st_mode & S_IWUSR) == 0) continue;  // Not open for writing.
-    if (::stat(path.c_str(), &target) != 0 || !S_ISFIFO(target.st_mode)) continue;
+    // Without asking a file server, which may be the very one that has stalled.
+    if (::statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &target) != 0) continue;
+    if (!S_ISFIFO(target.stx_mode)) continue;
     const FileDescriptor same(::open(path.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
     pollfd room{same.get(), POLLOUT, 0};
     progress.is_held_up |= same && ::poll(&room, 1, 0) == 0;

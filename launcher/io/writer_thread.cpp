@@ -32,6 +32,7 @@ void WriterThread::work() {
     tasks_.pop_front();
     lock.unlock();
     const int error = write_all(task.fd, task.bytes) ? 0 : errno;
+    ++finished_writes_;
     loop_.post([error, task = std::move(task)]() mutable { task.done(error, std::move(task.bytes)); });
   }
 }

@@ -1,6 +1,7 @@
 // Writes on a thread of its own, so that a slow reader or disk never keeps us from signals and failures.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -25,6 +26,7 @@ class WriterThread {
 
   void write(int fd, std::string bytes, Done done);
   bool is_unused() const { return !thread_.joinable(); }
+  std::size_t finished_writes() const { return finished_writes_; }
 
  private:
   struct Task {
@@ -40,6 +42,7 @@ class WriterThread {
   std::condition_variable changed_;
   std::deque<Task> tasks_;
   bool closing_ = false;
+  std::atomic<std::size_t> finished_writes_ = 0;
   std::thread thread_;  // Started by the first write.
 };
 

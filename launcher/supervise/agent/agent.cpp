@@ -20,7 +20,11 @@ void Agent::on_message(const Message& message) {
   const bool is_current = message.attempt == attempt_;
   const auto handle = Overloaded{
       [&](const Prepare& order) {
-        if (phase_ != Phase::kIdle) return;
+        // A node that was replaced and has come back may still be writing its last output.
+        if (phase_ != Phase::kIdle) {
+          next_attempt_ = message;
+          return;
+        }
         attempt_ = message.attempt;
         effects_.send({attempt_, effects_.prepare(order)});
       },
@@ -106,6 +110,7 @@ void Agent::on_cleared(Idle idle) {
   deadline_.reset();
   effects_.send({attempt_, std::move(idle)});
   if (ending_) exit_when_idle(*ending_);
+  if (next_attempt_) on_message(*std::exchange(next_attempt_, std::nullopt));
 }
 
 void Agent::request_stop(int signal, bool is_slurms) {
@@ -117,6 +122,7 @@ void Agent::request_stop(int signal, bool is_slurms) {
 }
 
 void Agent::relay(int signal) {
+  if (signal == SIGTSTP || signal == SIGCONT) effects_.send({attempt_, Relay{signal}});
   if (phase_ == Phase::kRunning) effects_.signal_ranks(signal, false);
 }
 

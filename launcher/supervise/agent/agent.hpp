@@ -89,7 +89,8 @@ class Agent {
   bool has_started_ = false;
   bool stopping_ = false;
   std::optional<Clock::time_point> deadline_;
-  std::optional<Start> held_;  // While loading.
+  std::optional<Start> held_;            // While loading.
+  std::optional<Message> next_attempt_;  // A Prepare that came too early.
   std::optional<Finish> ending_;
 };
 

@@ -94,6 +94,7 @@ class AgentProcess final : public AgentEffects {
 
   void on_message(const Message& message) {
     if (std::holds_alternative<OutputWritten>(message.body)) {
+      ++relayed_writes_;
       relay_.on_written();
       return;
     }
@@ -157,8 +158,21 @@ class AgentProcess final : public AgentEffects {
     if (std::exchange(told_to_stop_, true) && signal != SIGKILL) return;
     if (is_slurms && !setup_.config.grace_was_given) return;
     const Duration grace = signal == SIGKILL ? 0ms : setup_.config.grace;
-    give_up_timer_.after(grace + kLastWriteTimeout, [this, signal] { end_now(128 + signal); });
+    give_up_timer_.after(grace, [this, signal] { give_up_unless_read(signal); });
   }
+
+  void give_up_unless_read(int signal) {
+    give_up_timer_.after(kLastWriteTimeout, [this, signal, before = finished_writes()] {
+      if (signal != SIGKILL && finished_writes() != before) {
+        give_up_unless_read(signal);
+        return;
+      }
+      if (const auto loss = node_.describe_loss()) send({agent_.attempt(), Idle{*loss}});
+      end_now(128 + signal);
+    });
+  }
+
+  std::size_t finished_writes() const { return writer_.finished_writes() + relayed_writes_; }
 
   void notice(const std::string& text) {
     if (!setup_.config.has_own_console) {
@@ -254,6 +268,7 @@ class AgentProcess final : public AgentEffects {
                     [this](const std::string& text) { notice(text); }, !setup_.relay_output}};
   NoticeFilter notices_;
   std::map<int, Clock::time_point> last_relayed_;
+  std::size_t relayed_writes_ = 0;
   bool told_to_stop_ = false;
   bool exiting_ = false;
   int exit_code_ = kExitFailure;

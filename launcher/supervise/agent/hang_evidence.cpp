@@ -16,6 +16,10 @@ constexpr Duration kLongestLookInterval{250};  // Also how long a deleted heartb
 // A busy node makes a timer late, too.
 constexpr Duration kLongestTick = 2 * kLongestLookInterval;
 
+int to_milliseconds(Clock::duration time) {
+  return static_cast<int>(std::min<Duration::rep>(std::chrono::floor<Duration>(time).count(), INT32_MAX));
+}
+
 }  // namespace
 
 HangEvidence::HangEvidence(EventLoop& loop, PythonHook& hook, Duration hang_timeout, std::function<bool()> take_output)
@@ -29,7 +33,9 @@ HangEvidence::HangEvidence(EventLoop& loop, PythonHook& hook, Duration hang_time
 void HangEvidence::tick() {
   const auto now = Clock::now();
   const auto elapsed = now - std::exchange(last_tick_, now);
-  unchecked_ += elapsed > kLongestTick ? interval_ : elapsed;
+  const auto awake = elapsed > kLongestTick ? interval_ : elapsed;
+  ran_ += awake;
+  unchecked_ += awake;
   // The ranks may be touching a file that we cannot see.
   if (take_output_() || (is_looking_ && unchecked_ > kFileTimeout)) note_sign();
   timer_.after(interval_, [this] { tick(); });
@@ -54,8 +60,7 @@ void HangEvidence::note_sign() {
 
 Activity HangEvidence::activity() {
   if (take_output_()) note_sign();
-  const auto silent_ms = std::chrono::floor<Duration>(silence_).count();
-  return {any_, static_cast<int>(std::min<Duration::rep>(silent_ms, INT32_MAX))};
+  return {any_, to_milliseconds(silence_), to_milliseconds(ran_)};
 }
 
 }  // namespace dlrun

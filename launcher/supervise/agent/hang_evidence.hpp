@@ -35,6 +35,7 @@ class HangEvidence {
   Timer timer_;
   Clock::time_point last_tick_ = Clock::now();
   bool any_ = false;
+  Clock::duration ran_{};
   Clock::duration silence_{};    // Up to the last look that has been answered.
   Clock::duration unchecked_{};  // Since then.
   bool is_looking_ = false;

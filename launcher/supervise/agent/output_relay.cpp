@@ -37,9 +37,9 @@ void OutputRelay::send_more() {
     const std::string_view rest = std::string_view(next.output.bytes).substr(next.sent);
     const std::size_t size = size_of_piece(rest, window_ / 2);
     if (!sent_.empty() && sent_size_ + size + kPieceOverhead > window_) return;
-    send_({next.output.fd, next.output.rank, std::string(rest.substr(0, size))});
+    send_(sent_.emplace_back(Sent{{next.output.fd, next.output.rank, std::string(rest.substr(0, size))}}).piece);
     next.sent += size;
-    sent_size_ += sent_.emplace_back(Sent{size + kPieceOverhead}).size;
+    sent_size_ += size + kPieceOverhead;
     if (size < rest.size()) continue;
     sent_.back().written = std::move(next.written);
     waiting_.pop_front();
@@ -48,19 +48,22 @@ void OutputRelay::send_more() {
 
 void OutputRelay::on_written() {
   if (sent_.empty()) return;
-  const Sent piece = std::move(sent_.front());
+  const Sent oldest = std::move(sent_.front());
   sent_.pop_front();
-  sent_size_ -= piece.size;
+  sent_size_ -= oldest.piece.bytes.size() + kPieceOverhead;
   send_more();
-  if (piece.written) piece.written();
+  if (oldest.written) oldest.written();
 }
 
 void OutputRelay::divert(const Sink& console) {
+  for (Sent& each : std::exchange(sent_, {})) {
+    console(
+        std::move(each.piece), each.written ? std::move(each.written) : [] {});
+  }
   for (Waiting& each : std::exchange(waiting_, {})) {
     each.output.bytes.erase(0, each.sent);
     console(std::move(each.output), std::move(each.written));
   }
-  while (!sent_.empty()) on_written();
 }
 
 }  // namespace dlrun

@@ -21,7 +21,7 @@ class OutputRelay {
   // The coordinator has written the oldest piece that was sent.
   void on_written();
 
-  // The coordinator is gone. What has not been sent goes to `console` instead.
+  // The coordinator is gone. What it is not known to have written goes to `console` instead.
   void divert(const Sink& console);
 
  private:
@@ -31,7 +31,7 @@ class OutputRelay {
     std::size_t sent = 0;
   };
   struct Sent {
-    std::size_t size = 0;
+    Output piece;
     Callback written;  // Only on the last piece of an Output.
   };
 

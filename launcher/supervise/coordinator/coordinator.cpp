@@ -77,6 +77,8 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
     say_once(printable(notice->text), roster_.members().at(agent).hello.host);
   } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
     on_stop(agent, *stop);
+  } else if (const auto* relay = std::get_if<Relay>(&message.body)) {
+    on_job_control(relay->signal);
   } else if (const auto* rule = std::get_if<SilenceRule>(&message.body)) {
     silent_.on_rule_confirmed(agent, *rule);
   } else if (const auto* testimony = std::get_if<Testimony>(&message.body)) {
@@ -120,12 +122,13 @@ void Coordinator::lose(AgentId agent, const std::string& reason, bool is_at_faul
   } else {
     if (!requested_ && is_at_fault) effects_.say(text);
     if (phase_ == Phase::kGathering) start_if_gathered();
-    if (attempt_) silent_.update_rules(attempt_->plan(), attempt_->number());
+    if (attempt_) silent_.renew_witnesses(attempt_->plan(), attempt_->number());
   }
 }
 
 void Coordinator::on_starter_ended(std::optional<int> index, const std::string& how) {
-  // A starter's exit matters only until its agent has joined. From then on the agent's connection tells.
+  if (requested_ && !index) stop_is_over_at_ = effects_.now();
+  // Otherwise a starter's exit matters only until its agent has joined. From then on the agent's connection tells.
   if (phase_ != Phase::kGathering || next_attempt_ > 0 || (index && roster_.has_index(*index))) return;
   if (index && !given_up_.insert(*index).second) return;
   const std::string host = index && *index < std::ssize(config_.rules.hosts) ? config_.rules.hosts[*index] : "";
@@ -145,8 +148,10 @@ void Coordinator::request_stop(int signal, bool is_slurms) {
     return;
   }
   // A failure that came first stays the cause.
-  const bool is_cause =
-      attempt_->stop({signal, true, is_slurms && !config_.grace_was_given}) || attempt_->verdict().exit_code == 0;
+  const bool ends_by_slurm = is_slurms && !config_.grace_was_given;
+  const bool is_cause = attempt_->stop({signal, true, ends_by_slurm}) || attempt_->verdict().exit_code == 0;
+  if (signal == SIGKILL) stop_is_over_at_ = effects_.now();
+  if (!requested_ && !ends_by_slurm && !stop_is_over_at_) stop_is_over_at_ = effects_.now() + config_.options.grace;
   if (!requested_) requested_ = is_cause ? stopped_by(signal) : Verdict();
   go_on_if_attempt_ended();
 }
@@ -170,6 +175,7 @@ void Coordinator::on_deadline() {
   if (const auto due = deadline(); due && effects_.now() - *due > kStall) {
     // Answers and newcomers may be waiting unread, so nobody is late yet.
     gathering_since_ += effects_.now() - *due;
+    silent_.excuse(effects_.now() - *due);
     note_awake();
   }
   if (take_if_due(review_at_)) review_silences();
@@ -286,6 +292,7 @@ void Coordinator::go_on_if_attempt_ended() {
   for (const auto& [agent, problem] : ended.unfit()) mark_unfit(agent, problem);
   for (const AgentId agent : ended.unresponsive()) {
     effects_.disconnect(agent);
+    silent_.remove(agent);
     has_lost_a_node_ = true;
     remove(agent);
   }
@@ -344,7 +351,7 @@ void Coordinator::mark_unfit(AgentId agent, const std::string& problem) {
   record({.kind = JobEvent::Kind::kNodeUnfit, .hosts = member.hello.host, .problem = problem});
   // If other nodes may still join, send this one away to make room. The coordinator's own node must stay.
   if (!roster_.is_elastic() || config_.started_the_agents || config_.started_together || member.address.empty()) return;
-  effects_.send(agent, {.body = Finish{kExitFailure, {fmt::format("{} is unfit: {}", member.name(), problem)}}});
+  send_away(agent, {kExitFailure, {fmt::format("{} is unfit: {}", member.name(), problem)}});
   roster_.remove(agent);
 }
 
@@ -354,8 +361,17 @@ void Coordinator::dismiss_leavers() {
     if (!has_member(agent)) continue;
     const Verdict verdict = stopped_by(std::clamp(signal, 1, SIGRTMAX));
     effects_.say(fmt::format("{} has left, {}", roster_.members().at(agent).name(), verdict.report[0]));
-    effects_.send(agent, {.body = Finish{verdict.exit_code, verdict.report}});
+    send_away(agent, {verdict.exit_code, verdict.report});
     remove(agent);
+  }
+}
+
+// A silent agent is refused if it dials again, so nothing has to wait for it.
+void Coordinator::send_away(AgentId agent, Finish finish) {
+  if (silent_.remove(agent)) {
+    effects_.disconnect(agent);
+  } else {
+    effects_.send(agent, {.body = std::move(finish)});
   }
 }
 

@@ -48,6 +48,8 @@ class Coordinator {
   bool has_members() const { return !roster_.members().empty(); }
   // Some node was lost or given up, so a starter such as srun may wait for it for ever.
   bool has_lost_a_node() const { return has_lost_a_node_; }
+  // Until then, other connections that were on a broken link, such as srun's, may still be waiting to resend.
+  Clock::time_point links_settle_at() const { return links_settle_at_; }
   bool has_member(AgentId agent) const { return roster_.members().contains(agent); }
 
   // Call on_deadline() at this time, unless another call comes first and changes it.
@@ -79,6 +81,7 @@ class Coordinator {
 
   // In coordinator_silence.cpp.
   void review_silences();
+  void on_job_control(int signal);
   void announce_silences();
   void give_up_on_all();
   bool waiting_cannot_help() const;
@@ -89,6 +92,7 @@ class Coordinator {
 
   void mark_unfit(AgentId agent, const std::string& problem);
   void dismiss_leavers();
+  void send_away(AgentId agent, Finish finish);
   void remove(AgentId agent);
   void tell_everyone(const std::string& text);
   void broadcast(const Body& body);
@@ -119,6 +123,9 @@ class Coordinator {
   std::optional<Clock::time_point> review_at_;                         // While any agent is silent.
   std::map<AgentId, std::pair<Member, Clock::time_point>> held_back_;  // Newcomers for a silent member's place.
   std::vector<std::string> returned_;  // Hosts whose silence was announced, and whose return was not yet.
+  std::optional<Clock::time_point> stop_is_over_at_;  // When the ranks' time to save after a requested stop ends.
+  Clock::time_point links_settle_at_;
+  bool is_suspended_ = false;
   bool has_lost_a_node_ = false;
   bool may_restart_ = true;  // False once a node was given up whose ranks may still be running.
 };

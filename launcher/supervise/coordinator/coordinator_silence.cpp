@@ -1,6 +1,7 @@
 // The Coordinator's decisions about agents whose links are broken: to wait, to replace a node, or to give it up. It
 // says early that a node is silent, but acts only when that helps. Runs in the main process.
 #include <algorithm>
+#include <csignal>
 
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
@@ -16,6 +17,9 @@ constexpr Duration kAnnounceAfter = std::chrono::seconds(4);
 
 // Nodes that were cut off together notice it up to a probe apart, and are announced together.
 constexpr Duration kAnnounceWithin = std::chrono::seconds(2);
+
+// TCP doubles its pause between attempts to resend, up to this.
+constexpr Duration kLongestResendPause = std::chrono::seconds(120);
 
 }  // namespace
 
@@ -40,6 +44,8 @@ int Coordinator::given_up_attempt(AgentId agent) const {
 void Coordinator::on_resumed(AgentId agent) {
   const std::optional<Silence> silence = silent_.remove(agent);
   if (!silence) return;
+  const auto resend_pause = std::min<Clock::duration>(effects_.now() - silence->since, kLongestResendPause);
+  links_settle_at_ = std::max(links_settle_at_, effects_.now() + resend_pause + 2 * kSilenceLimit);
   if (silence->replaced_in) {
     given_up_.erase(silence->member.hello.index);
     on_hello(agent, silence->member);
@@ -55,7 +61,13 @@ void Coordinator::on_resumed(AgentId agent) {
   note_new_member();
 }
 
+// Slurm suspends and resumes all nodes at once. A node that was started by itself may be stopped alone.
+void Coordinator::on_job_control(int signal) {
+  if (config_.started_the_agents || config_.started_together) is_suspended_ = signal == SIGTSTP;
+}
+
 void Coordinator::review_silences() {
+  if (is_suspended_) silent_.excuse(kReplaceAfter);  // A stopped agent cannot dial again.
   announce_silences();
   std::vector<AgentId> overdue;
   for (const auto& [agent, silence] : silent_.all()) {
@@ -82,12 +94,13 @@ void Coordinator::review_silences() {
     }
   }
   admit_held_back();
+  if (attempt_) silent_.renew_witnesses(attempt_->plan(), attempt_->number());
   if (phase_ != Phase::kFinished && !silent_.all().empty()) review_at_ = effects_.now() + kReviewInterval;
 }
 
 // Whether the job is going to end whatever becomes of this node.
 bool Coordinator::waiting_cannot_help() const {
-  if (requested_) return true;
+  if (requested_) return stop_is_over_at_ && effects_.now() >= *stop_is_over_at_;
   if (roster_.is_elastic() || roster_.fit_members() > roster_.min_participants()) return false;
   return attempt_->has_failed() && !restarts_.has_one_left();
 }
@@ -100,7 +113,7 @@ bool Coordinator::is_cut_off() const {
     if (!member.is_silent) return false;
     ++remote;
   }
-  return remote > 1 || remote == std::ssize(roster_.members());
+  return remote > 0;
 }
 
 void Coordinator::give_up_on_all() {
@@ -133,15 +146,17 @@ void Coordinator::announce_silences() {
   };
   if (requested_ || std::ranges::none_of(silent_.all(), is_older_than(kAnnounceAfter))) return;
   std::vector<std::string> hosts;
+  bool goes_on = can_start();
   for (auto& entry : silent_.all()) {
     if (!is_older_than(kAnnounceAfter - kAnnounceWithin)(entry)) continue;
     entry.second.was_announced = true;
+    if (attempt_ && attempt_->has_started(entry.first)) goes_on &= silent_.may_be_replaced(entry.first);
     hosts.push_back(entry.second.member.hello.host);
   }
   const std::string waiting = fmt::format("waiting up to {} ({})", format_duration(config_.options.node_timeout),
                                           config_.options.flag("node-timeout"));
   effects_.say(fmt::format("{} has no contact with {}; {}", config_.own_host, name_hosts(hosts),
-                           can_start() ? "the job goes on without a node that is down" : waiting));
+                           goes_on ? "the job goes on without a node that is down" : waiting));
 }
 
 // A node that was started again finds its place taken by its former self. It waits until that is settled.

@@ -64,6 +64,7 @@ HangTimer::Step HangTimer::on_activity(Clock::time_point now, AgentId agent, con
                                        const std::set<AgentId>& running) {
   if (phase_ != Phase::kAskedActivity || asked_.erase(agent) == 0) return Step::kWait;
   has_an_answer_ = true;
+  if (activity.ran_ms >= 0) start_ = std::max(start_, now - Duration(activity.ran_ms));
   if (activity.any) note_activity(now - Duration(activity.silent_ms));
   return asked_.empty() ? judge(now, running) : Step::kWait;
 }

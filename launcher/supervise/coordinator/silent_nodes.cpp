@@ -8,6 +8,9 @@ namespace {
 
 constexpr Duration kAskWitnessesEvery{500};
 
+// On top of kSilenceLimit. A witness that is away for less keeps its place.
+constexpr Duration kWitnessIsGoneAfter = std::chrono::seconds(4);
+
 }  // namespace
 
 const Silence* SilentNodes::find(AgentId agent) const {
@@ -16,16 +19,17 @@ const Silence* SilentNodes::find(AgentId agent) const {
 }
 
 void SilentNodes::add(AgentId agent, const std::string& reason) {
-  silences_[agent] = {.member = roster_.members().at(agent),
-                      .since = effects_.now(),
-                      .reason = reason,
-
-                      .question = ++last_question_};
+  silences_[agent] = {
+      .member = roster_.members().at(agent), .since = effects_.now(), .reason = reason, .question = ++last_question_};
 }
 
 std::optional<Silence> SilentNodes::remove(AgentId agent) {
   auto found = silences_.extract(agent);
   return found ? std::optional(std::move(found.mapped())) : std::nullopt;
+}
+
+void SilentNodes::excuse(Clock::duration time) {
+  for (auto& [agent, silence] : silences_) silence.since = std::min(silence.since + time, effects_.now());
 }
 
 // The first, middle and last participant, and a spare, so that one failed switch rarely takes them all. The
@@ -34,7 +38,9 @@ std::vector<AgentId> SilentNodes::choose_witnesses(const AttemptPlan& plan) cons
   std::vector<AgentId> participants;
   std::set<AgentId> chosen;
   for (const auto& [agent, member] : roster_.members()) {
-    if (member.hello.witness_port == 0 || member.address.empty() || !member.can_take_part()) continue;
+    const Silence* const silence = find(agent);
+    if (silence != nullptr && effects_.now() - silence->since >= kWitnessIsGoneAfter) continue;
+    if (member.hello.witness_port == 0 || member.address.empty() || member.unfit) continue;
     if (plan.participant_of(agent) != nullptr) {
       participants.push_back(agent);
     } else if (chosen.empty()) {
@@ -48,35 +54,52 @@ std::vector<AgentId> SilentNodes::choose_witnesses(const AttemptPlan& plan) cons
 }
 
 void SilentNodes::send_rules(const AttemptPlan& plan, int attempt) {
-  may_replace_ = false;
-  rules_.clear();
-  if (!could_replace_a_node() && serial_ > 0) may_replace_ = true;  // So that an earlier attempt's rule is withdrawn.
-  update_rules(plan, attempt);
+  send_changed_rules(plan, attempt);
   // Messages arrive in order, so an agent that starts its ranks has the rule.
-  for (auto& [agent, rule] : rules_) rule.is_confirmed = true;
+  for (const Participant& participant : plan.participants()) rules_[participant.agent].is_confirmed = true;
 }
 
 void SilentNodes::update_rules(const AttemptPlan& plan, int attempt) {
-  if (std::exchange(may_replace_, could_replace_a_node()) == could_replace_a_node()) return;
-  rules_.clear();
-  ++serial_;
+  if (may_replace_ != could_replace_a_node()) send_changed_rules(plan, attempt);
+}
+
+// While most nodes are silent, the coordinator's own link is the likelier cause, and the witnesses are still there.
+void SilentNodes::renew_witnesses(const AttemptPlan& plan, int attempt) {
+  const auto is_silent = [](const auto& entry) { return entry.second.is_silent; };
+  if (2 * std::ranges::count_if(roster_.members(), is_silent) <= std::ssize(roster_.members())) {
+    send_changed_rules(plan, attempt);
+  }
+}
+
+void SilentNodes::send_changed_rules(const AttemptPlan& plan, int attempt) {
+  may_replace_ = could_replace_a_node();
   const std::vector<AgentId> witnesses = may_replace_ ? choose_witnesses(plan) : std::vector<AgentId>();
   for (const Participant& participant : plan.participants()) {
-    if (participant.member.address.empty()) continue;  // Its link cannot break.
-    SilenceRule order{.serial = serial_, .may_be_replaced = may_replace_, .agent = static_cast<int>(participant.agent)};
-    if (may_replace_) rules_[participant.agent] = {};
+    // A local link cannot break. A silent agent acts on the rule that it has, so we must too.
+    if (participant.member.address.empty() || silences_.contains(participant.agent)) continue;
+    Rule rule{.may_be_replaced = may_replace_};
+    SilenceRule order{.may_be_replaced = may_replace_, .agent = static_cast<int>(participant.agent)};
     for (const AgentId witness : witnesses) {
       const Member& member = roster_.members().at(witness);
       if (member.address == participant.member.address) continue;  // It would be cut off too.
       order.witnesses.push_back({member.address, member.hello.witness_port});
-      rules_[participant.agent].witnesses.push_back(witness);
+      rule.witnesses.push_back(witness);
     }
+    Rule& last = rules_[participant.agent];
+    if (rule.may_be_replaced == last.may_be_replaced && rule.witnesses == last.witnesses) continue;
+    order.serial = rule.serial = ++last_serial_;
+    last = std::move(rule);
     effects_.send(participant.agent, {attempt, std::move(order)});
   }
 }
 
+bool SilentNodes::may_be_replaced(AgentId agent) const {
+  const auto rule = rules_.find(agent);
+  return rule != rules_.end() && rule->second.may_be_replaced && rule->second.is_confirmed;
+}
+
 void SilentNodes::on_rule_confirmed(AgentId agent, const SilenceRule& rule) {
-  if (const auto found = rules_.find(agent); found != rules_.end() && rule.serial == serial_) {
+  if (const auto found = rules_.find(agent); found != rules_.end() && rule.serial == found->second.serial) {
     found->second.is_confirmed = true;
   }
 }
@@ -89,13 +112,13 @@ void SilentNodes::on_testimony(AgentId witness, const Testimony& testimony) {
 }
 
 bool SilentNodes::has_killed_its_ranks(AgentId agent, int attempt) {
-  const auto rule = rules_.find(agent);
-  if (rule == rules_.end() || !rule->second.is_confirmed) return false;
+  if (!may_be_replaced(agent)) return false;
+  const std::vector<AgentId>& witnesses = rules_.at(agent).witnesses;
   Silence& silence = silences_.at(agent);
-  if (rule->second.witnesses.empty() || silence.is_unheard) return true;
+  if (witnesses.empty() || silence.is_unheard) return true;
   if (silence.asked_at && effects_.now() - *silence.asked_at < kAskWitnessesEvery) return false;
   silence.asked_at = effects_.now();
-  for (const AgentId witness : rule->second.witnesses) {
+  for (const AgentId witness : witnesses) {
     if (!silences_.contains(witness))
       effects_.send(witness, {attempt, AskWitness{silence.question, static_cast<int>(agent)}});
   }

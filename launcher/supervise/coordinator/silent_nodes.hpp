@@ -33,11 +33,20 @@ class SilentNodes {
   void add(AgentId agent, const std::string& reason);
   std::optional<Silence> remove(AgentId agent);
 
+  // Leaves out of each silence some time in which its agent could not have come back, or not have been heard.
+  void excuse(Clock::duration time);
+
   // Tells the participants whether they may be replaced. Call it before an attempt's first order.
   void send_rules(const AttemptPlan& plan, int attempt);
 
   // The same during the attempt, if a change of members has changed the answer.
   void update_rules(const AttemptPlan& plan, int attempt);
+
+  // Takes other witnesses for those that are gone. An agent kills its ranks if one of its witnesses does not answer.
+  void renew_witnesses(const AttemptPlan& plan, int attempt);
+
+  // Whether it has agreed to kill its ranks if it is cut off.
+  bool may_be_replaced(AgentId agent) const;
 
   void on_rule_confirmed(AgentId agent, const SilenceRule& rule);
   void on_testimony(AgentId witness, const Testimony& testimony);
@@ -47,19 +56,22 @@ class SilentNodes {
 
  private:
   struct Rule {
+    int serial = 0;
+    bool may_be_replaced = false;
     std::vector<AgentId> witnesses;
     bool is_confirmed = false;
   };
 
   bool could_replace_a_node() const { return roster_.fit_members() > roster_.min_participants(); }
   std::vector<AgentId> choose_witnesses(const AttemptPlan& plan) const;
+  void send_changed_rules(const AttemptPlan& plan, int attempt);
 
   const Roster& roster_;
   CoordinatorEffects& effects_;
   std::map<AgentId, Silence> silences_;
-  std::map<AgentId, Rule> rules_;  // Of the participants that may be replaced.
+  std::map<AgentId, Rule> rules_;  // The last that each agent was sent.
   bool may_replace_ = false;
-  int serial_ = 0;  // Of the last rule. 0 while no agent has ever had one.
+  int last_serial_ = 0;
   int last_question_ = 0;
 };
 

@@ -203,8 +203,14 @@ HttpAnswer EtcdGateway::post(Session& session, const HttpPost& request, Clock::t
     }
   }
   const EtcdEndpoint& endpoint = endpoints_[session.member];
-  if (endpoint.uses_tls) return post_on(tls_->connect(endpoint.address, deadline));
-  return post_on(std::make_unique<TcpStream>(endpoint.address, deadline));
+  if (!endpoint.uses_tls) return post_on(std::make_unique<TcpStream>(endpoint.address, deadline));
+  try {
+    return post_on(tls_->connect(endpoint.address, deadline));
+  } catch (const StreamError& error) {
+    // Only now are the files read again: a stalled home directory must not cost the lease.
+    if (error.kind() != StreamError::Kind::kUntrusted || !tls_->reload()) throw;
+  }
+  return post_on(tls_->connect(endpoint.address, deadline));
 }
 
 std::string EtcdGateway::describe_refusal(const Reply& reply) const {

@@ -180,19 +180,25 @@ TlsClient::TlsClient(EtcdSettings settings) : settings_(std::move(settings)), co
 
 std::unique_ptr<Stream> TlsClient::connect(const Endpoint& server, Clock::time_point deadline) {
   auto tcp = std::make_unique<TcpStream>(server, deadline);
-  auto stream = std::make_unique<TlsStream>(std::move(tcp), fresh_context().get(), server.host, settings_);
+  auto stream = std::make_unique<TlsStream>(std::move(tcp), context().get(), server.host, settings_);
   stream->shake_hands(deadline);
   return stream;
 }
 
-// A job may outlast its certificates, which are then renewed in place.
-std::shared_ptr<SSL_CTX> TlsClient::fresh_context() {
+std::shared_ptr<SSL_CTX> TlsClient::context() {
   const std::scoped_lock lock(mutex_);
-  try {
-    context_ = load_tls_context(settings_);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the files are half renewed or gone, so use what we had.
-  }
   return context_;
+}
+
+bool TlsClient::reload() {
+  try {
+    auto renewed = load_tls_context(settings_);
+    const std::scoped_lock lock(mutex_);
+    context_ = std::move(renewed);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace dlrun

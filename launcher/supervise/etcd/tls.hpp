@@ -21,8 +21,11 @@ class TlsClient {
   // Checks the server's certificate and name. Throws StreamError.
   std::unique_ptr<Stream> connect(const Endpoint& server, Clock::time_point deadline);
 
+  // Reads the files again, since a job may outlast its certificates. False if they cannot be used.
+  bool reload();
+
  private:
-  std::shared_ptr<ssl_ctx_st> fresh_context();
+  std::shared_ptr<ssl_ctx_st> context();
 
   EtcdSettings settings_;
   std::mutex mutex_;  // For the next.

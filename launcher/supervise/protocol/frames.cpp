@@ -38,7 +38,7 @@ DLRUN_MESSAGE("start", Start, run_id, run_name, hosts, rank_counts, master_addre
               first_rank, first_local_rank, rank_count, earlier_starts, in_blocks, addresses, ports)
 DLRUN_MESSAGE("joined", Joined, connections)
 DLRUN_EMPTY_MESSAGE("ask_activity", AskActivity)
-DLRUN_MESSAGE("activity", Activity, any, silent_ms)
+DLRUN_MESSAGE("activity", Activity, any, silent_ms, ran_ms)
 DLRUN_EMPTY_MESSAGE("ask_stacks", AskStacks)
 DLRUN_MESSAGE("stacks", Stacks, ranks)
 DLRUN_MESSAGE("rank_exit", RankExit, rank, wait_status, after_stop, out_of_memory, gpu, last_errors)

@@ -9,6 +9,7 @@
 //   Checked                 <->   Check               if the user asked for checks
 //                           <-    Start
 //   Activity, Stacks        <->   AskActivity, AskStacks   if the job may have hung
+//   Relay                   <->   Relay               a signal for the ranks; to the coordinator, of a suspension
 //   RankExit ..., Idle      ->
 //                           <-    Stop                at the first failure
 //                           <-    Finish              once all are idle; at once to an agent that is refused
@@ -133,6 +134,7 @@ struct AskActivity {};
 struct Activity {
   bool any = false;   // Output or a heartbeat, in this attempt.
   int silent_ms = 0;  // Since the last.
+  int ran_ms = -1;  // Since the ranks' start, if there was one. Both leave out the time in which the node was stopped.
 };
 
 struct AskStacks {};

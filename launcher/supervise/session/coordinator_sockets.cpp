@@ -80,7 +80,9 @@ void CoordinatorSockets::hear(ConnectionId id, Message message) {
   const Member seen{{}, peer.connection->peer_address(), peer.connection->own_address()};
   const bool is_first = !coordinator_.has_members();
   tell([&](Coordinator& /*through the links*/) { links_.on_hello(id, message, seen); });
-  if (is_first && coordinator_.has_members()) require_descriptors(hello->max_agents, 1);
+  if (!is_first || !coordinator_.has_members()) return;
+  require_descriptors(hello->min_agents, 1);
+  if (const auto shortage = find_descriptor_shortage(hello->max_agents, 1)) say("warning: " + *shortage);
 }
 
 void CoordinatorSockets::transmit(ConnectionId connection, const Message& message) {

@@ -216,16 +216,19 @@ class MainProcess {
   void wait_for_the_others() {
     bool has_agents = true;
     bool has_lost_a_node = false;
+    Duration time_to_settle{};
     if (coordinator_) {
       coordinator_->tell([&](Coordinator& coordinator) {
         has_agents = coordinator.has_members();
         has_lost_a_node = coordinator.has_lost_a_node();
+        time_to_settle = std::chrono::ceil<Duration>(coordinator.links_settle_at() - Clock::now());
       });
     }
     const bool is_cut_short = first_stop_ || verdict_->cause.kind == Cause::Kind::kRequested ||
                               verdict_->cause.kind == Cause::Kind::kCannotRun;
     const Duration node_timeout = std::max(launch_.options().node_timeout, kExitTimeout);
-    starter_wait_.emplace(is_cut_short || (has_lost_a_node && starter_plan_) ? kExitTimeout : node_timeout,
+    const Duration exit_timeout = std::max(kExitTimeout, time_to_settle);
+    starter_wait_.emplace(is_cut_short || (has_lost_a_node && starter_plan_) ? exit_timeout : node_timeout,
                           starter_plan_ && !starter_plan_->fan_out.relay_output);
     starters_.release();
     if (starter_plan_ && !has_agents) {

@@ -96,3 +96,33 @@ def test_a_released_abbreviation_keeps_its_meaning(hosts, flag):
     assert (
         hosts.run(line).stderr == hosts.run(line.replace(f"{flag}=", "--node-rank=")).stderr != ""
     )
+
+
+def test_an_elastic_job_is_only_warned_of_a_limit_that_it_may_never_reach(hosts):
+    flags = "--nnodes=1:1000 --rdzv-endpoint=127.0.0.1:29400 --rdzv-conf=last_call_timeout=1"
+    result = hosts.run(f"ulimit -n 256; DLRUN_SECRET=s dlrun {flags} echo ran")
+    assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr
+    assert "warning: coordinating 1000 nodes takes 1032 open files" in result.stderr
+
+
+def stop_while_unread(hosts):
+    """Each rank's last output fits into its own pipe, but not all of it into the console's."""
+    script = "trap 'seq 11000; echo SAVED; exit' TERM; echo up >&2; while :; do sleep 0.1; done"
+    job = hosts.spawn(["dlrun", "--nproc-per-node=4", "--grace=1", "sh", "-c", script])
+    assert [job.stderr.readline() for _ in range(4)] == ["up\n"] * 4
+    job.terminate()
+    return job
+
+
+def test_a_stopped_job_waits_for_a_reader_that_goes_on_reading(hosts):
+    job, output = stop_while_unread(hosts), ""
+    while piece := job.stdout.read(8192):
+        output += piece
+        time.sleep(0.4)
+    assert (finish(job)[0], output.count("\n"), output.count("SAVED")) == (143, 44004, 4)
+
+
+def test_a_stopped_job_says_what_a_stalled_reader_has_cost(hosts):
+    job = stop_while_unread(hosts)
+    assert job.wait(timeout=60) == 143
+    assert "its reader has stalled" in finish(job)[2]

@@ -130,6 +130,20 @@ def test_a_login_host_that_stays_cut_off_blames_no_node(make_cluster):
     assert not cluster.run("pgrep --full '^sh -c echo'").stdout
 
 
+def test_a_break_during_a_suspension_is_not_timed(make_cluster):
+    cluster = make_cluster(gpus=(1, 1))
+    job = cluster.spawn(f"srun {TORCH} --dl-node-timeout=1 -N2 sh -c '{RANK}'")
+    await_lines(job, 2)
+    cluster.run("scontrol suspend $(squeue -ho %A); sleep 3", root=True, check=True)
+    cut_link(cluster, "n2")
+    time.sleep(6)
+    mend_link(cluster, "n2")
+    time.sleep(8)
+    cluster.run("scontrol resume $(squeue -ho %A)", root=True, check=True)
+    [(status, stdout, stderr)] = end(cluster, job)
+    assert (status, stdout, starts(cluster)) == (0, "done\ndone\n", ["n1", "n2"]), stderr
+
+
 def test_a_node_waits_for_a_coordinator_that_is_stopped(hosts):
     line = "DLRUN_SECRET=s exec dlrun --nnodes=2 --rdzv-endpoint=n1:29400 --node-rank={} true"
     first = hosts.spawn(line.format(0), "n1")

@@ -221,6 +221,16 @@ def test_the_time_in_which_an_agent_is_stopped_is_no_silence(hosts, gate):
     assert finish(job) == (0, "", "")
 
 
+def test_nor_does_that_time_count_for_the_start(hosts):
+    """An attempt has three times the timeout to start."""
+    script = "echo $PPID; for i in $(seq 20); do sleep 0.1; done"
+    job = hosts.spawn(["dlrun", "--hang-timeout=1.5", "sh", "-c", script])
+    agent = job.stdout.readline().strip()
+    both = f"{agent} $(pgrep --parent {agent})"
+    hosts.run(f"kill -STOP {both}; sleep 5; kill -CONT {both}", check=True)
+    assert finish(job) == (0, "", "")
+
+
 def test_a_killed_agents_directory_goes_with_the_next_run_and_a_live_ones_stays(hosts, gate):
     env = {"TMPDIR": gate.directory}
     line = ["dlrun", "--hang-timeout=1h", "sh", "-c"]

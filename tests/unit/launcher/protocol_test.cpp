@@ -94,7 +94,7 @@ TEST(Protocol, EveryMessageIsReadAndWrittenAsItsGoldenFrame) {
                       .ports = {6, 7}}},
       {"joined", Joined{.connections = 3}},
       {"ask_activity", AskActivity{}},
-      {"activity", Activity{.any = true, .silent_ms = 70000}},
+      {"activity", Activity{.any = true, .silent_ms = 70000, .ran_ms = 90000}},
       {"ask_stacks", AskStacks{}},
       {"stacks", Stacks{.ranks = {{.rank = 3, .host = "n2", .stopped = true, .stack = "File"}}}},
       {"rank_exit", RankExit{.rank = 3,

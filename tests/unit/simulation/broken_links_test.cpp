@@ -148,10 +148,49 @@ TEST(DeadNode, DoesNotHoldUpAJobThatIsEndingAnyway) {
       job.isolate("n1", 100h);
       if (is_stopped) job.coordinator->request_stop(SIGTERM);
       if (!is_stopped) job.fail_rank(2);
-      job.run(100000, 15s);
+      job.run(100000, is_stopped ? job_with(0).options.grace + 1s : 15s);
       EXPECT_EQ(job.verdicts.at(0).exit_code, is_stopped ? 128 + SIGTERM : Simulation::kExitCode);
     });
   }
+}
+
+TEST(DeadNode, IsNoWitnessWhenTheCoordinatorsHostIsCutOffLater) {
+  for (const int spares : {1, 2}) {
+    for (const char* dead : {"n2", "n3"}) {
+      if (spares == 1 && dead == std::string("n2")) continue;  // That is no spare.
+      with_job(kSeeds / 8, job_with(spares), [&](Simulation& job) {
+        job.isolate(dead, 100h);
+        job.scheduler.run_for(job.pick(2) == 0 ? 20s : 10min);
+        job.isolate(kLogin, 30s);
+        job.scheduler.run_for(1min);
+        EXPECT_EQ(job.starts.back().first, 0);
+        EXPECT_EQ(job.training_nodes(), 4 - spares);
+      });
+    }
+  }
+}
+
+TEST(BrokenLink, DuringASaveAfterSlurmsWarningIsWaitedFor) {
+  with_job(kSeeds / 4, job_with(0), [](Simulation& job) {
+    job.isolate(kLogin, 1min);
+    job.coordinator->request_stop(SIGTERM, /*is_slurms=*/true);
+    job.scheduler.run_for(55s);
+    EXPECT_THAT(job.verdicts, IsEmpty());
+    job.run();
+    EXPECT_EQ(job.verdicts.at(0).exit_code, 128 + SIGTERM);
+  });
+}
+
+TEST(BrokenLink, OfANodeThatIsLeavingDoesNotEndTheJob) {
+  with_job(10 * kSeeds, job_with(0, {2, 4}), [](Simulation& job) {
+    job.nodes[1].agent.request_stop(SIGTERM);
+    job.run(job.pick(40));
+    job.network.reset_connections_of("n1");
+    job.isolate("n1", 8s);
+    job.scheduler.run_for(1min);
+    EXPECT_THAT(job.verdicts, IsEmpty());
+    EXPECT_EQ(job.training_nodes(), 3);
+  });
 }
 
 void inject_fault(Simulation& job) {

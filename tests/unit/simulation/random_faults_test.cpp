@@ -95,6 +95,8 @@ bool has_met_a_known_limit(const EtcdSimulation& job) {
 }
 
 void expect_recovery(EtcdSimulation& job, int count) {
+  // A node that died while there was no other to take its place has not agreed to be replaced.
+  if (testing::Value(job.said, Contains(HasSubstr("(--node-timeout)")))) job.run_for(job.launch.options().node_timeout);
   const bool is_steady = trains_steadily(job, count);
   if (has_met_a_known_limit(job)) return;
   ASSERT_TRUE(is_steady);
