@@ -108,7 +108,9 @@ def test_an_elastic_job_is_only_warned_of_a_limit_that_it_may_never_reach(hosts)
 def stop_while_unread(hosts):
     """Each rank's last output fits into its own pipe, but not all of it into the console's."""
     script = "trap 'seq 11000; echo SAVED; exit' TERM; echo up >&2; while :; do sleep 0.1; done"
-    job = hosts.spawn(["dlrun", "--nproc-per-node=4", "--grace=1", "sh", "-c", script])
+    job = hosts.spawn(
+        ["dlrun", "--nproc-per-node=4", "--bind=none", "--grace=1", "sh", "-c", script]
+    )
     assert [job.stderr.readline() for _ in range(4)] == ["up\n"] * 4
     job.terminate()
     return job

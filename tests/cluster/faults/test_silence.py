@@ -26,7 +26,8 @@ def test_a_cut_off_node_has_stopped_its_ranks_when_it_is_given_up(make_cluster):
     cut = time.monotonic()
     status, _, stderr = finish(jobs[0])
     print(f"the job ended {time.monotonic() - cut:.1f} s after the cut")
-    assert (status, "lost n2: its agent stopped answering" in stderr) == (125, True), stderr
+    # With two hosts, either one's link may be at fault.
+    assert (status, "n1 had no contact with n2 for 3 s" in stderr) == (125, True), stderr
     assert "sleep 600" not in user_processes(cluster).values()
     status, _, stderr = finish(jobs[1])
     assert (status, "this node's ranks were stopped" in stderr) == (125, True), stderr
