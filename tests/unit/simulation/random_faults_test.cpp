@@ -61,6 +61,8 @@ void inject_passing_faults(EtcdSimulation& job) {
 
 void wait_out_faults(EtcdSimulation& job) {
   job.run_for(std::max<Duration>(2 * job.launch.lease_time, 2 * kReplaceAfter));
+  // After several faults at once, no witness may be left to show that a silent node's ranks are gone.
+  if (testing::Value(job.said, Contains(HasSubstr("has no contact")))) job.run_for(job.launch.options().node_timeout);
 }
 
 // A world that is about to be stopped does not count, so it must last for a whole lease.
@@ -95,8 +97,6 @@ bool has_met_a_known_limit(const EtcdSimulation& job) {
 }
 
 void expect_recovery(EtcdSimulation& job, int count) {
-  // A node that died while there was no other to take its place has not agreed to be replaced.
-  if (testing::Value(job.said, Contains(HasSubstr("(--node-timeout)")))) job.run_for(job.launch.options().node_timeout);
   const bool is_steady = trains_steadily(job, count);
   if (has_met_a_known_limit(job)) return;
   ASSERT_TRUE(is_steady);
