@@ -110,7 +110,10 @@ std::string* find_etcd_setting(EtcdSettings& etcd, std::string_view key) {
 }
 
 void check_etcd_settings(EtcdSettings& etcd) {
-  for (char& letter : etcd.protocol) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  etcd.protocol = lower_case(etcd.protocol);
+  if (etcd.user.find(':') != std::string::npos) {  // As etcdctl takes it. The message must not repeat the password.
+    throw usage_error("--rdzv-conf user takes a name alone; give the password with password_file=FILE");
+  }
   if (!etcd.protocol.empty() && etcd.protocol != "http" && etcd.protocol != "https") {
     throw usage_error("--rdzv-conf protocol={} is not one that etcd speaks; give http or https",
                       printable(etcd.protocol));
@@ -140,9 +143,11 @@ bool store_rdzv_conf(Launch& launch, std::string_view value) {
     } else if (is_etcd && key == "etcd_prefix") {
       launch.etcd_prefix = text.substr(0, text.find_last_not_of('/') + 1);
     } else if (is_etcd && key == "ttl") {
-      const auto seconds = parse_number(text, static_cast<int>(kShortestLease.count() / 1000), 3600);
-      if (!seconds) throw usage_error("--rdzv-conf ttl={} is no lease time; give 5 to 3600 seconds", printable(text));
-      launch.lease_time = std::chrono::seconds(*seconds);
+      const auto lease = parse_duration(text);
+      if (!lease || *lease < kShortestLease || *lease > std::chrono::hours(1) || lease->count() % 1000 != 0) {
+        throw usage_error("--rdzv-conf ttl={} is no lease time; give 5 to 3600 seconds", printable(text));
+      }
+      launch.lease_time = *lease;
     } else if (std::string* setting = is_etcd ? find_etcd_setting(launch.query.etcd, key) : nullptr) {
       *setting = text;
     } else if (!is_etcd && key == "is_host") {

@@ -11,12 +11,12 @@ namespace {
 constexpr int kEtcdPort = 2379;
 
 // Takes it off the endpoint. Empty if it leaves the protocol open, as Paddle's etcd:// does.
-std::string_view take_scheme(std::string_view& endpoint) {
+std::string take_scheme(std::string_view& endpoint) {
   const auto end = endpoint.find("://");
   if (end == std::string_view::npos) return "";
-  const std::string_view scheme = endpoint.substr(0, end);
+  const std::string scheme = lower_case(endpoint.substr(0, end));
   if (scheme != "http" && scheme != "https" && scheme != "etcd") {
-    throw usage_error("dlrun cannot reach etcd at {}; give HOST[:PORT], with http://, https:// or no scheme",
+    throw usage_error("{} is not an address of etcd; give HOST[:PORT], with http://, https:// or no scheme",
                       quote(endpoint));
   }
   endpoint.remove_prefix(end + 3);
@@ -30,14 +30,15 @@ std::vector<EtcdEndpoint> parse_etcd_endpoints(const std::string& text, const Et
     throw usage_error("etcd's address takes no user or password; give --rdzv-conf user=NAME,password_file=FILE");
   }
   const bool has_files = !settings.ca_file.empty() || !settings.certificate_file.empty();
-  const bool asks_for_tls = settings.protocol.empty() ? has_files || text.find("https://") != std::string::npos
-                                                      : settings.protocol == "https";
+  const bool asks_for_tls = settings.protocol.empty()
+                                ? has_files || lower_case(text).find("https://") != std::string::npos
+                                : settings.protocol == "https";
   std::vector<EtcdEndpoint> endpoints;
   bool any_uses_tls = false;
   for (std::string_view endpoint : split(text, ',')) {
     endpoint = trim(endpoint);
     if (endpoint.empty()) continue;
-    const std::string_view scheme = take_scheme(endpoint);
+    const std::string scheme = take_scheme(endpoint);
     if (!scheme.empty() && !settings.protocol.empty() && scheme != settings.protocol) {
       throw usage_error("{}://{} and --rdzv-conf protocol={} disagree; give only one of them", scheme,
                         printable(endpoint), settings.protocol);

@@ -15,7 +15,6 @@ namespace dlrun::clusters {
 namespace {
 
 constexpr auto npos = std::string_view::npos;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 // What an entry or a line says about its hosts.
 struct Details {
@@ -171,8 +170,7 @@ std::string_view take_line(std::string_view& text) {
   text.remove_prefix(line.size());
   if (!text.empty()) text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
   // Files joined with cat have their marks in the middle.
-  while (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  return line;
+  return skip_byte_order_marks(line);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <array>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun::doctor {
 namespace {
@@ -49,8 +50,7 @@ CudaView ask(const Driver& driver) {
     std::array<char, 32> address{};
     DLRUN_CALL(cuDeviceGet, &devices[i], i);
     DLRUN_CALL(cuDeviceGetPCIBusId, address.data(), static_cast<int>(address.size() - 1), devices[i]);
-    for (char& c : address) c = static_cast<char>(std::tolower(c));
-    view.addresses.emplace_back(address.data());
+    view.addresses.push_back(lower_case(address.data()));
   }
   for (int i = 0; i < count; ++i) {
     for (int j = i + 1; j < count; ++j) {

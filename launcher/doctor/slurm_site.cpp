@@ -15,12 +15,6 @@
 namespace dlrun::doctor {
 namespace {
 
-std::string lower_case(std::string_view text) {
-  std::string result;
-  for (const unsigned char c : text) result += static_cast<char>(std::tolower(c));
-  return result;
-}
-
 bool has_any(const std::string& state, std::initializer_list<const char*> words) {
   return std::ranges::any_of(words, [&](const char* word) { return state.find(word) != std::string::npos; });
 }

@@ -20,6 +20,12 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 
 std::string_view trim(std::string_view text);
 
+// Without the marks that Windows editors put at the start of a file.
+std::string_view skip_byte_order_marks(std::string_view text);
+
+// Of the ASCII letters alone, whatever the locale.
+std::string lower_case(std::string_view text);
+
 // The part of a path after its last slash.
 std::string_view base_name(std::string_view path);
 

@@ -42,8 +42,7 @@ bool asks_open_mpi_to_bind(const Environment& environment) {
   const auto is_set = [&](const char* name) {
     return lookup(environment, std::string("OMPI_MCA_") + name).has_value();
   };
-  std::string mapping = lookup(environment, "OMPI_MCA_rmaps_base_mapping_policy").value_or("");
-  std::transform(mapping.begin(), mapping.end(), mapping.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string mapping = lower_case(lookup(environment, "OMPI_MCA_rmaps_base_mapping_policy").value_or(""));
   return std::any_of(kSettings.begin(), kSettings.end(), is_set) || mapping.find("pe=") != std::string::npos;
 }
 

@@ -136,9 +136,11 @@ constexpr std::array kOptions{
         [](Options& options, std::string_view value) { return store_if_valid(options.spares, parse_number(value)); },
         true},
     OptionSpec{"node-timeout", "DURATION",
-               "How long to wait for a silent node that nothing can replace. Default: 300s.", kDuration, true,
+               "How long to wait for a silent node that nothing can replace. Default: 300s.",
+               "a time from 1s, such as 90s or 10m", true,
                [](Options& options, std::string_view value) {
-                 return store_if_valid(options.node_timeout, parse_duration(value));
+                 const auto timeout = parse_duration(value);
+                 return timeout >= std::chrono::seconds(1) && store_if_valid(options.node_timeout, timeout);
                },
                true},
     OptionSpec{"hang-timeout", "DURATION", "Take this long without output or heartbeat for a hang.", kDuration, true,

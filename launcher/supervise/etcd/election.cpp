@@ -21,6 +21,7 @@ void Election::campaign(Candidate candidate) {
   timeout_ = launch_.join_timeout + (last_ ? last_->leader.lease_time : 0s);
   next_notice_ = 5s;
   no_leader_since_.reset();
+  etcd_was_away_ = false;
   outcome_.reset();
   deadline_ = began_;
 }
@@ -31,6 +32,7 @@ void Election::on_deadline() {
     outcome_ = try_once();
   } catch (const EtcdUnavailable& error) {
     awaited_ = error.what();
+    etcd_was_away_ = true;
     no_leader_since_.reset();
   }
   if (outcome_) return;
@@ -48,6 +50,7 @@ void Election::on_deadline() {
 
 void Election::on_lease_ended(const LeaseKeeper& lease_keeper) {
   last_ = lease_keeper.elected();
+  was_leader_ = last_->is_ours;
   if (last_->is_ours || lease_keeper.lease_deadline().has_joined) run_name_ = last_->state.run_name;
   last_ended_ = effects_.now();
 }
@@ -110,11 +113,17 @@ std::optional<Election::Outcome> Election::claim(const JobKeys::Snapshot& seen, 
 
 // Losing the leader uses up a restart in the same cases as losing any other node.
 std::optional<Election::Outcome> Election::take_over(const JobKeys::Snapshot& seen) {
-  const JobState& before = *seen.state;
+  JobState before = *seen.state;
+  // Our own lease has run out during an outage of etcd, and no node is lost.
+  if (was_leader_ && before.coordinator_host == candidate_.host) before.ranks_may_run = false;
   const Options& options = launch_.options();
   const bool has_spare = std::ssize(before.hosts) > nodes_.min - options.spares;
   const bool is_free = !before.ranks_may_run || nodes_.min < nodes_.max || has_spare;
   const std::string lost_host = printable(before.coordinator_host);
+  if (!is_free && etcd_was_away_) {
+    awaited_ = fmt::format("{} to come back as coordinator", lost_host);
+    if (!has_had_no_leader_for(launch_.lease_time / 4)) return std::nullopt;
+  }
   const std::string lost_text = fmt::format("lost {}, which had the coordinator", lost_host);
   JobState state{.run_name = run_name_, .progress = before.progress};
   if (!is_free && state.progress.restarts_used >= options.max_restarts) {

@@ -64,12 +64,14 @@ class Election {
   std::string run_name_;                // Of the run in which this process has had a part.
   std::optional<ElectionResult> last_;  // The last leader that this node followed or was.
   Clock::time_point last_ended_;
+  bool was_leader_ = false;
 
   Candidate candidate_;
   Clock::time_point began_;
   Duration timeout_{};
   Duration next_notice_{};  // From the campaign's beginning.
   std::optional<Clock::time_point> no_leader_since_;
+  bool etcd_was_away_ = false;
   std::string awaited_;  // Goes on from "is waiting for ".
   std::optional<Clock::time_point> deadline_;
   std::optional<Outcome> outcome_;

@@ -11,7 +11,7 @@ EtcdSettings with_password(EtcdSettings settings, const Environment& environment
   if (settings.password_file.empty()) {
     settings.password = lookup(environment, kEtcdPasswordVariable).value_or("");
   } else if (const auto text = read_file(settings.password_file, 4096)) {
-    settings.password = text->substr(0, text->find_first_of("\r\n"));
+    settings.password = skip_byte_order_marks(std::string_view(*text).substr(0, text->find_first_of("\r\n")));
   } else {
     throw Error(kExitUsage, system_failure("read etcd's password in " + quote(settings.password_file)).what());
   }

@@ -117,6 +117,19 @@ def test_a_long_outage_of_etcd_costs_no_restart(job):
     job.complete()
 
 
+def test_a_lease_that_runs_out_in_a_frozen_etcd_costs_no_restart(job):
+    """Unlike one that restarts, it does not give the lease its time again."""
+    job.start_all(2, "--nnodes=2", conf="ttl=8s")
+    job.etcd.freeze()
+    try:
+        time.sleep(12)
+    finally:
+        job.etcd.thaw()
+    assert job.await_ranks(2) == (["n1", "n2"], {(2, 1)})
+    assert "which had the coordinator" not in job.complete()
+    assert job.stored("job")["restarts_used"] == 0
+
+
 def lose_etcd_just_before_the_start(job, ttl):
     """Returns once the leader, on n1, has said that it waits. etcd is then still stopped."""
     check = f"cd {job.name}; touch checking.$(hostname); until [ -e checked ]; do sleep 0.1; done"
@@ -213,6 +226,9 @@ def test_a_node_must_prove_the_secret(job):
         ("--rdzv-conf=key=client.key", 2, "add ssl_cert=FILE"),
         ("--rdzv-conf=password_file=word", 2, "add user=NAME"),
         ("--rdzv-conf=user=ada,password=a,password_file=b", 2, "give only one of them"),
+        ("--rdzv-conf=user=ada:word", 2, "user takes a name alone; give the password with"),
+        ("--rdzv-endpoint=HTTP://head --rdzv-conf=protocol=https", 2, "protocol=https disagree"),
+        ("--node-timeout=0", 2, "a time from 1s"),
         ("--rdzv-conf=ttl=1", 2, "give 5 to 3600 seconds"),
         ("--rdzv-endpoint=head --rdzv-id=foreign", 2, "not written by this release of dlrun"),
         ("--rdzv-endpoint=127.0.0.1:2380 --rdzv-id=a", 2, "the client port of etcd"),

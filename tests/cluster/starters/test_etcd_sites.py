@@ -30,7 +30,7 @@ def secure(_bare_hosts, program):
     """At SECURE. It asks for a client certificate and a password, and its tokens soon expire."""
     keys = f"pub-key={PKI}/tokens.pub,priv-key={PKI}/tokens.key"
     tokens = f"--auth-token=jwt,{keys},sign-method=RS256,ttl={TOKEN_SECONDS}s"
-    _bare_hosts.write("password", PASSWORD + "\n", mode=0o600)
+    _bare_hosts.write("password", f"\ufeff{PASSWORD}\r\n", mode=0o600)
     with Etcd(_bare_hosts, program, tls=True, flags=[tokens]) as server:
         server.require_login("ada", PASSWORD, "/dlrun/")
         yield server

@@ -110,6 +110,9 @@ class Etcd:
         """Its connections stay open, and it answers nothing."""
         os.killpg(self._server.pid, signal.SIGSTOP)
 
+    def thaw(self):
+        os.killpg(self._server.pid, signal.SIGCONT)
+
     def require_login(self, user, password, prefix):
         """The user, in a role of the same name, may read and write below the prefix."""
         after = prefix[:-1] + chr(ord(prefix[-1]) + 1)
