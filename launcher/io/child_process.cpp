@@ -151,10 +151,14 @@ std::set<pid_t> list_children() {
 }
 
 std::set<pid_t> kill_descendants(const std::set<pid_t>& spared) {
+  return kill_descendants_unless([&](pid_t child) { return spared.contains(child); });
+}
+
+std::set<pid_t> kill_descendants_unless(const std::function<bool(pid_t child)>& is_spared) {
   const auto deadline = Clock::now() + std::chrono::seconds(10);
   for (useconds_t pause = 100;; pause = std::min<useconds_t>(pause * 2, 20000)) {
     std::set<pid_t> children = list_children();
-    std::erase_if(children, [&](pid_t child) { return spared.contains(child); });
+    std::erase_if(children, is_spared);
     if (children.empty() || Clock::now() > deadline) return children;
     for (const pid_t child : children) ::kill(child, SIGKILL);
     ::usleep(pause);

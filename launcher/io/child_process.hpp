@@ -57,6 +57,7 @@ std::set<pid_t> list_children();
 // Kills and reaps all children but `spared`, and then the orphans that this leaves us. Returns those that would not
 // die, as happens inside a stuck driver.
 std::set<pid_t> kill_descendants(const std::set<pid_t>& spared = {});
+std::set<pid_t> kill_descendants_unless(const std::function<bool(pid_t child)>& is_spared);
 
 // The signals stay pending until a SignalWatch reads them.
 void block_signals(const std::vector<int>& signals);

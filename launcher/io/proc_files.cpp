@@ -5,13 +5,37 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <functional>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/file_descriptor.hpp"
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
+#include "io/process_tree.hpp"
 
 namespace dlrun {
+namespace {
+
+constexpr std::string_view kEstablished = "01";
+constexpr std::string_view kListening = "0A";
+
+// As /proc/net/tcp writes them.
+struct TcpSocket {
+  std::string_view local_address;
+  std::string_view state;
+  std::string_view inode;
+};
+
+void for_each_tcp_socket(const std::function<void(const TcpSocket&)>& visit) {
+  for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    const std::string table = read_file(path, 64 << 20).value_or("");
+    for (const auto line : split(table, '\n')) {
+      if (const auto fields = split_words(line); fields.size() > 9) visit({fields[1], fields[3], fields[9]});
+    }
+  }
+}
+
+}  // namespace
 
 int count_oom_kills(const std::string& root) {
   const auto cgroup = own_cgroup(root, "memory");
@@ -58,21 +82,27 @@ WriteProgress read_write_progress(pid_t pid) {
   return progress;
 }
 
+bool has_connection(pid_t pid) {
+  std::set<std::string> files;
+  for (const std::string& name : directory_entries(fmt::format("/proc/{}/fd", pid))) {
+    if (const auto fd = parse_number(name)) files.insert(read_open_file(pid, *fd));
+  }
+  bool found = false;
+  for_each_tcp_socket([&](const TcpSocket& socket) {
+    found |= socket.state == kEstablished && files.contains(fmt::format("socket:[{}]", socket.inode));
+  });
+  return found;
+}
+
 std::optional<int> count_connections(int port) {
-  constexpr std::string_view kEstablished = "01";
-  constexpr std::string_view kListening = "0A";
   const std::string ending = fmt::format(":{:04X}", port);
   bool listens = false;
   int connections = 0;
-  for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    const std::string table = read_file(path, 64 << 20).value_or("");
-    for (const auto line : split(table, '\n')) {
-      const auto fields = split_words(line);
-      if (fields.size() < 4 || !fields[1].ends_with(ending)) continue;
-      listens |= fields[3] == kListening;
-      connections += fields[3] == kEstablished ? 1 : 0;
-    }
-  }
+  for_each_tcp_socket([&](const TcpSocket& socket) {
+    if (!socket.local_address.ends_with(ending)) return;
+    listens |= socket.state == kListening;
+    connections += socket.state == kEstablished ? 1 : 0;
+  });
   return listens ? std::optional(connections) : std::nullopt;
 }
 

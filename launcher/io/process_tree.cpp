@@ -20,6 +20,8 @@ std::string link_target(const std::string& path) {
 
 }  // namespace
 
+std::string read_open_file(pid_t pid, int fd) { return link_target(fmt::format("/proc/{}/fd/{}", pid, fd)); }
+
 ProcessInfo read_process(pid_t pid) {
   const std::string directory = fmt::format("/proc/{}/", pid);
   const std::string status = file_text(directory + "status");
@@ -28,7 +30,7 @@ ProcessInfo read_process(pid_t pid) {
   ProcessInfo process{.pid = pid,
                       // An upgrade adds " (deleted)" to the path of a program that runs.
                       .executable = std::string(base_name(executable.substr(0, executable.rfind(" (deleted)")))),
-                      .input = link_target(directory + "fd/0"),
+                      .input = read_open_file(pid, STDIN_FILENO),
                       .threads = parse_number(field(status, "Threads:")).value_or(0),
                       .caught = signals("SigCgt:"),
                       .ignored = signals("SigIgn:"),

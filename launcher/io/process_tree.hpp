@@ -28,6 +28,9 @@ struct ProcessInfo {
 
 ProcessInfo read_process(pid_t pid);
 
+// What a process has open as `fd`, such as /dev/null, pipe:[4711] or socket:[4712]. Empty if nothing.
+std::string read_open_file(pid_t pid, int fd);
+
 // The mount that is the process's root directory, which differs inside a container. Empty if the process has ended.
 std::string read_root_mount(pid_t pid);
 

@@ -91,7 +91,7 @@ std::string output_per_task(const SlurmParser& parser) {
 
 // These do not keep a job from running, but supervision has rules of its own for what they choose.
 void say_what_is_overruled(const SlurmParser& parser, const std::string& reason) {
-  auto given = parser.given({"distribution", "kill-on-bad-exit"});
+  auto given = parser.given({"distribution", "kill-on-bad-exit", "task-prolog"});
   const slurm::GivenOption& order = given["distribution"];
   const bool is_in_blocks = order.value.empty() || order.value.starts_with("block") || order.value.starts_with('*');
   const bool is_of_enclosing_step = order.inherited && std::getenv("SLURM_STEP_ID") != nullptr;
@@ -104,6 +104,15 @@ void say_what_is_overruled(const SlurmParser& parser, const std::string& reason)
   if (waits || (kill.value == "0" && !kill.inherited)) {
     say(fmt::format("with {}, {} has no effect: a failure stops all ranks, after --dl-grace, and a success stops none",
                     reason, waits ? "--wait" : "--kill-on-bad-exit=0"));
+  }
+  if (given.contains("task-prolog")) {
+    say(fmt::format("with {}, all of a node's ranks get what --task-prolog exports for its first task", reason));
+  }
+  if (parser.is_any_set("unbuffered")) {
+    say(
+        fmt::format("with {}, --unbuffered gives the ranks no terminal; Python is unbuffered anyway, and other "
+                    "programs can run under stdbuf -oL",
+                    reason));
   }
 }
 
@@ -153,7 +162,11 @@ bool is_switch(std::string_view option) {
                              [&](const OptionSpec& spec) { return spec.name == option && spec.value_name == nullptr; });
 }
 
-Settings settings_for_dlrun(Settings settings) {
+Settings settings_for_dlrun(Settings settings, const SlurmParser& parser) {
+  // As for --output. Otherwise the ranks' logs would be there, and the run's record here.
+  if (const auto logs = settings.find("log-dir"); logs != settings.end() && parser.is_set("chdir")) {
+    logs->second.value = std::filesystem::path(parser.value("chdir")) / logs->second.value;
+  }
   settings.erase("topology");  // dlrun takes that from its own site file alone.
   std::erase_if(settings, [](const auto& entry) { return entry.second.value == "0" && is_switch(entry.first); });
   return settings;
@@ -206,7 +219,7 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
   say_what_is_overruled(parser, reason);
 
   slurm::HandOver request{
-      {line.begin(), program}, parser.is_set("output") || parser.is_set("error"), settings_for_dlrun(settings)};
+      {line.begin(), program}, parser.is_set("output") || parser.is_set("error"), settings_for_dlrun(settings, parser)};
   request.srun.at(0) = std::filesystem::read_symlink("/proc/self/exe");
   if (request.srun.back() == "--") request.srun.pop_back();
   std::vector<std::string> variables = original("environ");

@@ -37,7 +37,14 @@ void Agent::on_message(const Message& message) {
       [&](const Check& order) {
         if (is_current && phase_ == Phase::kIdle) effects_.check(order);
       },
-      [&](const AskActivity&) { effects_.report_activity(); },
+      [&](const AskActivity&) {
+        // Ranks that have ended are not hung, however long their last output waits for its reader.
+        if (phase_ == Phase::kClearing) {
+          effects_.send({attempt_, Activity{.any = true}});
+        } else {
+          effects_.report_activity();
+        }
+      },
       [&](const AskStacks&) { effects_.report_stacks(); },
       [&](const Relay& order) { relay(order.signal); },
       [&](const Notice& notice) {

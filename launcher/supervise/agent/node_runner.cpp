@@ -116,7 +116,8 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
   const auto ranks = plan(job, order);
   if (job.options.explain && job.attempt == 0) sinks_.console({STDERR_FILENO, -1, explain_plans(job, ranks)}, [] {});
   if (needs_output(job)) {
-    output_ = std::make_unique<RankOutput>(loop_, writer_, launch_, sinks_, RankOutput::Files{logs_, task_streams_});
+    output_ = std::make_unique<RankOutput>(loop_, writer_, launch_, sinks_, RankOutput::Files{logs_, task_streams_},
+                                           job.world_size == 1);
   }
   if (job.options.hang_timeout > 0ms) {
     hang_evidence_ = std::make_unique<HangEvidence>(loop_, *hook_, job.options.hang_timeout,
@@ -191,9 +192,13 @@ void NodeRunner::reap(const std::function<void(RankExit)>& ended) {
 void NodeRunner::clear(const Callback& cleared) {
   input_.reset();
   joins_timer_.cancel();
-  for (const pid_t survivor : kill_descendants(preloader_ ? preloader_->processes() : std::set<pid_t>())) {
-    sinks_.notice(fmt::format("process {} on {} cannot be killed, and may still hold a GPU", survivor, setting_.host));
-  }
+  leftovers_.kill({.spared = preloader_ ? preloader_->processes() : std::set<pid_t>(),
+                   .rank_inputs = ranks_.inputs(),
+                   .output_is_slow = [this] { return output_ && output_->unwritten() > 0; },
+                   .killed = [this, cleared] { finish_output(cleared); }});
+}
+
+void NodeRunner::finish_output(const Callback& cleared) {
   hang_evidence_.reset();
   remove_error_files();
   hook_was_asked_ = logs_were_asked_ = false;

@@ -12,6 +12,7 @@
 #include "io/file_thread.hpp"
 #include "io/port_finder.hpp"
 #include "supervise/agent/hang_evidence.hpp"
+#include "supervise/agent/leftovers.hpp"
 #include "supervise/agent/node_check.hpp"
 #include "supervise/agent/rank_group.hpp"
 
@@ -62,6 +63,7 @@ class NodeRunner {
   bool load_hook(const Start& order, const Callback& loaded);
   bool load_logs(const Start& order, const Callback& loaded);
   bool load_modules(const Start& order, const Callback& loaded);
+  void finish_output(const Callback& cleared);
   void remove_error_files();
   std::vector<PlannedRank> plan(const Job& job, const Start& order);
   bool needs_output(const Job& job) const;
@@ -89,6 +91,7 @@ class NodeRunner {
   std::unique_ptr<NodeCheck> check_;
   std::unique_ptr<HangEvidence> hang_evidence_;
   RankGroup ranks_{loop_, sinks_.notice};
+  Leftovers leftovers_{loop_, sinks_.notice};
   std::unique_ptr<RankOutput> output_;
   std::unique_ptr<InputCopier> input_;
   int earlier_oom_kills_ = 0;

@@ -64,12 +64,14 @@ RankProcess describe_process(const PlannedRank& planned, const RankResources& re
 void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankResources& resources) {
   stopping_programs_.clear();
   kill_switches_.clear();
+  inputs_.clear();
   const bool leads_group = resources.foreground_group == 0;
   std::vector<RankProcess> to_fork;
   std::vector<std::array<FileDescriptor, 3>> their_streams;
   for (const PlannedRank& planned : ranks) {
     RankProcess process = describe_process(planned, resources);
     FileDescriptor input = open_input(planned.rank, resources);
+    inputs_.insert(read_open_file(::getpid(), input ? input.get() : STDIN_FILENO));
     auto output = resources.output != nullptr ? resources.output->open(planned) : std::array<FileDescriptor, 2>();
     process.spec.streams = {input.get(), output[0].get(), output[1].get()};
     if (resources.preloader == nullptr) {

@@ -45,7 +45,10 @@ class RankGroup {
 
   std::map<pid_t, int> ranks_by_pid() const;
 
-  // To each rank's training program, through any wrappers; see recipients.hpp.
+  // The ranks' standard inputs, as read_open_file() names them.
+  const std::set<std::string>& inputs() const { return inputs_; }
+
+  // To each rank's training program, through any wrappers; see signal_recipients.hpp.
   void signal(int signal, bool to_stop);
 
   // Nothing if the child was not a rank.
@@ -66,6 +69,7 @@ class RankGroup {
   Notify notify_;
   Timer retry_timer_;
   std::map<pid_t, Process> ranks_;
+  std::set<std::string> inputs_;
   std::vector<pid_t> stopping_programs_;
   std::list<GroupKillSwitch> kill_switches_;  // For the ranks' children, in case both of our processes are killed.
 };

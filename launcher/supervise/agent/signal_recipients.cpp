@@ -156,7 +156,7 @@ class Search {
     branch.all.insert(branch.all.begin(), shell.pid);
     append(branch.all, readers.all);
     append(branch.all, background.all);
-    // An EXIT trap hides whether there is one for this signal too. Scripts that have one use `&` and `wait`.
+    // An EXIT trap hides whether there is one for this signal too. Without one, the signal would end the script.
     const bool may_be_exit_trap = catches_everything(shell);
     if (!foreground.handlers.empty()) {
       // A trap runs only when the command has ended. After SIGINT, bash goes on only if the command has survived it.
@@ -165,7 +165,8 @@ class Search {
       }
       return branch;
     }
-    const bool traps = has_own_handler(shell) && (!may_be_exit_trap || !background.all.empty() || commands.empty());
+    const bool is_only_candidate = commands.empty() || (!background.all.empty() && background.handlers.empty());
+    const bool traps = has_own_handler(shell) && (!may_be_exit_trap || is_only_candidate);
     branch.savers = background.savers;
     branch.handlers = traps ? std::vector{shell.pid} : background.handlers;
     // The command may be the program itself, or stand between the shell and its trap.

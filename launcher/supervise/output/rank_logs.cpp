@@ -108,6 +108,7 @@ RankLogs::RankLogs(EventLoop& loop, std::function<void(const std::string& text)>
 void RankLogs::open(const std::vector<std::string>& paths, Callback opened) {
   const bool is_behind = thread_.is_busy();  // With an earlier attempt's logs, and that has been said.
   refusal_.reset();
+  has_no_ranks_ = false;
   for (const std::string& path : paths) {
     Log& log = *(logs_[path] = std::make_shared<Log>());
     log.path = path;
@@ -142,7 +143,7 @@ void RankLogs::append(Log& log, std::string_view bytes) {
 }
 
 void RankLogs::finish(Callback finished) {
-  opened_ = nullptr;
+  has_no_ranks_ = static_cast<bool>(std::exchange(opened_, nullptr));
   room_ = nullptr;
   finished_ = std::move(finished);
   for (const auto& [path, log] : logs_) {
@@ -186,7 +187,7 @@ void RankLogs::run(Log& log, void (*work)(Log&), void (RankLogs::*done)(Log&)) {
 void RankLogs::on_opened(Log& log) {
   if (log.error == 0) {
     if (log.state == Log::State::kNew) log.state = Log::State::kOpen;
-  } else if (opened_) {
+  } else if (opened_ || has_no_ranks_) {
     if (!refusal_) {
       refusal_ = fmt::format("cannot make the log {} on {}: {}; give another log directory", quote(log.path),
                              local_host_name(), std::strerror(log.error));

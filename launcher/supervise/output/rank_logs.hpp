@@ -77,6 +77,7 @@ class RankLogs {
   std::size_t lost_bytes_ = 0;
   bool is_full_ = false;
   std::optional<std::string> refusal_;
+  bool has_no_ranks_ = false;  // The attempt was stopped while it waited for its logs.
   Callback opened_;
   Callback room_;
   Callback finished_;

@@ -86,12 +86,14 @@ std::vector<std::string> log_paths(const OutputRules& rules, const std::vector<P
   return paths;
 }
 
-RankOutput::RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks, Files files)
+RankOutput::RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks, Files files,
+                       bool is_only_rank)
     : loop_(loop),
       writer_(writer),
       launch_(launch),
       sinks_(std::move(sinks)),
       files_(files),
+      is_only_rank_(is_only_rank),
       is_interactive_(::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1) {
   files_.logs.when_room([this] { go_on(); });
 }
@@ -120,7 +122,7 @@ FileDescriptor RankOutput::open_stream(const PlannedRank& planned, int fd) {
   stream.rank = rank.global;
   stream.shown = !is_filtered_out && (is_teed || !rules.redirects.has(rank.local, fd));
   stream.task_file = files_.tasks.find(rank.local, fd);
-  stream.is_raw = stream.task_file && label.empty();
+  stream.is_raw = label.empty() && (stream.task_file || (fd == STDOUT_FILENO && is_only_rank_));
   stream.lines = stream.copied_lines = LineSplitter(label);
   stream.unfinished_timer = std::make_unique<Timer>(loop_);
   if (!planned.log_directory.empty()) stream.log = &files_.logs.find(log_path(planned, fd));

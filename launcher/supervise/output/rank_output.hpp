@@ -37,7 +37,7 @@ class RankOutput {
   };
 
   // Must outlive its writes: destroy it only after finish() has called back.
-  RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks, Files files);
+  RankOutput(EventLoop& loop, WriterThread& writer, const Launch& launch, Sinks sinks, Files files, bool is_only_rank);
 
   // What the rank's stdout and stderr are to be. Call for the ranks in order.
   std::array<FileDescriptor, 2> open(const PlannedRank& planned);
@@ -63,7 +63,7 @@ class RankOutput {
     int rank = 0;
     bool shown = true;
     std::optional<int> task_file;   // Takes the console's place.
-    bool is_raw = false;            // It shares that file with no other rank and has no label, so lines do not matter.
+    bool is_raw = false;            // It has no label, and no other rank writes there, so lines do not matter.
     std::unique_ptr<Watch> source;  // Null after the end.
     bool paused = false;
     LineSplitter lines;         // Of what is shown.
@@ -93,6 +93,7 @@ class RankOutput {
   const Launch& launch_;
   Sinks sinks_;
   Files files_;
+  bool is_only_rank_;  // Of the job.
   bool is_interactive_;
   std::deque<Stream> streams_;
   std::deque<Stream*> paused_;

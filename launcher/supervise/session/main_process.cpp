@@ -228,7 +228,8 @@ class MainProcess {
                               verdict_->cause.kind == Cause::Kind::kCannotRun;
     const Duration node_timeout = std::max(launch_.options().node_timeout, kExitTimeout);
     const Duration exit_timeout = std::max(kExitTimeout, time_to_settle);
-    starter_wait_.emplace(is_cut_short || (has_lost_a_node && starter_plan_) ? exit_timeout : node_timeout,
+    is_whole_ = !is_cut_short && !(has_lost_a_node && starter_plan_);
+    starter_wait_.emplace(is_whole_ ? node_timeout : exit_timeout,
                           starter_plan_ && !starter_plan_->fan_out.relay_output);
     starters_.release();
     if (starter_plan_ && !has_agents) {
@@ -263,11 +264,12 @@ class MainProcess {
   void report() {
     if (std::exchange(reporting_, true)) return;
     exit_timer_.cancel();
-    const bool loses_output = starter_wait_ && starter_wait_->is_writing() && !starters_.running().empty();
+    const bool loses_output = starter_wait_ && !starters_.running().empty() &&
+                              (starter_wait_->is_writing() || (starter_wait_->awaits_output() && is_whole_));
     kill_all();
     exit_code_ = verdict_->exit_code;
     if (loses_output) {
-      console_.say("srun was ended while it still wrote the ranks' output, so some of that may be missing");
+      console_.say("srun was ended while it still carried the ranks' output, so some of that may be missing");
       if (exit_code_ == 0) exit_code_ = kExitFailure;
     }
     const bool is_for_closed_pipe = exit_code_ == 128 + SIGPIPE && verdict_->report.size() == 1;
@@ -332,6 +334,7 @@ class MainProcess {
   std::optional<Clock::time_point> first_stop_;
   std::optional<Verdict> verdict_;
   std::optional<StarterWait> starter_wait_;
+  bool is_whole_ = false;            // The job was not cut short, and no node is known to be dead.
   bool finish_has_arrived_ = false;  // At each agent that must hear it from us.
   bool reporting_ = false;
   int exit_code_ = kExitFailure;

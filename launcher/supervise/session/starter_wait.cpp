@@ -1,19 +1,41 @@
 #include "supervise/session/starter_wait.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "io/proc_files.hpp"
+#include "io/process_tree.hpp"
 
 namespace dlrun {
+namespace {
+
+// For srun to give its allocation back, which it tries again if Slurm's controller does not answer.
+constexpr Duration kTimeWithNoWork = std::chrono::seconds(30);
+
+// Such as srun's --epilog. srun always has a copy of itself for a child.
+bool runs_a_command(pid_t starter) {
+  const std::string program = read_process(starter).executable;
+  const auto is_another = [&](const ProcessInfo& child) { return child.executable != program; };
+  return std::ranges::any_of(ProcessTree().children(starter), is_another);
+}
+
+}  // namespace
 
 bool StarterWait::goes_on(const std::set<pid_t>& starters) {
+  const auto now = Clock::now();
   is_writing_ = false;
   for (const pid_t starter : starters_carry_output_ ? starters : std::set<pid_t>()) {
     const WriteProgress progress = read_write_progress(starter);
     is_writing_ |= std::exchange(written_[starter], progress.written) != progress.written || progress.is_held_up;
   }
-  if (is_writing_) last_sign_ = Clock::now();
-  return Clock::now() - last_sign_ < limit_;
+  if (is_writing_) last_write_ = now;
+  if (now - last_work_ < kCheckInterval) return now - last_write_ < limit_;  // Nearly always, they exit by then.
+  const bool is_connected = std::ranges::any_of(starters, has_connection);
+  awaits_output_ = is_connected && starters_carry_output_;
+  if (starters.empty() || is_writing_ || is_connected || std::ranges::any_of(starters, runs_a_command)) {
+    last_work_ = now;
+  }
+  return now - last_write_ < limit_ && now - last_work_ < kTimeWithNoWork;
 }
 
 }  // namespace dlrun

@@ -28,7 +28,9 @@ def test_never_worse_than_bare_srun(plugin, pytestconfig):
     for case, faults in zip(cases, results, strict=True):
         for mode, fault in faults.items():
             survived[case.disturbance, mode] += not fault
-            if fault and not faults["bare"]:
+            if fault and mode == "plain" and differential.is_slurms_own(fault):
+                print(f"\n{case}: Slurm lost the exit status of a task in the plain run")
+            elif fault and not faults["bare"]:
                 worse.append(f"{case}: the {mode} run {fault}")
     print(f"\n{'finished whole':22}", *(f"{name:>10}" for name in ("of", *differential.MODES)))
     for each in DISTURBANCES:

@@ -52,6 +52,16 @@ def test_output_that_a_signal_cuts_off_is_no_success(cluster):
     assert (status, "so some of that may be missing" in stderr) == (125, True), stderr
 
 
+def test_an_srun_that_stays_with_nothing_to_do_is_ended_quietly(cluster):
+    """The stand-in stays, as srun does when a broken link has swallowed a task's exit status."""
+    real = cluster.run("command -v srun", check=True).stdout.strip()
+    cluster.write("stays/srun", f'#!/bin/sh\n{real} "$@"\n: > stayed\nexec sleep 999\n', mode=0o755)
+    line = "PATH=$PWD/stays:$PATH salloc --quiet -N2 --gpus-per-node=1 dlrun echo ran"
+    result = cluster.run(line, timeout=120)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "ran\nran\n", "")
+    assert cluster.outside("stayed").exists()
+
+
 @pytest.mark.parametrize(("flags", "saves"), [("", True), ("--dl-grace=1", False)])
 def test_a_save_may_use_the_whole_of_slurms_warning(cluster, flags, saves):
     program = cluster.write("saves", SAVES, mode=0o755)

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -41,8 +42,29 @@ def test_a_half_line_waits_for_its_end_and_a_last_line_gets_one(hosts):
     assert sorted(result.stdout.splitlines(keepends=True)) == ["a0b\n", "a1b\n", "c\n", "c\n"]
 
 
-def test_a_lone_ranks_bytes_are_untouched(hosts):
-    hosts.run("head -c 100001 /dev/urandom > in; dlrun cat < in | cmp in", check=True)
+@pytest.mark.parametrize("flags", ["", "--log-dir=lone", "--max-restarts=1"])
+def test_a_lone_ranks_bytes_are_untouched(hosts, flags):
+    make = "{ head -c 100000 /dev/urandom; printf .; } > in"
+    hosts.run(f"{make}; dlrun {flags} cat < in | cmp in", check=True)
+
+
+def test_a_filter_that_outlives_its_script_passes_everything_on(hosts):
+    script = "exec > >(sleep 0.3; sed s/^/x/ | cat); sleep 99 & seq 3000"
+    result = hosts.run([*TWO, "bash", "-c", script], check=True)
+    assert (result.stdout.count("x"), result.stderr) == (6000, "")
+
+
+def test_a_filter_that_never_ends_is_killed_and_named(hosts):
+    result = hosts.run([*TWO, "bash", "-c", "exec > >(exec sleep 99); sleep 0.2"], check=True)
+    assert "killed 'sleep', which still read from a rank 2 s after its end" in result.stderr
+
+
+def test_ranks_that_have_ended_behind_a_slow_reader_are_not_hung(hosts):
+    """What they print fits in dlrun's buffers, but not in the reader's pipe."""
+    job = hosts.spawn([*TWO, "--hang-timeout=1s", "seq", "20000"])
+    time.sleep(4)
+    status, stdout, stderr = finish(job)
+    assert (status, stdout.count("\n"), stderr) == (0, 40000, "")
 
 
 def test_a_progress_bar_moves_before_its_line_ends(hosts):

@@ -130,8 +130,12 @@ def test_through_wrappers(host, command, rest, name):
         f"{FORWARD}; python3 train.py & pid=$!; {WAIT}",
         f"trap : EXIT; {FORWARD}; {UV_RUN} train.py & pid=$!; {WAIT}",
         f"trap : USR1 TERM; python3 train.py; {AFTER}",
+        f"trap : EXIT; python3 train.py & wait $!; {AFTER}",
     ],
-    ids=["tee", "logged", "reader", "helpers", "exit-trap", "forwards", "forwards-uv", "late-trap"],
+    ids=[
+        *("tee", "logged", "reader", "helpers", "exit-trap", "forwards", "forwards-uv"),
+        *("late-trap", "exit-trap-waits"),
+    ],
 )
 def test_through_scripts(host, script, name):
     assert_heard_once(host, start_script(host, script), name)

@@ -60,12 +60,22 @@ def test_binding_is_the_same_in_both_modes(make_cluster):
         ("--mem-bind=sort,map_mem:0", []),
         ("--wait=60 --kill-on-bad-exit=1", ["--wait has no effect"]),
         ("--kill-on-bad-exit=0", ["--kill-on-bad-exit=0 has no effect"]),
+        ("--task-prolog=/bin/true", ["what --task-prolog exports for its first task"]),
+        ("-u", ["--unbuffered gives the ranks no terminal"]),
     ],
 )
 def test_what_supervision_overrules_is_said_and_the_job_runs(cluster, flags, said):
     outcome = srun(cluster, f"{SUPERVISED} -N2 -n4 --ntasks-per-node=2 --gpus-per-node=2 {flags}")
     assert outcome.layout() == [2, 2]
     outcome.assert_said(*said)
+
+
+def test_a_relative_log_directory_is_below_chdir(cluster):
+    line = f"mkdir work; srun {TORCH} --dl-log-dir=kept --chdir=work -N2 true"
+    cluster.run(line, check=True)
+    (run_directory,) = cluster.outside("work/kept").iterdir()
+    assert {"summary.json", "attempt_0"} <= {path.name for path in run_directory.iterdir()}
+    assert not cluster.outside("kept").exists()
 
 
 def test_input_for_rank_0_alone(cluster):

@@ -80,6 +80,11 @@ class _Job:
         return fault and f"{fault}\n{(self.directory / 'errors').read_text()}"
 
 
+def is_slurms_own(fault):
+    """A node gives up on reporting a task's exit by chance, as it does under a bare srun."""
+    return fault.startswith("did not end") and "Failed to send MESSAGE_TASK_EXIT" in fault
+
+
 def _describe_output(output):
     numbers, totals = {}, {}
     for words in map(str.split, output.splitlines()):
