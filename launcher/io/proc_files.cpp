@@ -82,10 +82,12 @@ WriteProgress read_write_progress(pid_t pid) {
   return progress;
 }
 
-bool has_connection(pid_t pid) {
+bool has_connection(const std::set<pid_t>& pids) {
   std::set<std::string> files;
-  for (const std::string& name : directory_entries(fmt::format("/proc/{}/fd", pid))) {
-    if (const auto fd = parse_number(name)) files.insert(read_open_file(pid, *fd));
+  for (const pid_t pid : pids) {
+    for (const std::string& name : directory_entries(fmt::format("/proc/{}/fd", pid))) {
+      if (const auto fd = parse_number(name)) files.insert(read_open_file(pid, *fd));
+    }
   }
   bool found = false;
   for_each_tcp_socket([&](const TcpSocket& socket) {

@@ -26,8 +26,8 @@ struct WriteProgress {
 // For a child of ours.
 WriteProgress read_write_progress(pid_t pid);
 
-// Whether the process has an established TCP connection.
-bool has_connection(pid_t pid);
+// Whether any of the processes has an established TCP connection.
+bool has_connection(const std::set<pid_t>& pids);
 
 // The connections of the listener on `port`, or nothing if there is none. Connecting to find out would count as one.
 std::optional<int> count_connections(int port);

@@ -7,7 +7,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::size_t kBudgetOfAllAgents = 12 << 20;
-constexpr std::size_t kSmallestWindow = 2 << 10;
+constexpr std::size_t kSmallestWindow = 10 << 10;  // With less, the many small pieces would cost too much CPU time.
 constexpr std::size_t kLargestWindow = 256 << 10;
 
 // What a piece costs the coordinator beside its bytes.

@@ -257,14 +257,14 @@ class MainProcess {
   }
 
   void end_if_all_have() {
-    if (finish_has_arrived_ && agent_.pid == 0 && starters_.running().empty()) report();
+    if (finish_has_arrived_ && agent_.pid == 0 && !starters_.any_runs()) report();
   }
 
   // Last on the screen, after whatever the starters had to say.
   void report() {
     if (std::exchange(reporting_, true)) return;
     exit_timer_.cancel();
-    const bool loses_output = starter_wait_ && !starters_.running().empty() &&
+    const bool loses_output = starter_wait_ && starters_.any_runs() &&
                               (starter_wait_->is_writing() || (starter_wait_->awaits_output() && is_whole_));
     kill_all();
     exit_code_ = verdict_->exit_code;

@@ -13,10 +13,12 @@ namespace {
 constexpr Duration kTimeWithNoWork = std::chrono::seconds(30);
 
 // Such as srun's --epilog. srun always has a copy of itself for a child.
-bool runs_a_command(pid_t starter) {
-  const std::string program = read_process(starter).executable;
-  const auto is_another = [&](const ProcessInfo& child) { return child.executable != program; };
-  return std::ranges::any_of(ProcessTree().children(starter), is_another);
+bool any_runs_a_command(const std::set<pid_t>& starters) {
+  const ProcessTree tree;
+  return std::ranges::any_of(starters, [&](pid_t starter) {
+    const std::string program = read_process(starter).executable;
+    return std::ranges::any_of(tree.children(starter), [&](const auto& child) { return child.executable != program; });
+  });
 }
 
 }  // namespace
@@ -30,11 +32,9 @@ bool StarterWait::goes_on(const std::set<pid_t>& starters) {
   }
   if (is_writing_) last_write_ = now;
   if (now - last_work_ < kCheckInterval) return now - last_write_ < limit_;  // Nearly always, they exit by then.
-  const bool is_connected = std::ranges::any_of(starters, has_connection);
+  const bool is_connected = has_connection(starters);
   awaits_output_ = is_connected && starters_carry_output_;
-  if (starters.empty() || is_writing_ || is_connected || std::ranges::any_of(starters, runs_a_command)) {
-    last_work_ = now;
-  }
+  if (starters.empty() || is_writing_ || is_connected || any_runs_a_command(starters)) last_work_ = now;
   return now - last_write_ < limit_ && now - last_work_ < kTimeWithNoWork;
 }
 

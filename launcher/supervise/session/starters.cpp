@@ -80,42 +80,49 @@ pid_t spawn_starter(const ChildSpec& spec, const std::string& host) {
 
 }  // namespace
 
+// What follows kAgentFlag.
+std::string Starters::channel_of(Channel channel, std::optional<int> node) const {
+  if (channel == Channel::kFile) return node ? fmt::format("{}-{}", file_stem_, *node) : file_stem_;
+  return channel == Channel::kStdin ? "stdin" : "variable";
+}
+
 void Starters::start(const StarterPlan& plan, const Environment& environment) {
-  const FanOut& fan_out = plan.fan_out;
-  const std::string file = fmt::format("{}/.dlrun-briefing-{}", plan.bootstrap.directory, random_hex(8));
-  const std::map<Channel, std::string> channels{
-      {Channel::kStdin, "stdin"}, {Channel::kVariable, "variable"}, {Channel::kFile, file}};
+  file_stem_ = fmt::format("{}/.dlrun-briefing-{}", plan.bootstrap.directory, random_hex(8));
   const std::string self = std::filesystem::read_symlink("/proc/self/exe");
-  const auto command_for = [&](std::optional<int> node) {
-    const bool has_own_file = node && fan_out.channel == Channel::kFile;
-    return std::vector{
-        self, std::string(kAgentFlag) + channels.at(fan_out.channel) + (has_own_file ? fmt::format("-{}", *node) : "")};
-  };
+  const auto starters = plan.fan_out.starters([&](std::optional<int> node) {
+    return std::vector{self, std::string(kAgentFlag) + channel_of(plan.fan_out.channel, node)};
+  });
+  waiting_.assign(starters.begin(), starters.end());
+  start_next(plan, environment);
+}
 
-  for (const Starter& starter : fan_out.starters(command_for)) {
-    AgentBootstrap bootstrap = plan.bootstrap;
-    bootstrap.index = starter.node.value_or(-1);
-    if (starter.node) bootstrap.host = plan.hosts.at(*starter.node);
-    ChildSpec spec{.argv = starter.argv, .environment = environment, .death_signal = SIGTERM};
-    for (const auto& name : starter.unset) spec.environment.erase(name);
-    for (const auto& [name, value] : starter.set) spec.environment[name] = value;
+void Starters::start_next(const StarterPlan& plan, const Environment& environment) {
+  if (waiting_.empty()) return;
+  const Starter starter = std::move(waiting_.front());
+  waiting_.pop_front();
+  const Channel channel = plan.fan_out.channel;
+  AgentBootstrap bootstrap = plan.bootstrap;
+  bootstrap.index = starter.node.value_or(-1);
+  if (starter.node) bootstrap.host = plan.hosts.at(*starter.node);
+  ChildSpec spec{.argv = starter.argv, .environment = environment, .death_signal = SIGTERM};
+  for (const auto& name : starter.unset) spec.environment.erase(name);
+  for (const auto& [name, value] : starter.set) spec.environment[name] = value;
 
-    Running running{starter.node, starter.argv.at(0)};
-    Pipe input;
-    if (fan_out.channel == Channel::kVariable) {
-      put_in_variables(bootstrap, spec.environment, running.program);
-    } else {
-      input = make_pipe();
-      spec.streams[0] = input.read_end.get();
-    }
-    if (fan_out.channel == Channel::kFile)
-      write_bootstrap_file(command_for(starter.node)[1].substr(kAgentFlag.size()), bootstrap);
-    if (fan_out.channel == Channel::kStdin) {
-      running.input = std::make_unique<Watch>(loop_, std::move(input.write_end));
-      running.unsent = encode_bootstrap(bootstrap) + "\n";
-    }
-    feed(running_[spawn_starter(spec, bootstrap.host.name)] = std::move(running));
+  Running running{starter.node, starter.argv.at(0)};
+  Pipe input;
+  if (channel == Channel::kVariable) {
+    put_in_variables(bootstrap, spec.environment, running.program);
+  } else {
+    input = make_pipe();
+    spec.streams[0] = input.read_end.get();
   }
+  if (channel == Channel::kFile) write_bootstrap_file(channel_of(channel, starter.node), bootstrap);
+  if (channel == Channel::kStdin) {
+    running.input = std::make_unique<Watch>(loop_, std::move(input.write_end));
+    running.unsent = encode_bootstrap(bootstrap) + "\n";
+  }
+  feed(running_[spawn_starter(spec, bootstrap.host.name)] = std::move(running));
+  loop_.post([this, &plan, &environment] { start_next(plan, environment); });
 }
 
 void Starters::write_bootstrap_file(const std::string& path, const AgentBootstrap& bootstrap) {
@@ -131,6 +138,7 @@ void Starters::feed(Running& starter) {
   const ssize_t count = ::write(starter.input->fd(), starter.unsent.data(), starter.unsent.size());
   if (count < 0 && errno != EAGAIN) return;  // The starter has exited, and its exit status will say why.
   starter.unsent.erase(0, std::max<ssize_t>(count, 0));
+  starter.unsent.shrink_to_fit();  // It has held the whole environment, and there may be thousands of starters.
   if (!starter.unsent.empty()) starter.input->when_writable([this, &starter] { feed(starter); });
 }
 
@@ -147,6 +155,7 @@ std::optional<Starters::Ended> Starters::note_ended(pid_t child, int wait_status
 }
 
 void Starters::release() {
+  waiting_.clear();
   for (auto& [pid, starter] : running_) starter.input.reset();
   for (const auto& path : std::exchange(files_, {})) ::unlink(path.c_str());
 }

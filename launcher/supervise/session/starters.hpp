@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,13 +35,17 @@ class Starters {
 
   explicit Starters(EventLoop& loop) : loop_(loop) {}
 
+  // Starts one in each turn of the loop, since the first agents call before the last are started. Both arguments must
+  // last. The loop throws if a starter cannot be run.
   void start(const StarterPlan& plan, const Environment& environment);
+
   std::set<pid_t> running() const;
+  bool any_runs() const { return !running_.empty(); }
 
   // Nothing if the child was not a starter.
   std::optional<Ended> note_ended(pid_t child, int wait_status);
 
-  // Closes the starters' standard input, which ends the agents that never joined.
+  // Starts no more, and closes the starters' standard input, which ends the agents that never joined.
   void release();
 
   // Asks the starters to end, as srun must be to give its nodes back, and waits a moment for that.
@@ -54,10 +59,14 @@ class Starters {
     std::string unsent;
   };
 
+  void start_next(const StarterPlan& plan, const Environment& environment);
+  std::string channel_of(Channel channel, std::optional<int> node) const;
   void feed(Running& starter);
   void write_bootstrap_file(const std::string& path, const AgentBootstrap& bootstrap);
 
   EventLoop& loop_;
+  std::string file_stem_;
+  std::deque<Starter> waiting_;
   std::map<pid_t, Running> running_;
   std::vector<std::string> files_;
 };
