@@ -6,6 +6,10 @@ from pathlib import Path
 from .harness import Comparison, Target
 from .setting import one_host, program
 
+# Linear growth would give 4, and quadratic growth 16. Each fork of a starter takes a little longer
+# as the process grows.
+MOST_FOR_FOUR_TIMES = 6
+
 WORK = (
     ("agents", "agents", 3000),
     ("blocked", "agents that write behind a blocked reader", 3000),
@@ -20,7 +24,7 @@ def growth(build: Path) -> Iterator[Comparison]:
             yield Comparison(
                 f"the coordinator's CPU time, for {name}",
                 {str(n): program(host, "coordinator.py", "cpu", work, str(n)) for n in counts},
-                [Target(str(counts[1]), 4 * 1.25)],
+                [Target(str(counts[1]), MOST_FOR_FOUR_TIMES)],
                 runs=2,
             )
             yield Comparison(

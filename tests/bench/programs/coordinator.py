@@ -18,12 +18,11 @@ BYTES_PER_RANK = 100_000
 
 def command(work: str, count: int, logs: str) -> list[str]:
     if work == "restarts":
-        # The pause between restarts grows to a minute, so the clock is sped up.
-        script = f"[ $TORCHELASTIC_RESTART_COUNT = {count} ]"
-        fast = ["faketime", "-f", "+0 x100000", "dlrun"]
-        return [*fast, f"--max-restarts={count}", f"--log-dir={logs}", "sh", "-c", script]
-    output = f"yes {'x' * 99} | head -c {BYTES_PER_RANK}" if work == "blocked" else "true"
-    return ["dlrun", f"--hosts=x[1-{count}]", "--nproc-per-node=1", "sh", "-c", output]
+        script = f"echo >> $CLOCK_LEAPS; [ $TORCHELASTIC_RESTART_COUNT = {count} ]"
+        return ["dlrun", f"--max-restarts={count}", f"--log-dir={logs}", "sh", "-c", script]
+    output = f"echo >> {logs}/started; yes {'x' * 99} | head -c {BYTES_PER_RANK}"
+    script = output if work == "blocked" else "true"
+    return ["dlrun", f"--hosts=x[1-{count}]", "--nproc-per-node=1", "sh", "-c", script]
 
 
 def main() -> None:
@@ -31,19 +30,21 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as logs:
         words = command(work, count, logs)
         variables = os.environ | {"DLRUN_SSH": STARTER, "DLRUN_BIND": "none"}
-        if words[0] == "faketime":  # Its own process would stand between us and dlrun.
-            shown = subprocess.check_output([*words[:3], "env"], text=True).splitlines()
-            pairs = (line.split("=", 1) for line in shown)
-            variables |= {k: v for k, v in pairs if k in ("LD_PRELOAD", "FAKETIME")}
-            words = words[3:]
+        if work == "restarts":
+            source = Path(__file__).with_name("leaping_clock.cpp")
+            subprocess.run(
+                ["c++", "-shared", "-fPIC", "-o", f"{logs}/clock.so", source], check=True
+            )
+            variables |= {"LD_PRELOAD": f"{logs}/clock.so", "CLOCK_LEAPS": f"{logs}/leaps"}
         quiet = subprocess.DEVNULL if work == "restarts" else None
         dlrun = subprocess.Popen(words, env=variables, stdout=subprocess.PIPE, stderr=quiet)
-        cpu, peak = watch(dlrun, blocks=work == "blocked", expected=count * BYTES_PER_RANK)
+        cpu, peak = watch(dlrun, Path(logs, "started"), count if work == "blocked" else 0)
     print(cpu if what == "cpu" else peak)
 
 
-def watch(dlrun: "subprocess.Popen[bytes]", blocks: bool, expected: int) -> tuple[float, float]:
-    """With `blocks`, the output is read only once the coordinator has nothing left to do."""
+def watch(dlrun: "subprocess.Popen[bytes]", started: Path, writers: int) -> tuple[float, float]:
+    """The output is read only when all the writers have run for five seconds."""
+    started.touch()
     process = Path(f"/proc/{dlrun.pid}")
     sizes: list[int] = []
 
@@ -52,25 +53,20 @@ def watch(dlrun: "subprocess.Popen[bytes]", blocks: bool, expected: int) -> tupl
         while chunk := dlrun.stdout.read(1 << 20):
             sizes.append(len(chunk))
 
-    def cpu() -> float:
-        times = (task / "schedstat" for task in (process / "task").iterdir())
-        return sum(int(each.read_text().split()[0]) for each in times) / 1e6
-
     reader = threading.Thread(target=read)
-    peak, last, idle_since = 0.0, 0.0, time.monotonic()
+    peak, read_at = 0.0, time.monotonic()
     while not os.waitid(os.P_PID, dlrun.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         for line in (process / "status").read_text().splitlines():
             if line.startswith("VmHWM:"):
                 peak = int(line.split()[1]) / 1024
-        if reader.ident is None:
-            if (now := cpu()) != last:
-                last, idle_since = now, time.monotonic()
-            if not blocks or time.monotonic() - idle_since > 3:
-                reader.start()
+        if started.stat().st_size < writers:
+            read_at = time.monotonic() + 5
+        if reader.ident is None and time.monotonic() >= read_at:
+            reader.start()
         time.sleep(0.02)
     ticks = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
     reader.join()
-    if dlrun.wait() != 0 or (blocks and sum(sizes) != expected):
+    if dlrun.wait() != 0 or sum(sizes) != writers * BYTES_PER_RANK:
         sys.exit(f"dlrun exited with {dlrun.returncode} after {sum(sizes)} bytes")
     return 1000 * sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), peak
 
