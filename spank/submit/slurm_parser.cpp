@@ -4,10 +4,12 @@
 #include <getopt.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/file_descriptor.hpp"
 #include "dlrun/base/text.hpp"
+#include "spank/submit/slurmctld.hpp"
 
 namespace dlrun::spank {
 namespace {
@@ -21,16 +23,24 @@ bool look_up(Pointer& pointer, const char* symbol) {
 }  // namespace
 
 std::optional<SlurmParser> SlurmParser::find() {
+  const std::string release = fmt::format("{}.{:02}", slurm_release() / 100, slurm_release() % 100);
+  const bool is_checked = std::ranges::count(split_words(DLRUN_CHECKED_SLURM), release) > 0;
   SlurmParser parser;
   const bool found =
-      look_up(parser.options_, "opt") && look_up(parser.is_set_, "slurm_option_isset") &&
+      is_checked && look_up(parser.options_, "opt") && look_up(parser.is_set_, "slurm_option_isset") &&
       look_up(parser.next_set_, "slurm_option_get_next_set") && look_up(parser.get_, "slurm_option_get") &&
       look_up(parser.set_, "slurm_option_set") && look_up(parser.reset_, "slurm_option_reset") &&
       look_up(parser.set_by_env_, "slurm_option_set_by_env") &&
       look_up(parser.create_table_, "slurm_option_table_create") &&
       look_up(parser.destroy_table_, "slurm_option_table_destroy") &&
       look_up(parser.process_plugin_flag_, "spank_process_option") && look_up(parser.free_, "slurm_xfree");
-  return found ? std::optional(parser) : std::nullopt;
+  if (found) return parser;
+  static bool was_said = false;
+  if (!std::exchange(was_said, true)) {
+    say(fmt::format("this plugin has not been checked with Slurm {}, so it neither reads nor changes Slurm's own options",
+                    release));
+  }
+  return std::nullopt;
 }
 
 bool SlurmParser::is_set(const char* name) const { return is_set_(options_, name); }

@@ -1,5 +1,6 @@
 // Slurm's own option parser, through the calls that its cli_filter plugins use. They are in no public header, so
-// they are looked up at run time, here alone, and tested on every release.
+// they are looked up at run time, here alone. A call whose prototype had changed would corrupt srun, so they are used
+// only in the releases that spank/CMakeLists.txt lists.
 #pragma once
 
 #include <map>
@@ -17,7 +18,7 @@ namespace dlrun::spank {
 // The options of the running srun, sbatch or salloc; of a heterogeneous one, the component parsed last.
 class SlurmParser {
  public:
-  // Nothing if this release lacks one of the calls.
+  // Nothing, and a notice, if this release has not been checked or lacks one of the calls.
   static std::optional<SlurmParser> find();
 
   bool is_set(const char* name) const;
