@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from conftest import BUILD as OUTSIDE
-from sandbox import BUILD, CHECKOUT, HOME
+from sandbox import BUILD, HOME
+from sbatch_examples import in_both_forms, write_example
 from task_report import REPORT, TORCH, run
 
 APPTAINER = shutil.which("apptainer")
@@ -108,8 +109,9 @@ def test_dlrun_itself_runs_in_a_container_with_no_slurm(cluster, env):
     assert_inside(run(cluster, f"srun -N2 --gpus-per-node=2 {inside}", env=env, timeout=180))
 
 
-def test_the_sbatch_example(cluster, env):
-    script = f"{CHECKOUT}/slurm_configs/sbatch/container.sbatch"
+@in_both_forms
+def test_the_sbatch_example(cluster, env, form):
+    script = write_example(cluster, "container.sbatch", form)
     line = f"sbatch --wait --gpus-per-node=2 -o job.log {script} {IMAGE} {REPORT}"
     assert_inside(run(cluster, f"{line} || ! cat job.log >&2", env=env, timeout=180))
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import BUILD, CHECKOUT, Config, Sandbox, slurm
+from sandbox import BUILD, Config, Sandbox, slurm
 from sandbox.config import STATE
+from sbatch_examples import in_both_forms, write_example
 from task_report import REPORT, TORCH, run, srun
 from waiting_ranks import jobs
 
 SITE = Path(__file__).resolve().parents[3] / "slurm_configs/site"
-SBATCH = f"{CHECKOUT}/slurm_configs/sbatch"
 
 # Notes each start, and then acts as the examples' comments ask of a script.
 RANK = """#!/usr/bin/perl
@@ -68,16 +68,15 @@ def wait_for(cluster, condition):
         time.sleep(0.1)
 
 
-def run_to_end(cluster, name):
+def run_to_end(cluster, name, form="plugin"):
+    script = write_example(cluster, name, form)
     wait = 'while [ "$(squeue --noheader)" ]; do sleep 0.1; done'
-    return run(
-        cluster, f"sbatch {SBATCH}/{name} {REPORT} && {wait}; cat slurm-*.out >&2", timeout=300
-    )
+    return run(cluster, f"sbatch {script} {REPORT} && {wait}; cat slurm-*.out >&2", timeout=300)
 
 
-def submit(cluster, name):
-    program = cluster.write("rank", RANK, mode=0o755)
-    return cluster.run(f"sbatch --parsable {SBATCH}/{name} {program}", check=True).stdout.strip()
+def submit(cluster, name, form):
+    script, program = write_example(cluster, name, form), cluster.write("rank", RANK, mode=0o755)
+    return cluster.run(f"sbatch --parsable {script} {program}", check=True).stdout.strip()
 
 
 def starts(cluster, number):
@@ -109,23 +108,26 @@ def test_one_node(site):
     run_to_end(site, "one-node.sbatch").assert_rank_per_gpu([8])
 
 
-def test_many_nodes(site):
-    outcome = run_to_end(site, "many-nodes.sbatch")
+@in_both_forms
+def test_many_nodes(site, form):
+    outcome = run_to_end(site, "many-nodes.sbatch", form)
     outcome.assert_rank_per_gpu([8, 8, 8, 8])
     assert "srun:" not in outcome.stderr
     for node in site.config.nodes:
         assert site.outside(f"/tmp/job-{outcome.value('SLURM_JOB_ID')}", node).is_dir()
 
 
-def test_array(site):
-    outcome = run_to_end(site, "array.sbatch")
+@in_both_forms
+def test_array(site, form):
+    outcome = run_to_end(site, "array.sbatch", form)
     for rate in ("0.1", "0.01", "0.001"):
         outcome.only(f"--lr={rate}").assert_rank_per_gpu([2])
     assert len(outcome.values("MASTER_PORT")) == 3
 
 
-def test_requeue(site):
-    job = submit(site, "requeue.sbatch")
+@in_both_forms
+def test_requeue(site, form):
+    job = submit(site, "requeue.sbatch", form)
     wait_for(site, lambda: len(starts(site, 0)) == 16)
     site.run(f"scancel --signal=USR1 {job}", check=True)  # As Slurm does before the time limit.
     wait_for(site, lambda: site.run("squeue --noheader --format=%T").stdout == "PENDING\n")
@@ -136,8 +138,9 @@ def test_requeue(site):
     assert "JobState=COMPLETED" in site.run(f"scontrol show job {job}").stdout
 
 
-def test_spares(site):
-    job = submit(site, "spares.sbatch")
+@in_both_forms
+def test_spares(site, form):
+    job = submit(site, "spares.sbatch", form)
     wait_for(site, lambda: len(starts(site, 0)) == 24)
     assert set(starts(site, 0)) == {(24, "n1"), (24, "n2"), (24, "n3")}
     site.run("scontrol update NodeName=n2 State=DOWN Reason=test", root=True, check=True)
