@@ -1,6 +1,6 @@
 # The program that ranks run in the QEMU guest, where Python would take seconds to start.
 add_executable(vm_probe EXCLUDE_FROM_ALL probe.cpp)
-target_link_libraries(vm_probe PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(vm_probe PRIVATE dlrun_json)
 
 # In a directory of its own, for LD_LIBRARY_PATH. The unit tests load it too.
 add_library(cuda_stand_in MODULE EXCLUDE_FROM_ALL ../unit/stand_ins/cuda.cpp)

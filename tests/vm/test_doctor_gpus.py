@@ -5,7 +5,7 @@ import shlex
 import pytest
 from checkup import DOCTOR, DoctorReport
 
-from sandbox import BUILD
+from sandbox import BUILD, CHECKOUT
 
 from . import wiring
 from .cluster import AFFINITY_ONLY, CONFINED, files
@@ -86,3 +86,16 @@ def test_cudas_ordinals(guest, whole):
     found.hosts("fault", "gpus", "cuda:0 is 0000:42:00.0, but we take it for 0000:41:00.0")
     found = examine(guest, gpus=by_minor[:1], before="srun --gres=gpu:1")
     found.hosts("ok", "gpus", "numbers 1 GPU as we do")
+
+
+@pytest.mark.parametrize(("order", "verdict"), [(1, "ok      "), (-1, "FAILED  ")])
+def test_the_checks_for_real_gpus_can_pass_and_fail(guest, order, verdict):
+    env = {
+        "LD_LIBRARY_PATH": f"{BUILD}/stand_ins",
+        "STAND_IN_BUSES": " ".join(f"{gpu.bus:02x}" for gpu in wiring.GPUS[::order]),
+    }
+    line = f"python3 {CHECKOUT}/tests/gpu --only=address --only=doctor"
+    result = guest.run(line, env=env, timeout=600)
+    assert result.returncode == (0 if order == 1 else 1), result
+    assert f"{verdict} address" in result.stdout
+    assert f"{verdict} doctor" in result.stdout

@@ -2,8 +2,6 @@
 
 import json
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -244,13 +242,3 @@ def test_torch_ranks_under_srun(cluster, torch_python, seeds):
     assert [(rank["total"], rank["threads"]) for rank in ranks] == [(450, 1)] * 4
     for draws in zip(*(rank["draws"] for rank in ranks), strict=True):
         assert len(set(draws)) == (1 if seeds == "seeded" else 4)
-
-
-def test_a_forked_rank_can_use_a_real_gpu(torch_python, plugin):
-    if not Path("/dev/nvidiactl").exists():
-        pytest.skip("this machine has no NVIDIA GPU")
-    script = "import torch; print(torch.ones(3, device='cuda').sum().item())"
-    dlrun = [plugin.path.with_name("dlrun"), "--nproc-per-node=2", "--preload=torch"]
-    result = subprocess.run([*dlrun, torch_python, "-c", script], capture_output=True, text=True)
-    assert result.stdout.split() == ["3.0", "3.0"], result.stderr
-    assert "is off" not in result.stderr

@@ -1,11 +1,8 @@
-// From a grant to a PCI address, and the cgroup files around it. Drivers are stand-ins, except in the last test.
-#include <dlfcn.h>
-
+// From a grant to a PCI address, and the cgroup files around it. Drivers are stand-ins; tests/gpu has the real one.
 #include <array>
 
 #include "checks.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/base/unprivileged_child.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/granted_resources.hpp"
@@ -317,40 +314,6 @@ TEST(RankCgroups, LeaveNothingBehindWhereTheyCannotBeMade) {
   root.write("/cg/mine/cgroup.controllers", "cpuset memory\n");
   EXPECT_EQ(RankCgroups::create({{.cpus = {0}}, {.cpus = {1}}}, {}, root.path()), nullptr);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(root.path() + "/cg/mine"), {}), 1);
-}
-
-// The runtime's device numbers are those of the driver library below it. CUDA reads its variables once per process.
-std::string addresses_from_cuda(const Environment& environment) {
-  return run_unprivileged("CUDA", {std::nullopt, std::chrono::minutes(2), 1 << 16}, [&] {
-    for (const auto& [name, value] : environment) ::setenv(name.c_str(), value.c_str(), 1);
-    void* cuda = ::dlopen("libcuda.so.1", RTLD_NOW);
-    if (cuda == nullptr) return std::string();
-    const auto init = reinterpret_cast<int (*)(unsigned)>(::dlsym(cuda, "cuInit"));
-    const auto get = reinterpret_cast<int (*)(int*, int)>(::dlsym(cuda, "cuDeviceGet"));
-    const auto get_address = reinterpret_cast<int (*)(char*, int, int)>(::dlsym(cuda, "cuDeviceGetPCIBusId"));
-    std::vector<std::string> addresses;
-    std::array<char, 32> text{};
-    for (int index = 0, device = 0; init(0) == 0 && get(&device, index) == 0; ++index) {
-      get_address(text.data(), text.size(), device);
-      for (char& c : text) c = static_cast<char>(std::tolower(c));
-      addresses.emplace_back(text.data());
-    }
-    return join(addresses, ",");
-  });
-}
-
-TEST(RealGpu, HasTheAddressThatCudaGives) {
-  Environment environment = to_environment(environ);
-  environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
-  if (addresses_from_cuda(environment).empty()) GTEST_SKIP() << "this machine has no CUDA GPU";
-  const auto ours = [&] { return join(place_node({.environment = environment}, 1).ranks[0].gpu_addresses(), ","); };
-  EXPECT_EQ(ours(), addresses_from_cuda(environment));
-
-  std::vector<std::string> reversed;
-  for (const auto& gpu : visible_gpus(read_gpu_inventory(""), environment).gpus)
-    reversed.insert(reversed.begin(), gpu.name);
-  environment[kCuda] = join(reversed, ",");
-  EXPECT_EQ(ours(), addresses_from_cuda(environment));
 }
 
 }  // namespace

@@ -180,13 +180,5 @@ TEST(DoctorCuda, OutlivesASickDriver) {
   EXPECT_THAT(cuda({{"STAND_IN_FAULT", "hang"}}, CUDA_STAND_IN, 100ms), ElementsAre(line("fault", "did not finish")));
 }
 
-TEST(RealGpu, PassesTheDoctor) {
-  const GpuInventory inventory = read_gpu_inventory("");
-  if (inventory.amd || permitted_gpus(inventory).empty()) GTEST_SKIP() << "this machine has no CUDA GPU";
-  if (cuda_is_left_out()) GTEST_SKIP() << "built without the CUDA toolkit's header";
-  EXPECT_THAT(lines(examine_cuda(inventory, to_environment(environ), "libcuda.so.1", 2min)),
-              AllOf(Contains(line("ok", "as we do")), Not(Contains(line("fault")))));
-}
-
 }  // namespace
 }  // namespace dlrun::doctor

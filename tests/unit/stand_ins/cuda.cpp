@@ -44,7 +44,9 @@ int cuDeviceGetCount(int* count) {
 }
 
 int cuDeviceGet(int* device, int ordinal) {
-  *device = ordinal;
+  const std::string_view shown = variable("CUDA_VISIBLE_DEVICES");
+  const bool has_indexes = !shown.empty() && shown.find_first_not_of("0123456789,") == std::string_view::npos;
+  *device = has_indexes ? shown.at(2UL * ordinal) - '0' : ordinal;
   return 0;
 }
 
