@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.20)
 project(dlrun VERSION 0.2.0 DESCRIPTION "Starts distributed training, with Slurm or without" LANGUAGES CXX)
 
 option(DLRUN_WERROR "Treat warnings as errors" OFF)
@@ -24,12 +24,13 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Designated initialisers leave members to their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
 add_compile_options(-ffunction-sections -fdata-sections)
-add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+add_link_options(LINKER:--gc-sections -Wl,--as-needed)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # GCC 12 raises it falsely inside std::string (its bug 105329).
 endif()
 
 include(CheckCXXCompilerFlag)
+include(CheckCXXSourceCompiles)
 include(CheckPIESupported)
 check_pie_supported()
 add_compile_options(-fstack-protector-strong -fstack-clash-protection -Wformat -Werror=format-security)
@@ -39,7 +40,14 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(LINKER:-z,relro LINKER:-z,now LINKER:-z,noexecstack)
 # It needs optimisation, hides errors from AddressSanitizer, and a packager may have chosen a level.
 if(NOT DLRUN_SANITIZE AND NOT CMAKE_CXX_FLAGS MATCHES FORTIFY_SOURCE)
-  add_compile_options($<$<NOT:$<CONFIG:Debug>>:-U_FORTIFY_SOURCE$<SEMICOLON>-D_FORTIFY_SOURCE=3>)
+  check_cxx_source_compiles("
+    #include <features.h>
+    #if !__GLIBC_PREREQ(2, 34) || !__has_builtin(__builtin_dynamic_object_size)
+    #error Level 3 takes glibc 2.34, and GCC 12 or Clang.
+    #endif
+    int main() {}" HAVE_FORTIFY_3)
+  set(fortify -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$<IF:$<BOOL:${HAVE_FORTIFY_3}>,3,2>)
+  add_compile_options("$<$<NOT:$<CONFIG:Debug>>:${fortify}>")
 endif()
 
 if(DLRUN_WERROR)
@@ -51,12 +59,8 @@ if(DLRUN_SANITIZE)
   add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fsanitize=fuzzer-no-link>)
 endif()
 
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
-
 include(GNUInstallDirs)
+include(launcher/libraries.cmake)
 include(launcher/folders.cmake)
 set(core_folders dlrun/base dlrun/job dlrun/frameworks dlrun/placement dlrun/slurm dlrun/diagnosis)
 set(launcher_folders io clusters supervise/protocol supervise/launch supervise/coordinator supervise/output
@@ -68,6 +72,9 @@ if(DLRUN_PLUGIN AND SLURM_INCLUDE_DIR)
   add_subdirectory(spank)
 elseif(DLRUN_PLUGIN)
   message(STATUS "Slurm's headers were not found, so spank_dl.so will not be built")
+endif()
+if(SKBUILD)
+  return()  # A wheel holds the launcher alone.
 endif()
 add_subdirectory(launcher/packaging/manual)
 include(slurm_configs/install/packages.cmake)

@@ -11,7 +11,7 @@ readonly launcher_test_packages=(faketime openssh-server openssh-client openmpi-
     python3-fusepy)
 readonly framework_test_packages=(default-jre-headless)
 readonly packaging_packages=(dpkg-dev file rpm)
-readonly install_test_packages=(git groff-base)
+readonly install_test_packages=(git groff-base make bzip2)
 readonly guest_packages=(qemu-system-x86 cpio)
 
 # The targets that a sandbox runs.
@@ -22,7 +22,8 @@ need() { "$repo/.ci/install-packages" "$@"; }
 
 # Usage: configure DIRECTORY [CMAKE_OPTION...]
 configure() {
-    local directory=$1 options=(-DDLRUN_WERROR=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${@:2}")
+    local directory=$1 options=(-DDLRUN_WERROR=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+        -DDLRUN_LAUNCHER= -DDLRUN_LICENSES= "${@:2}")
     if in_debian_root; then
         need "${product_packages[@]}" ccache
         options+=(-DBUILD_TESTING=OFF)
@@ -55,15 +56,6 @@ build_products() {
     fi
     compile "$build" "${products[@]}" "$@"
     # A root is entered through sudo, but the build directory is the user's.
-    if in_debian_root; then chown -R --reference="$build" "$build"; fi
-}
-
-package() {
-    need "${packaging_packages[@]}"
-    build_products manual
-    rm -rf "$build/packages"
-    cpack --config "$build/CPackConfig.cmake" -B "$build/packages" >&2
-    rm -rf "$build/packages/_CPack_Packages"
     if in_debian_root; then chown -R --reference="$build" "$build"; fi
 }
 

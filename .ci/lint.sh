@@ -13,13 +13,13 @@ on_files() {
     git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 "${@:2}"
 }
 
-lint_scripts() { on_files dev .ci '*.sh' '*.sbatch' ':!*.txt' -- shellcheck --external-sources; }
+lint_scripts() { on_files dev .ci '*/static-library' '*.sh' '*.sbatch' ':!*.txt' ':!*.conda' -- shellcheck --external-sources; }
 lint_ruff() { "$tools/ruff" check --no-cache --quiet; }
 lint_ruff_format() { "$tools/ruff" format --no-cache --check --quiet; }
 lint_clang_format() { on_files '*.cpp' '*.hpp' '*.h' -- clang-format --dry-run --Werror; }
 
 lint_mypy() {
-    on_files '*.py' ':!*/test_*.py' ':!*/conftest.py' ':!tests/support' ':!tests/frameworks' -- \
+    on_files '*.py' ':!*/test_*.py' ':!*/conftest.py' ':!tests/support' ':!tests/frameworks' ':!tests/portable' -- \
         "$tools/mypy" --cache-dir="$build/mypy" --no-error-summary
 }
 

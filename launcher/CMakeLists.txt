@@ -1,6 +1,5 @@
 add_subdirectory(core)
 
-find_package(Threads REQUIRED)
 find_path(ASIO_INCLUDE_DIR asio.hpp REQUIRED)
 # The archive lends only its HMAC, where the shared library would be loaded by every run.
 find_library(SODIUM_LIBRARY NAMES libsodium.a sodium REQUIRED)
@@ -19,7 +18,8 @@ dlrun_folder(clusters USES ${core_folders} LIBRARIES ${CMAKE_DL_LIBS})
 dlrun_folder(supervise/protocol USES ${core_folders} io clusters LIBRARIES ${SODIUM_LIBRARY})
 dlrun_folder(supervise/launch USES ${core_folders} clusters supervise/protocol)
 dlrun_folder(supervise/coordinator USES ${core_folders} clusters supervise/protocol supervise/launch)
-dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protocol supervise/launch)
+dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protocol supervise/launch
+             LIBRARIES util)  # openpty, before glibc 2.34.
 dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch
              LIBRARIES ${SODIUM_LIBRARY} ${CMAKE_DL_LIBS})
 dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
@@ -29,16 +29,13 @@ dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protoc
 dlrun_folder(doctor USES ${core_folders} io clusters)
 dlrun_folder(cli USES ${core_folders} clusters supervise/protocol supervise/launch supervise/coordinator doctor)
 
-# These spend their time in system calls, so optimising them fully would only lengthen the build.
-foreach(target dlrun_doctor dlrun_clusters dlrun_supervise_etcd dlrun_supervise_session dlrun_supervise_agent dlrun_cli)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
-endforeach()
-
 target_include_directories(dlrun_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
 target_include_directories(dlrun_supervise_etcd SYSTEM PRIVATE ${BEAST_INCLUDE_DIR} ${OPENSSL_INCLUDE_DIR})
 # Beast's templates are slow to optimise, and serve about one request a second.
 set_source_files_properties(supervise/etcd/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
+# Boost 1.74 does not know that libc++ has dropped std::result_of.
+target_compile_definitions(dlrun_supervise_etcd PRIVATE BOOST_ASIO_HAS_STD_INVOKE_RESULT)
 # Only the headers: the library is loaded under Open MPI's mpirun, and without either the nodes meet through a file.
 pkg_check_modules(pmix QUIET pmix)
 target_include_directories(dlrun_clusters SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
@@ -58,18 +55,23 @@ endif()
 set(DLRUN_SITE_FILE /etc/dlrun.conf CACHE STRING "The site's defaults for dlrun")
 target_compile_definitions(dlrun_cli PUBLIC DLRUN_SITE_FILE="${DLRUN_SITE_FILE}")
 add_executable(dlrun cli/main.cpp)
-add_subdirectory(packaging/glibc_only)
-# Loading the shared C++ library takes a fifth of a start.
-include(CheckLinkerFlag)
-check_linker_flag(CXX "-static-libstdc++;-static-libgcc" HAVE_STATIC_RUNTIME)
-option(DLRUN_STATIC_RUNTIME "Link the C++ library and fmt into dlrun" ${HAVE_STATIC_RUNTIME})
-if(DLRUN_GLIBC_ONLY OR (DLRUN_STATIC_RUNTIME AND NOT DLRUN_SANITIZE))
-  target_link_libraries(dlrun PRIVATE dlrun_own_runtime)
-endif()
-if(DLRUN_GLIBC_ONLY)
-  target_link_libraries(dlrun PRIVATE dlrun_glibc_only)
-  add_custom_command(TARGET dlrun POST_BUILD COMMAND ${CMAKE_COMMAND} -DREADELF=${CMAKE_READELF}
-                     -DPROGRAM=$<TARGET_FILE:dlrun> -P ${CMAKE_CURRENT_SOURCE_DIR}/packaging/glibc_only/check.cmake VERBATIM)
-endif()
 dlrun_use(dlrun ${core_folders} ${launcher_folders})
-install(TARGETS dlrun COMPONENT launcher)
+target_link_libraries(dlrun PRIVATE dlrun_runtime)
+if(DLRUN_GLIBC_ONLY)
+  add_custom_command(TARGET dlrun POST_BUILD COMMAND ${CMAKE_COMMAND} -DREADELF=${CMAKE_READELF}
+                     -DPROGRAM=$<TARGET_FILE:dlrun> -P ${CMAKE_CURRENT_SOURCE_DIR}/packaging/self_contained/check.cmake
+                     VERBATIM)
+endif()
+
+set(DLRUN_LAUNCHER "" CACHE FILEPATH "A dlrun to install in place of the one built here, such as the self-contained one")
+set(DLRUN_LICENSES "" CACHE FILEPATH "The licences of the libraries that are linked into dlrun, to install with it")
+if(SKBUILD)
+  # The binary itself is the command: a Python entry point would take longer than dlrun's whole start.
+  install(TARGETS dlrun DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${DLRUN_LICENSES} DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+elseif(DLRUN_LAUNCHER)
+  install(PROGRAMS ${DLRUN_LAUNCHER} TYPE BIN RENAME dlrun COMPONENT launcher)
+  install(FILES ${DLRUN_LICENSES} TYPE DOC COMPONENT launcher)
+else()
+  install(TARGETS dlrun COMPONENT launcher)
+endif()

@@ -1,6 +1,6 @@
 #include "doctor/plugin_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <link.h>
 
 #include <algorithm>

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <condition_variable>
@@ -17,11 +16,9 @@ namespace {
 
 // Closing a file on NFS or FUSE waits for the server, and every child closes what it inherits. So this thread's files
 // must not be in the table that fork copies. Linux before 5.9 cannot do that, and shares them.
-void keep_only_descriptor([[maybe_unused]] int kept) {
-#ifdef SYS_close_range
+void keep_only_descriptor(int kept) {
   constexpr unsigned kUnshare = 2;  // CLOSE_RANGE_UNSHARE
-  if (::syscall(SYS_close_range, kept + 1, ~0U, kUnshare) == 0 && kept > 0) ::syscall(SYS_close_range, 0, kept - 1, 0);
-#endif
+  if (::syscall(kCloseRangeCall, kept + 1, ~0U, kUnshare) == 0 && kept > 0) ::syscall(kCloseRangeCall, 0, kept - 1, 0);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "io/process_tree.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "spank/node/binding.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"

@@ -54,13 +54,14 @@ class Clone:
             f"set -e\n{_same_locale()}\n{script}", env=self._environment, **options
         )
 
-    def build(self, options=""):
+    def build(self, options="", target="all"):
         """Configure as ./dev did, with these further options, and build. Returns the output."""
         kept = ("CMAKE_CXX_COMPILER:", "CMAKE_BUILD_TYPE:", "CMAKE_CXX_FLAGS:", "DLRUN_WERROR:")
         cache = (BUILD / "CMakeCache.txt").read_text().splitlines()
         same = " ".join(quote(f"-D{line}") for line in cache if line.startswith(kept))
         configure = f'cmake -B "$BUILD" -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache {same}'
-        return self.run(f'{configure} {options}\ncmake --build "$BUILD" -j "$(nproc)"').stdout
+        build = f'cmake --build "$BUILD" -j "$(nproc)" --target {target}'
+        return self.run(f"{configure} {options}\n{build}").stdout
 
     def keep(self, path, destination):
         """Copy a directory of the home out of the sandbox."""

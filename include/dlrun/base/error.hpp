@@ -1,7 +1,7 @@
 // Errors and notices. Every message says what failed, on what, and what to type instead.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

@@ -39,6 +39,12 @@ struct Pipe {
 // Both ends close on exec.
 Pipe make_pipe();
 
+// Linux 5.9's close_range, which glibc wraps only from 2.34 on. It has this number on every architecture.
+inline constexpr long kCloseRangeCall = 436;
+
+// As glibc 2.34's closefrom, which also aborts if it cannot.
+void close_descriptors_from(int first);
+
 // Waits where the descriptor is full. Returns false, with errno set, if it cannot be written.
 bool write_all(int fd, std::string_view bytes);
 

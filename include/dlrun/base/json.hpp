@@ -19,7 +19,8 @@ class Json {
   Json();  // null
   Json(bool value);
   Json(int value);
-  Json(std::int64_t value);
+  Json(long value);  // One of these two is std::int64_t, and a duration may count in the other.
+  Json(long long value);
   Json(double value);
   Json(const char* text);
   Json(std::string text);

@@ -3,7 +3,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 
 #include "dlrun/base/file_descriptor.hpp"
@@ -20,8 +22,14 @@ Error system_failure(std::string_view action) { return failure("cannot {}: {}", 
 void say(std::string_view message) { write_all(STDERR_FILENO, fmt::format("dlrun: {}\n", message)); }
 
 std::string signal_name(int signal) {
-  const char* name = sigabbrev_np(signal);
-  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
+  // glibc has sigabbrev_np only from 2.32 on.
+  static constexpr std::array kNames{"HUP",  "INT",  "QUIT", "ILL",    "TRAP", "ABRT",  "BUS",  "FPE",
+                                     "KILL", "USR1", "SEGV", "USR2",   "PIPE", "ALRM",  "TERM", "STKFLT",
+                                     "CHLD", "CONT", "STOP", "TSTP",   "TTIN", "TTOU",  "URG",  "XCPU",
+                                     "XFSZ", "VTALRM", "PROF", "WINCH", "POLL", "PWR",  "SYS"};
+  static_assert(SIGUSR1 == 10 && SIGSYS == kNames.size(), "this architecture numbers its signals differently");
+  if (signal < 1 || signal > SIGSYS) return fmt::format("signal {}", signal);
+  return fmt::format("SIG{}", kNames.at(signal - 1));
 }
 
 std::string describe_wait_status(int status) {

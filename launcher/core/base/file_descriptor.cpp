@@ -9,8 +9,11 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstdlib>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/kernel_files.hpp"
+#include "dlrun/base/text.hpp"
 
 namespace dlrun {
 
@@ -25,6 +28,15 @@ Pipe make_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw system_failure("make a pipe");
   return {FileDescriptor(ends[0]), FileDescriptor(ends[1])};
+}
+
+void close_descriptors_from(int first) {
+  if (::syscall(kCloseRangeCall, first, ~0U, 0) == 0) return;
+  const auto names = directory_entries("/proc/self/fd");
+  if (names.empty()) std::abort();
+  for (const std::string& name : names) {
+    if (const auto fd = parse_number(name); fd >= first) ::close(*fd);
+  }
 }
 
 bool write_all(int fd, std::string_view bytes) {

@@ -97,7 +97,8 @@ const Json& null_json() {
 Json::Json() = default;
 Json::Json(bool value) : value_(value) {}
 Json::Json(int value) : value_(std::int64_t{value}) {}
-Json::Json(std::int64_t value) : value_(value) {}
+Json::Json(long value) : value_(std::int64_t{value}) {}
+Json::Json(long long value) : value_(std::int64_t{value}) {}
 Json::Json(double value) : value_(value) {}
 Json::Json(const char* text) : value_(std::string(text)) {}
 Json::Json(std::string text) : value_(std::move(text)) {}

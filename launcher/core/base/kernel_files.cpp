@@ -1,7 +1,7 @@
 #include "dlrun/base/kernel_files.hpp"
 
 #include <dirent.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

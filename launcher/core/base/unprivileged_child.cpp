@@ -30,7 +30,7 @@ void keep_only(int record) {
   ::dup2(record, kRecordFd);
   const int null = ::open("/dev/null", O_RDWR);
   for (int fd = 0; fd < kRecordFd; ++fd) ::dup2(null, fd);
-  ::closefrom(kRecordFd + 1);
+  close_descriptors_from(kRecordFd + 1);
 }
 
 [[noreturn]] void run_as_child(int record, const ChildLimits& limits, const std::function<std::string()>& work) {

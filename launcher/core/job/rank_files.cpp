@@ -1,6 +1,6 @@
 #include "dlrun/job/rank_files.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 

@@ -1,6 +1,6 @@
 #include "dlrun/job/slurm_environment.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"

@@ -1,7 +1,7 @@
 // The GPUs that a driver has taken on. Asking the driver leaves out a BMC's display and NVSwitches.
 #include "dlrun/placement/gpu_inventory.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

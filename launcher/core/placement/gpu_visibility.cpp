@@ -1,7 +1,7 @@
 // Reads the visibility variables as CUDA and ROCm do.
 #include "dlrun/placement/gpu_visibility.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

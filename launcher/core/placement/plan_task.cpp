@@ -1,7 +1,7 @@
 // One task's part of a node's plan. Every task of the node works out the same plan, and picks its own place in it.
 #include "dlrun/placement/plan_task.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

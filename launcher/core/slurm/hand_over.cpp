@@ -2,7 +2,7 @@
 
 #include "dlrun/job/slurm_environment.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "supervise/agent/slurm_signals.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace dlrun {
 

@@ -17,6 +17,7 @@
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/read_node.hpp"
+#include "supervise/launch/python_interpreter.hpp"
 #include "supervise/protocol/secret.hpp"
 
 namespace dlrun {
@@ -97,9 +98,7 @@ std::vector<std::string> resolve_command(const Program& program, const Environme
   const bool is_module = program.kind == Program::Kind::kModule;
   if (is_module || runs_as_script(program, environment)) {
     if (is_module) argv.insert(argv.begin(), "-m");
-    auto python = lookup(environment, "PYTHON_EXEC");
-    if (!python) python = is_on_path("python", environment) ? "python" : "python3";
-    argv.insert(argv.begin(), {*python, "-u"});
+    argv.insert(argv.begin(), {choose_python(environment), "-u"});
   } else if (argv[0].find('/') == std::string::npos && !is_on_path(argv[0], environment) &&
              is_executable_file(argv[0])) {
     argv[0].insert(0, "./");

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from conftest import BUILD
+from task_report import TORCH
 
 PROTECTIONS = {"position independence", "RELRO", "immediate binding", "no executable stack"}
 PROTECTIONS |= {"stack protector", "fortified calls", "library assertions"}
@@ -50,7 +51,8 @@ def protections(binary):
 @pytest.mark.parametrize("name", ["dlrun", "spank_dl.so"])
 def test_every_protection_is_built_in(name):
     assert protections(BUILD / name) == PROTECTIONS
-    assert not re.search("RPATH|RUNPATH", headers(BUILD / name))
+    hwloc = subprocess.check_output(["pkg-config", "--variable=libdir", "hwloc"], text=True).strip()
+    assert re.findall(r"\((RPATH|RUNPATH)\).*\[(.*)\]", headers(BUILD / name)) == [("RPATH", hwloc)]
 
 
 @pytest.mark.launcher
@@ -64,4 +66,12 @@ def test_none_is_seen_where_there_is_none(tmp_path):
 def test_the_plugin_needs_only_the_libraries_that_the_docs_name(plugin):
     needed = set(re.findall(r"NEEDED.*\[(lib[^.]+)", headers(plugin.path)))
     assert "libc" in needed
-    assert needed <= {"libc", "libm", "libgcc_s", "libstdc++", "libfmt", "libhwloc"}
+    assert needed <= {"libc", "libm", "libhwloc"}
+
+
+@pytest.mark.parametrize("mode", ["", "--dl-supervise"])
+def test_it_loads_whatever_the_users_library_path_holds(cluster, mode):
+    for name in ("stdc++.so.6", "gcc_s.so.1", "fmt.so.9", "hwloc.so.15", "udev.so.1"):
+        cluster.write(f"broken/lib{name}", "not a library")
+    line = f"LD_LIBRARY_PATH=~/broken srun {TORCH} {mode} -N2 --gpus-per-node=1 printenv WORLD_SIZE"
+    assert cluster.run(line, check=True).stdout == "2\n2\n"

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from etcd import Etcd
-from git_install import fresh_clone
+from git_install import REPO, fresh_clone
 from sandbox import HOME
 from sandbox.config import UID
 
@@ -17,11 +17,16 @@ ROOT = f"{HOME}/root"
 
 
 @pytest.fixture(scope="module")
-def host():
+def host(tmp_path_factory):
     """A host with dlrun in ROOT, beside glibc and a shell to be the ranks."""
+    sources = tmp_path_factory.mktemp("sources")  # The host has no network.
+    subprocess.run([REPO / ".ci/apt-download", sources, "source", "hwloc"], check=True)
+    [source] = sources.glob("*.orig.tar.bz2")
     with fresh_clone() as clone:
+        clone.host.outside(source.name).write_bytes(source.read_bytes())
         clone.host.run("mount -t tmpfs gone /usr/include/slurm", root=True, check=True)
-        assert "spank_dl.so will not be built" in clone.build("-DDLRUN_GLIBC_ONLY=ON")
+        options = f"-DDLRUN_GLIBC_ONLY=ON -DDLRUN_HWLOC_SOURCE={HOME}/{source.name}"
+        assert "spank_dl.so will not be built" in clone.build(options)
         clone.run(f'cmake --install "$BUILD" --prefix {ROOT}')
         glibc = subprocess.check_output(["dpkg-query", "--listfiles", "libc6"], text=True).split()
         libraries = " ".join(path for path in glibc if re.search(r"\.so\.\d+$", path))
@@ -71,11 +76,6 @@ def test_an_exception_finds_its_handler(host):
     result = in_root(host, "/bin/dlrun", "--nnodes=many", "/bin/sh")
     assert result.returncode == 2
     assert "'many' is not valid for --nnodes" in result.stderr
-
-
-def test_it_needs_no_glibc_newer_than_2_34(host):
-    symbols = host.run(f"objdump --dynamic-syms {ROOT}/bin/dlrun", check=True).stdout
-    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", symbols))) <= 34
 
 
 def test_it_reads_the_machine_as_the_shared_hwloc_does(host, hosts):

@@ -1,7 +1,7 @@
 // Devices' addresses, numbering and each tree's shape are the real machine's. UUIDs are made up, and disks left out.
 #include "real_machines.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

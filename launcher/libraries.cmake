@@ -1,0 +1,52 @@
+# The libraries that both the plugin and dlrun use. Whatever a user's LD_LIBRARY_PATH holds, both must still load, so
+# hwloc is the only one that they look for at run time.
+
+function(header_only_library target header packages)
+  string(TOUPPER ${target}_INCLUDE_DIR directory)
+  find_path(${directory} ${header} DOC "Where ${header} is")
+  if(NOT ${directory})
+    message(FATAL_ERROR "${header} was not found. Install ${packages}, or give -D${directory}=DIR.")
+  endif()
+  add_library(${target} INTERFACE)
+  target_include_directories(${target} SYSTEM INTERFACE ${${directory}})
+endfunction()
+
+header_only_library(dlrun_fmt fmt/format.h "libfmt-dev (Debian, Ubuntu) or fmt-devel (RHEL, Fedora)")
+# Compiling fmt into every folder makes the build half as long again. It is compiled once in the releases that
+# fmt_library.cpp is written for.
+file(GLOB fmt_headers ${DLRUN_FMT_INCLUDE_DIR}/fmt/base.h ${DLRUN_FMT_INCLUDE_DIR}/fmt/core.h)
+list(GET fmt_headers 0 fmt_header)
+file(STRINGS ${fmt_header} fmt_is_9_to_12 REGEX "^#define FMT_VERSION (9|10|11|12)....$")
+if(fmt_is_9_to_12)
+  add_library(dlrun_fmt_library STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/packaging/fmt_library.cpp)
+  target_include_directories(dlrun_fmt_library SYSTEM PRIVATE ${DLRUN_FMT_INCLUDE_DIR})
+  target_link_libraries(dlrun_fmt INTERFACE dlrun_fmt_library)
+else()
+  target_compile_definitions(dlrun_fmt INTERFACE FMT_HEADER_ONLY)
+endif()
+header_only_library(dlrun_json nlohmann/json.hpp "nlohmann-json3-dev (Debian, Ubuntu) or json-devel (RHEL, Fedora)")
+
+# The shared C++ library may be an older compiler's, from a module. Loading it also takes a fifth of dlrun's start.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;-static-libgcc" HAVE_STATIC_RUNTIME)
+option(DLRUN_STATIC_RUNTIME "Link the C++ library into dlrun and the plugin" ${HAVE_STATIC_RUNTIME})
+add_library(dlrun_runtime INTERFACE)
+if(DLRUN_GLIBC_ONLY OR (DLRUN_STATIC_RUNTIME AND NOT DLRUN_SANITIZE))
+  target_link_options(dlrun_runtime INTERFACE -static-libstdc++ -static-libgcc)
+elseif(NOT HAVE_STATIC_RUNTIME)
+  message(WARNING "libstdc++.a was not found, so a user with an older C++ library on LD_LIBRARY_PATH cannot load the "
+                  "plugin. Install libstdc++-static (RHEL, Fedora).")
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+add_library(dlrun_hwloc INTERFACE)
+if(DLRUN_GLIBC_ONLY)
+  include(${CMAKE_CURRENT_LIST_DIR}/packaging/self_contained/hwloc.cmake)
+else()
+  pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
+  # DT_RPATH, unlike the newer DT_RUNPATH, comes before LD_LIBRARY_PATH.
+  target_link_libraries(dlrun_hwloc INTERFACE PkgConfig::hwloc)
+  target_link_options(dlrun_hwloc INTERFACE LINKER:--disable-new-dtags,-rpath,${hwloc_LIBDIR})
+  set(CMAKE_SKIP_RPATH ON)
+endif()
