@@ -65,7 +65,7 @@ WriteProgress read_write_progress(pid_t pid) {
   const std::string process = fmt::format("/proc/{}/", pid);
   WriteProgress progress{.written = field(file_text(process + "io"), "wchar:")};
   for (const std::string& thread : directory_entries(process + "task")) {
-    progress.is_held_up |= field(file_text(process + "task/" + thread + "/status"), "State:").starts_with('D');
+    progress.waits_for_disk |= field(file_text(process + "task/" + thread + "/status"), "State:").starts_with('D');
   }
   for (const std::string& fd : directory_entries(process + "fd")) {
     const std::string path = process + "fd/" + fd;
@@ -77,7 +77,7 @@ WriteProgress read_write_progress(pid_t pid) {
     if (!S_ISFIFO(target.stx_mode)) continue;
     const FileDescriptor same(::open(path.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
     pollfd room{same.get(), POLLOUT, 0};
-    progress.is_held_up |= same && ::poll(&room, 1, 0) == 0;
+    progress.waits_for_reader |= same && ::poll(&room, 1, 0) == 0;
   }
   return progress;
 }

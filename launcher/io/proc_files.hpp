@@ -19,8 +19,9 @@ std::set<pid_t> stopped_processes_and_sessions();
 bool is_slurmstepd(pid_t pid);
 
 struct WriteProgress {
-  std::string written;      // Changes whenever the process has written anything.
-  bool is_held_up = false;  // By a disk, or by a pipe whose reader is slow.
+  std::string written;  // Changes whenever the process has written anything.
+  bool waits_for_disk = false;
+  bool waits_for_reader = false;  // Of a pipe.
 };
 
 // For a child of ours.

@@ -42,8 +42,8 @@ void Leftovers::kill_after_filters(const Request& request, Duration waited) {
     request.killed();
     return;
   }
-  const auto is_held_up = [](pid_t filter) { return read_write_progress(filter).is_held_up; };
-  if (!request.output_is_slow() && std::ranges::none_of(filters, is_held_up)) waited += kPollInterval;
+  const auto waits_for_disk = [](pid_t filter) { return read_write_progress(filter).waits_for_disk; };
+  if (!request.output_is_slow() && std::ranges::none_of(filters, waits_for_disk)) waited += kPollInterval;
   timer_.after(kPollInterval, [this, next, waited] { kill_after_filters(next, waited); });
 }
 

@@ -28,7 +28,8 @@ bool StarterWait::goes_on(const std::set<pid_t>& starters) {
   is_writing_ = false;
   for (const pid_t starter : starters_carry_output_ ? starters : std::set<pid_t>()) {
     const WriteProgress progress = read_write_progress(starter);
-    is_writing_ |= std::exchange(written_[starter], progress.written) != progress.written || progress.is_held_up;
+    is_writing_ |= std::exchange(written_[starter], progress.written) != progress.written;
+    is_writing_ |= progress.waits_for_disk || progress.waits_for_reader;
   }
   if (is_writing_) last_write_ = now;
   if (now - last_work_ < kCheckInterval) return now - last_write_ < limit_;  // Nearly always, they exit by then.

@@ -54,8 +54,9 @@ def test_a_filter_that_outlives_its_script_passes_everything_on(hosts):
     assert (result.stdout.count("x"), result.stderr) == (6000, "")
 
 
-def test_a_filter_that_never_ends_is_killed_and_named(hosts):
-    result = hosts.run([*TWO, "bash", "-c", "exec > >(exec sleep 99); sleep 0.2"], check=True)
+@pytest.mark.parametrize("script", ["exec > >(exec sleep 999)", "yes | cat | sleep 999 & :"])
+def test_a_filter_that_never_ends_is_killed_and_named(hosts, script):
+    result = hosts.run([*TWO, "bash", "-c", f"{script}; sleep 0.2"], check=True)
     assert "killed 'sleep', which still read from a rank 2 s after its end" in result.stderr
 
 
