@@ -2,7 +2,8 @@
 # Training that outlasts the time limit:  sbatch requeue.sbatch python train.py
 # Two minutes before the limit each rank gets SIGUSR1. Your script then saves a checkpoint and exits
 # with 75, and resumes from that checkpoint when it next starts.
-#SBATCH --dl-framework=torch  # Without the plugin, delete this line.
+# With no plugin, delete the next line, and replace each srun line as the comment above it says.
+#SBATCH --dl-framework=torch
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=8
 #SBATCH --time=4:00:00
@@ -13,7 +14,7 @@
 # A supervised run exits with the code of the rank that ended it, where a plain one may give 143.
 # Once one rank has exited, the others get SIGTERM and this long to finish. dlrun will warn if
 # Slurm's KillWait is shorter; the two minutes above are the remedy.
-# Without the plugin: dlrun --grace=90 "$@"
+# With no plugin: dlrun --grace=90 "$@"
 srun --dl-grace=90 "$@"
 status=$?
 

@@ -13,7 +13,7 @@ in_both_forms = pytest.mark.parametrize("form", ["plugin", "no-plugin"])
 def write_example(cluster, name, form):
     text = (_EXAMPLES / name).read_text()
     if form == "no-plugin":
-        text = re.sub(r".*# Without the plugin, delete this line\.\n", "", text)
-        text = re.sub(r"# Without the plugin: (.*\n).*\n", r"\1", text)
+        text = re.sub(r"# With no plugin, delete the next line.*\n.*\n", "", text)
+        text = re.sub(r"# With no plugin: (.*\n).*\n", r"\1", text)
         assert "--dl-" not in text
     return cluster.write(name, text)
