@@ -57,6 +57,7 @@ target_compile_definitions(dlrun_cli PUBLIC DLRUN_SITE_FILE="${DLRUN_SITE_FILE}"
 add_executable(dlrun cli/main.cpp)
 dlrun_use(dlrun ${core_folders} ${launcher_folders})
 target_link_libraries(dlrun PRIVATE dlrun_runtime)
+set_target_properties(dlrun PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)  # For an hwloc from conda or a module.
 if(DLRUN_GLIBC_ONLY)
   add_custom_command(TARGET dlrun POST_BUILD COMMAND ${CMAKE_COMMAND} -DREADELF=${CMAKE_READELF}
                      -DPROGRAM=$<TARGET_FILE:dlrun> -P ${CMAKE_CURRENT_SOURCE_DIR}/packaging/self_contained/check.cmake

@@ -1,9 +1,10 @@
-# The libraries that both the plugin and dlrun use. Whatever a user's LD_LIBRARY_PATH holds, both must still load, so
+# The libraries that both the plugin and dlrun use. Whatever a user's LD_LIBRARY_PATH holds, the plugin must load, so
 # hwloc is the only one that they look for at run time.
 
-function(header_only_library target header packages)
+function(header_only_library target header package_directory packages)
   string(TOUPPER ${target}_INCLUDE_DIR directory)
-  find_path(${directory} ${header} DOC "Where ${header} is")
+  find_path(${directory} ${header} HINTS ${package_directory} PATH_SUFFIXES ../../../include ../../../../include
+            DOC "Where ${header} is")
   if(NOT ${directory})
     message(FATAL_ERROR "${header} was not found. Install ${packages}, or give -D${directory}=DIR.")
   endif()
@@ -11,20 +12,25 @@ function(header_only_library target header packages)
   target_include_directories(${target} SYSTEM INTERFACE ${${directory}})
 endfunction()
 
-header_only_library(dlrun_fmt fmt/format.h "libfmt-dev (Debian, Ubuntu) or fmt-devel (RHEL, Fedora)")
+header_only_library(dlrun_fmt fmt/format.h "${fmt_DIR}" "libfmt-dev (Debian, Ubuntu) or fmt-devel (RHEL, Fedora)")
 # Compiling fmt into every folder makes the build half as long again. It is compiled once in the releases that
 # fmt_library.cpp is written for.
 file(GLOB fmt_headers ${DLRUN_FMT_INCLUDE_DIR}/fmt/base.h ${DLRUN_FMT_INCLUDE_DIR}/fmt/core.h)
 list(GET fmt_headers 0 fmt_header)
-file(STRINGS ${fmt_header} fmt_is_9_to_12 REGEX "^#define FMT_VERSION (9|10|11|12)....$")
-if(fmt_is_9_to_12)
+file(STRINGS ${fmt_header} fmt_release REGEX "^#define FMT_VERSION ")
+string(REGEX REPLACE ".* ([0-9]+)....$" "\\1" fmt_release "${fmt_release}")
+if(fmt_release LESS 8)
+  message(FATAL_ERROR "${DLRUN_FMT_INCLUDE_DIR} has fmt ${fmt_release}, but dlrun needs 8 or later. Unpack a newer "
+                      "one, and give -DDLRUN_FMT_INCLUDE_DIR=DIR; its headers are enough.")
+elseif(fmt_release GREATER_EQUAL 9 AND fmt_release LESS_EQUAL 12)
   add_library(dlrun_fmt_library STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/packaging/fmt_library.cpp)
   target_include_directories(dlrun_fmt_library SYSTEM PRIVATE ${DLRUN_FMT_INCLUDE_DIR})
   target_link_libraries(dlrun_fmt INTERFACE dlrun_fmt_library)
 else()
   target_compile_definitions(dlrun_fmt INTERFACE FMT_HEADER_ONLY)
 endif()
-header_only_library(dlrun_json nlohmann/json.hpp "nlohmann-json3-dev (Debian, Ubuntu) or json-devel (RHEL, Fedora)")
+header_only_library(dlrun_json nlohmann/json.hpp "${nlohmann_json_DIR}"
+                    "nlohmann-json3-dev (Debian, Ubuntu) or json-devel (RHEL, Fedora)")
 
 # The shared C++ library may be an older compiler's, from a module. Loading it also takes a fifth of dlrun's start.
 include(CheckLinkerFlag)
@@ -45,8 +51,5 @@ if(DLRUN_GLIBC_ONLY)
   include(${CMAKE_CURRENT_LIST_DIR}/packaging/self_contained/hwloc.cmake)
 else()
   pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
-  # DT_RPATH, unlike the newer DT_RUNPATH, comes before LD_LIBRARY_PATH.
   target_link_libraries(dlrun_hwloc INTERFACE PkgConfig::hwloc)
-  target_link_options(dlrun_hwloc INTERFACE LINKER:--disable-new-dtags,-rpath,${hwloc_LIBDIR})
-  set(CMAKE_SKIP_RPATH ON)
 endif()

@@ -18,6 +18,13 @@ plugin_folder(root USES ${core_folders} spank/api spank/submit spank/node)
 add_library(spank_dl MODULE $<TARGET_OBJECTS:dlrun_spank_root>)
 dlrun_use(spank_dl spank/root)
 target_link_libraries(spank_dl PRIVATE dlrun_runtime)
+if(NOT DLRUN_GLIBC_ONLY)
+  # DT_RPATH, unlike the newer DT_RUNPATH, comes before LD_LIBRARY_PATH. dlrun must not have it, since there it would
+  # also hide the user's PMIx and CUDA.
+  set_property(TARGET spank_dl APPEND PROPERTY INSTALL_RPATH ${hwloc_LIBDIR})
+  set_property(TARGET spank_dl PROPERTY BUILD_WITH_INSTALL_RPATH ON)
+  target_link_options(spank_dl PRIVATE LINKER:--disable-new-dtags)
+endif()
 set_target_properties(spank_dl PROPERTIES PREFIX "" LINKER_LANGUAGE CXX
                                           LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(spank_dl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,8 +1,7 @@
 # Builds the plugin against the Slurm that is installed, and the launcher:
 #   git archive --prefix=dlrun-0.2.0/ --output=dlrun-0.2.0.tar.gz HEAD
 #   rpmbuild -tb dlrun-0.2.0.tar.gz
-# Add --define 'slurm_include DIR' where slurm/spank.h is not in /usr/include, and
-# --define 'launcher FILE' to ship the self-contained dlrun, which also runs in containers.
+# docs/admin.md has the options that --define takes: slurm_include, headers and launcher.
 
 %{!?slurm_include: %global slurm_include %{_includedir}}
 %global slurm_number %(sed -En 's/^#define\\s+SLURM_VERSION_NUMBER\\s+(0x\\w+).*/\\1/p' %{slurm_include}/slurm/slurm*.h)
@@ -24,7 +23,10 @@ License:        Apache-2.0
 Source0:        %{name}-%{version}.tar.gz
 
 BuildRequires:  cmake >= 3.20, make, pkgconfig
-BuildRequires:  hwloc-devel, fmt-devel, json-devel, asio-devel, boost-devel, openssl-devel, libsodium-devel
+BuildRequires:  hwloc-devel, openssl-devel, libsodium-devel
+%if %{undefined headers}
+BuildRequires:  fmt-devel >= 8, json-devel, asio-devel, boost-devel
+%endif
 %if 0%{?rhel} == 8
 BuildRequires:  gcc-toolset-11-gcc-c++
 %else
@@ -54,7 +56,8 @@ The SPANK plugin and its line for plugstack.conf.
 %endif
 cmake -S . -B build -DCMAKE_INSTALL_PREFIX=%{_prefix} -DCMAKE_INSTALL_LIBDIR=%{_lib} \
     -DCMAKE_INSTALL_DOCDIR=share/doc/dlrun -DDLRUN_SLURM_CONF_DIR=%{_sysconfdir}/slurm \
-    -DSLURM_INCLUDE_DIR=%{slurm_include} %{?launcher:-DDLRUN_LAUNCHER=%{launcher}}
+    -DSLURM_INCLUDE_DIR=%{slurm_include} %{?headers:-DCMAKE_INCLUDE_PATH=%{headers}} \
+    %{?launcher:-DDLRUN_LAUNCHER=%{launcher} -DDLRUN_LICENSES=$(dirname %{launcher})/THIRD-PARTY-LICENSES}
 cmake --build build %{?_smp_mflags}
 
 %install

@@ -37,8 +37,9 @@ std::optional<SlurmParser> SlurmParser::find() {
   if (found) return parser;
   static bool was_said = false;
   if (!std::exchange(was_said, true)) {
-    say(fmt::format("this plugin has not been checked with Slurm {}, so it neither reads nor changes Slurm's own options",
-                    release));
+    say(fmt::format(
+        "this plugin has not been checked with Slurm {}, so it neither reads nor changes Slurm's own options",
+        release));
   }
   return std::nullopt;
 }

@@ -8,13 +8,14 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(REPO / "tests"), str(REPO / "slurm_configs")]
 
-from bench import coordinator, local, planning, steps, training  # noqa: E402
+from bench import coordinator, local, planning, steps, training, wheel  # noqa: E402
 from bench.harness import UnavailableError, measure  # noqa: E402
 from sandbox import SandboxError, slurm_version  # noqa: E402
 
 ROWS = {
     "steps": steps.steps,
     "start": local.start,
+    "wheel": wheel.wheel,
     "idle": local.idle,
     "output": local.output,
     "torch-start": training.torch_start,

@@ -3,7 +3,10 @@
 Run it with a Python that has PyTorch: python tests/gpu [WHEEL]
 """
 
+from __future__ import annotations
+
 import argparse
+import importlib.util
 import shutil
 import sys
 import tempfile
@@ -34,6 +37,8 @@ def main() -> int:
     parser.add_argument("--only", action="append", choices=CHECKS, help="a check to run (all)")
     parser.add_argument("--cpu", action="store_true", help="rehearse on CPUs, with Gloo")
     args = parser.parse_args()
+    if not importlib.util.find_spec("torch"):
+        parser.error(f"{sys.executable} has no PyTorch; run this with a Python that has it")
 
     with tempfile.TemporaryDirectory() as directory:
         try:

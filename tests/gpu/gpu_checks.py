@@ -40,7 +40,9 @@ class Machine:
             raise CheckError("CUDA finds no GPU here; --cpu rehearses the checks without one")
         return f"{version}; CUDA finds {self.ranks} GPU{'s' if self.ranks > 1 else ''}"
 
-    def run(self, command: list[str], **variables: str) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, command: list[str], may_fail: bool = False, /, **variables: str
+    ) -> subprocess.CompletedProcess[str]:
         seconds = min(SECONDS_FOR_ONE_RUN, self.deadline - time.monotonic())
         environment = {**os.environ, "PYTHON_EXEC": sys.executable, **variables}
         line = " ".join(command)
@@ -56,7 +58,7 @@ class Machine:
             )
         except subprocess.TimeoutExpired as error:
             raise CheckError(f"{line} did not end in time: {error.stderr!r}") from None
-        if result.returncode != 0:
+        if result.returncode not in ((0, 1) if may_fail else (0,)):
             output = (result.stdout + result.stderr)[-4000:]
             raise CheckError(f"{line} exited with {result.returncode}:\n{output}")
         return result
@@ -95,7 +97,8 @@ def address(machine: Machine) -> str:
 
 
 def doctor(machine: Machine) -> str:
-    output = machine.run([machine.dlrun, "--doctor", "--standalone", "--json"]).stdout
+    may_fail = True  # For a fault that is not about GPUs.
+    output = machine.run([machine.dlrun, "--doctor", "--standalone", "--json"], may_fail).stdout
     findings = [each for each in json.loads(output)["findings"] if each["check"] == "gpus"]
     for finding in findings:
         if finding["severity"] == "ok" and "as we do" in finding["message"]:

@@ -48,8 +48,11 @@ def test_the_wheel_is_small_and_auditwheel_accepts_it(arch):
 def test_it_is_hardened(arch):
     command = ["readelf", "--wide", "--segments", "--dynamic", "--dyn-syms"]
     text = subprocess.check_output([*command, self_contained(arch) / "unpacked/dlrun"], text=True)
-    for sign in ("type is DYN", "GNU_RELRO", "BIND_NOW", "GNU_STACK .* RW  ", "__stack_chk_fail"):
+    for sign in ("type is DYN", "GNU_RELRO", "BIND_NOW", "GNU_STACK .* RW  ", "__read_chk"):
         assert re.search(sign, text), sign
+    # The program is stripped, and the compiler gives it a __stack_chk_fail of its own.
+    archive = self_contained(arch) / "build/launcher/libdlrun_io.a"
+    assert "__stack_chk_fail" in output("readelf", "--wide", "--syms", archive)
 
 
 def test_ranks_run_fail_and_restart(dlrun):

@@ -1,7 +1,6 @@
 """An ordinary user installs the wheel, with no compiler and no checkout, and runs jobs with it."""
 
 import re
-import time
 
 import pytest
 from portable_builds import NATIVE, python_env, self_contained, wheel_of
@@ -40,12 +39,10 @@ def prefixes(site, line):
 
 
 def test_from_nothing_to_a_job_on_four_nodes(site):
-    started = time.monotonic()
     site.run(f"python3 -m venv first && first/bin/{PIP} dist/*.whl", timeout=300, check=True)
     site.write("rank.py", "import os; print(os.environ['RANK'], os.environ['WORLD_SIZE'])")
     line = "salloc --quiet -N4 --gpus-per-node=8 first/bin/dlrun rank.py"
     lines = site.run(line, timeout=300, check=True).stdout.splitlines()
-    print(f"the environment, the install and the job took {time.monotonic() - started:.1f} s")
     assert sorted(lines) == sorted(f"{rank} 32" for rank in range(32))
 
 
@@ -72,7 +69,7 @@ def test_the_user_may_name_another_python(site, venv):
 
 
 def test_the_module_passes_on_exit_codes_and_leaves_signals_alone(site, venv):
-    script = "grep SigIgn /proc/self/status; exit 7"
+    script = "grep SigIgn /proc/self/status; printenv PYTHON_EXEC; exit 7"
     program, module = (
         site.run([*command.split(), "sh", "-c", script])
         for command in ("env/bin/dlrun", "env/bin/python -m dlrun")

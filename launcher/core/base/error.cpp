@@ -23,9 +23,9 @@ void say(std::string_view message) { write_all(STDERR_FILENO, fmt::format("dlrun
 
 std::string signal_name(int signal) {
   // glibc has sigabbrev_np only from 2.32 on.
-  static constexpr std::array kNames{"HUP",  "INT",  "QUIT", "ILL",    "TRAP", "ABRT",  "BUS",  "FPE",
-                                     "KILL", "USR1", "SEGV", "USR2",   "PIPE", "ALRM",  "TERM", "STKFLT",
-                                     "CHLD", "CONT", "STOP", "TSTP",   "TTIN", "TTOU",  "URG",  "XCPU",
+  static constexpr std::array kNames{"HUP",  "INT",    "QUIT", "ILL",   "TRAP", "ABRT", "BUS",  "FPE",
+                                     "KILL", "USR1",   "SEGV", "USR2",  "PIPE", "ALRM", "TERM", "STKFLT",
+                                     "CHLD", "CONT",   "STOP", "TSTP",  "TTIN", "TTOU", "URG",  "XCPU",
                                      "XFSZ", "VTALRM", "PROF", "WINCH", "POLL", "PWR",  "SYS"};
   static_assert(SIGUSR1 == 10 && SIGSYS == kNames.size(), "this architecture numbers its signals differently");
   if (signal < 1 || signal > SIGSYS) return fmt::format("signal {}", signal);

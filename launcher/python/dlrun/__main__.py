@@ -21,7 +21,9 @@ def find_program() -> Path:
 
 def main() -> None:
     program = find_program()
-    os.environ.setdefault("PYTHON_EXEC", sys.executable)
+    # The program finds a Python beside itself unaided, and ranks would inherit the variable.
+    if not program.parent.samefile(Path(sys.executable).parent):
+        os.environ.setdefault("PYTHON_EXEC", sys.executable)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and ranks would too.
         signal.signal(number, signal.SIG_DFL)
     os.execv(program, [program, *sys.argv[1:]])

@@ -52,7 +52,8 @@ def protections(binary):
 def test_every_protection_is_built_in(name):
     assert protections(BUILD / name) == PROTECTIONS
     hwloc = subprocess.check_output(["pkg-config", "--variable=libdir", "hwloc"], text=True).strip()
-    assert re.findall(r"\((RPATH|RUNPATH)\).*\[(.*)\]", headers(BUILD / name)) == [("RPATH", hwloc)]
+    paths = re.findall(r"\((RPATH|RUNPATH)\).*\[(.*)\]", headers(BUILD / name))
+    assert paths == ([] if name == "dlrun" else [("RPATH", hwloc)])
 
 
 @pytest.mark.launcher
@@ -69,9 +70,13 @@ def test_the_plugin_needs_only_the_libraries_that_the_docs_name(plugin):
     assert needed <= {"libc", "libm", "libhwloc"}
 
 
-@pytest.mark.parametrize("mode", ["", "--dl-supervise"])
-def test_it_loads_whatever_the_users_library_path_holds(cluster, mode):
-    for name in ("stdc++.so.6", "gcc_s.so.1", "fmt.so.9", "hwloc.so.15", "udev.so.1"):
+@pytest.mark.parametrize(
+    ("mode", "more"), [("--dl-supervise", []), ("", ["hwloc.so.15", "udev.so.1"])]
+)
+def test_it_loads_whatever_the_users_library_path_holds(cluster, mode, more):
+    """A dlrun that is not the self-contained one takes the user's hwloc, as any program does."""
+    cluster.run("rm -rf broken", check=True)
+    for name in ("stdc++.so.6", "gcc_s.so.1", "fmt.so.9", *more):
         cluster.write(f"broken/lib{name}", "not a library")
     line = f"LD_LIBRARY_PATH=~/broken srun {TORCH} {mode} -N2 --gpus-per-node=1 printenv WORLD_SIZE"
     assert cluster.run(line, check=True).stdout == "2\n2\n"
