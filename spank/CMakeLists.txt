@@ -21,7 +21,8 @@ target_link_libraries(spank_dl PRIVATE dlrun_runtime)
 if(NOT DLRUN_GLIBC_ONLY)
   # DT_RPATH, unlike the newer DT_RUNPATH, comes before LD_LIBRARY_PATH. dlrun must not have it, since there it would
   # also hide the user's PMIx and CUDA.
-  set_property(TARGET spank_dl APPEND PROPERTY INSTALL_RPATH ${hwloc_LIBDIR})
+  cmake_path(GET HWLOC_LIBRARY PARENT_PATH hwloc_directory)
+  set_property(TARGET spank_dl APPEND PROPERTY INSTALL_RPATH ${hwloc_directory})
   set_property(TARGET spank_dl PROPERTY BUILD_WITH_INSTALL_RPATH ON)
   target_link_options(spank_dl PRIVATE LINKER:--disable-new-dtags)
 endif()

@@ -95,9 +95,7 @@ void require_descriptors(int nodes, int per_node) {
   if (const auto shortage = find_descriptor_shortage(nodes, per_node)) throw failure("{}", *shortage);
 }
 
-void adopt_orphans() {
-  if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw system_failure("become a subreaper");
-}
+bool adopt_orphans() { return ::prctl(PR_SET_CHILD_SUBREAPER, 1) == 0; }
 
 pid_t spawn(const ChildSpec& spec) {
   Pipe errors = make_pipe();

@@ -22,8 +22,9 @@ void prepare_process();
 std::optional<std::string> find_descriptor_shortage(int nodes, int per_node);
 void require_descriptors(int nodes, int per_node);
 
-// Makes orphaned descendants our children, however they detach themselves.
-void adopt_orphans();
+// Makes orphaned descendants our children, however they detach themselves. False where the kernel cannot, as under
+// QEMU's emulation of another processor.
+bool adopt_orphans();
 
 struct ChildSpec {
   std::vector<std::string> argv;

@@ -356,7 +356,7 @@ void run_main_process(const Launch& launch, MainProcessSetup setup) {
   block_signals(watched);
 
   std::set<pid_t> earlier_children = list_children();
-  adopt_orphans();
+  if (!adopt_orphans()) say("this system has no subreapers, so a process that leaves its rank may outlive the job");
   ForkedAgent agent = setup.agent ? fork_agent(launch, setup) : ForkedAgent();
   if (setup.agent) setup.agent->coordinator = FileDescriptor();
   MainProcess(launch, std::move(setup), std::move(agent), std::move(earlier_children)).run(watched);
