@@ -29,12 +29,12 @@ def user_processes(cluster):
     return {pid: command for pid, command in found.items() if command}
 
 
-def assert_nothing_left(cluster, but=()):
+def assert_nothing_left(cluster, but=(), timeout=15):
     def left():
         return {pid: line for pid, line in user_processes(cluster).items() if line not in but}
 
     try:
-        wait_until(lambda: not left(), "all processes to end", timeout=15)
+        wait_until(lambda: not left(), "all processes to end", timeout)
     except AssertionError:
         raise AssertionError(f"left running: {left()}") from None
 

@@ -58,8 +58,9 @@ def run(plan, plugin, options=()):
             blames = _strike(job, plan)
             wait_until(job.has_ended, "the job to end", TIMEOUT)
             _check_ending(job, blames, plan.is_fatal)
-            # On a node that is cut off, sshd has yet to notice that its client has gone.
-            assert_nothing_left(cluster, but=[f"sshd: {USER}@notty"])
+            # A node that is cut off learns nothing of the end: its agent waits for node-timeout,
+            # and its sshd for longer.
+            assert_nothing_left(cluster, but=[f"sshd: {USER}@notty"], timeout=45)
             if config.slurm:
                 running = "squeue --noheader --states=running"
                 wait_until(lambda: not cluster.run(running).stdout, "Slurm to end the job")

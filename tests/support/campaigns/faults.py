@@ -15,7 +15,7 @@ class Blame:
     """The cause as summary.json must give it, and words that must be on the screen."""
 
     kind: str
-    host: str
+    host: str | None
     rank: int | None
     exit_code: int
     words: str
@@ -74,6 +74,12 @@ def _loss(*outages, **traits):
         for outage in outages:
             outage(job, victim)
         _upset(job, [rank for rank in others if rank.host != victim.host], random)
+        # The coordinator cannot tell whose link it is if its only other host falls silent.
+        coordinator = min([victim, *others], key=lambda rank: rank.number).host
+        is_only_other = {rank.host for rank in others} == {coordinator, victim.host}
+        if _cut_link in outages and job.front_end in ("elastic", "etcd") and is_only_other:
+            words = f"{coordinator} had no contact with {victim.host}"
+            return Blame("node_lost", None, None, 125, words, victim.host)
         return Blame("node_lost", victim.host, None, 125, f"lost {victim.host}", victim.host)
 
     # Without etcd, nodes that were started one by one cannot do without the one where they met.

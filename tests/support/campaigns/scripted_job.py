@@ -64,6 +64,7 @@ FRONT_ENDS = {"srun": _srun, "ssh": _ssh, "elastic": _node_by_node, "etcd": _thr
 
 class ScriptedJob:
     def __init__(self, cluster, front_end, max_restarts, further_options=()):
+        self.front_end = front_end
         self.cluster = cluster
         self.free_attempts = set()
         """Those that a link which came back has ended."""
