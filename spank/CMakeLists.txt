@@ -28,7 +28,7 @@ if(NOT DLRUN_GLIBC_ONLY)
 endif()
 set_target_properties(spank_dl PROPERTIES PREFIX "" LINKER_LANGUAGE CXX
                                           LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(spank_dl PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(spank_dl PRIVATE -Wl,--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 set(DLRUN_SLURM_CONF_DIR "" CACHE STRING "Where the drop-in goes. Default: PREFIX/etc/slurm, and /etc/slurm for /usr")
 install(TARGETS spank_dl DESTINATION ${CMAKE_INSTALL_LIBDIR}/slurm COMPONENT plugin)

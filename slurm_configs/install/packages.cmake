@@ -23,6 +23,7 @@ set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
 set(CPACK_RPM_PACKAGE_LICENSE Apache-2.0)
 set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)  # The drop-in names absolute paths.
 set(CPACK_PACKAGE_RELOCATABLE OFF)
+set(CPACK_RPM_SPEC_INSTALL_POST /bin/true)  # The programs are stripped already, and rpm would rewrite them.
 set(CPACK_RPM_LAUNCHER_PACKAGE_NAME dlrun)
 set(CPACK_RPM_LAUNCHER_PACKAGE_SUGGESTS openssl-libs)
 set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/share/man /usr/share/man/man1 /usr/share/man/man5
