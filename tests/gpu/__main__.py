@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.dont_write_bytecode = True
 
-from gpu_checks import CHECKS, NEED_NO_GPU, CheckError, Machine  # noqa: E402
+from gpu_checks import CHECKS, TRAINING_CHECKS, CheckError, Machine  # noqa: E402
 
 SECONDS = 285
 
@@ -37,7 +37,7 @@ def main() -> int:
     parser.add_argument("--only", action="append", choices=CHECKS, help="a check to run (all)")
     parser.add_argument("--cpu", action="store_true", help="rehearse on CPUs, with Gloo")
     args = parser.parse_args()
-    if not importlib.util.find_spec("torch"):
+    if set(args.only or CHECKS) & set(TRAINING_CHECKS) and not importlib.util.find_spec("torch"):
         parser.error(f"{sys.executable} has no PyTorch; run this with a Python that has it")
 
     with tempfile.TemporaryDirectory() as directory:
@@ -62,7 +62,7 @@ def run_checks(machine: Machine, names: list[str]) -> int:
     failures = 0
     for name in names:
         started = time.monotonic()
-        if machine.on_cpus and name not in NEED_NO_GPU:
+        if machine.on_cpus and name not in TRAINING_CHECKS:
             print(f"not run  {name}: it needs a GPU", flush=True)
             continue
         try:

@@ -128,4 +128,4 @@ def restart(machine: Machine) -> str:
 
 
 CHECKS = {check.__name__: check for check in (address, doctor, training, fork, restart)}
-NEED_NO_GPU = ("training", "fork", "restart")
+TRAINING_CHECKS = ("training", "fork", "restart")

@@ -3,8 +3,8 @@
 import shlex
 
 import pytest
-from checkup import DOCTOR, DoctorReport
 
+from doctor_report import DOCTOR, DoctorReport
 from sandbox import BUILD, CHECKOUT
 
 from . import wiring

@@ -26,7 +26,7 @@ def main() -> None:
         os.environ.setdefault("PYTHON_EXEC", sys.executable)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and ranks would too.
         signal.signal(number, signal.SIG_DFL)
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execv(program, [str(program), *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -47,6 +47,8 @@ int cuDeviceGet(int* device, int ordinal) {
   const std::string_view shown = variable("CUDA_VISIBLE_DEVICES");
   const bool has_indexes = !shown.empty() && shown.find_first_not_of("0123456789,") == std::string_view::npos;
   *device = has_indexes ? shown.at(2UL * ordinal) - '0' : ordinal;
+  if (int count = 0; cuDeviceGetCount(&count) == 0 && *device >= count)
+    *device = ordinal;  // It lists only those shown.
   return 0;
 }
 
