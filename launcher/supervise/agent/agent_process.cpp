@@ -12,9 +12,9 @@
 #include "io/child_process.hpp"
 #include "io/proc_files.hpp"
 #include "supervise/agent/node_runner.hpp"
-#include "supervise/agent/output_relay.hpp"
 #include "supervise/agent/slurm_signals.hpp"
 #include "supervise/output/console.hpp"
+#include "supervise/output/output_relay.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,4 +1,4 @@
-#include "supervise/agent/output_relay.hpp"
+#include "supervise/output/output_relay.hpp"
 
 #include <algorithm>
 #include <utility>
