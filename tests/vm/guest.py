@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sandbox import BUILD, HOME, USER
+from sandbox import BUILD, CHECKOUT, HOME, USER
 from sandbox.config import UID
 from sandbox.namespaces import SYSTEM_PATH
 
@@ -80,7 +80,11 @@ class Guest:
 @contextmanager
 def boot(kernel: Path, build: Path, scratch: Path, files: Mapping[str, str]) -> Iterator[Guest]:
     """A guest with this machine's /usr, `build` and `files`. It cannot outlive this process."""
-    shares = {"/usr": Path("/usr"), BUILD: build}
+    shares = {
+        "/usr": Path("/usr"),
+        BUILD: build,
+        f"{CHECKOUT}/tests/gpu": Path(__file__).parents[1] / "gpu",
+    }
     initrd, console = scratch / "initrd", scratch / "console"
     machine.write_initrd(initrd, kernel, shares, files)
     console.touch()

@@ -1,5 +1,7 @@
 #include "supervise/agent/coordinator_link.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "dlrun/base/text.hpp"
@@ -137,7 +139,7 @@ void CoordinatorLink::on_deadline() {
 }
 
 void CoordinatorLink::end(const std::string& reason) {
-  const std::string kept = reason;  // It may be the break's.
+  const std::string kept = reason;  // NOLINT(performance-unnecessary-copy-initialization): it may be the break's.
   phase_ = Phase::kEnded;
   break_.reset();
   effects_.lose_coordinator(kept);

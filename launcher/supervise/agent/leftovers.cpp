@@ -1,5 +1,7 @@
 #include "supervise/agent/leftovers.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "dlrun/base/network.hpp"

@@ -125,7 +125,7 @@ class Search {
 
     // The command has gone from sight, as after a script's `exec`, or the wrapper is a small script in Python.
     const bool only_waits = process.threads == 1 && !has_own_handler(process);
-    if (!only_waits && !(looks_like_wrapper(process) && !is_interpreter(process.command[0]))) return;
+    if (!only_waits && (!looks_like_wrapper(process) || is_interpreter(process.command[0]))) return;
     if (is_shell(children[0]) ? looks_like_wrapper(process) || !at(children[0]).handlers.empty()
                               : has_own_handler(children[0])) {
       append(branch, at(children[0]));
@@ -147,7 +147,8 @@ class Search {
     Branch readers;  // Such as tee, which must go on until the program has finished.
     for (const auto& command : commands) {
       const bool is_reader = command.input.starts_with("pipe:") && command.input != shell.input;
-      append(is_in_background(command) ? background : is_reader ? readers : foreground, at(command));
+      Branch& unless_in_background = is_reader ? readers : foreground;
+      append(is_in_background(command) ? background : unless_in_background, at(command));
     }
     // The program may be the reader, as in `cat data | python train.py`.
     if (foreground.handlers.empty() && !readers.handlers.empty()) std::swap(foreground, readers);

@@ -69,10 +69,10 @@ def test_ranks_that_have_ended_behind_a_slow_reader_are_not_hung(hosts):
 
 
 def test_a_progress_bar_moves_before_its_line_ends(hosts):
-    bar = r"printf '\r10%%'; until [ -e seen ]; do sleep 0.01; done; printf '\r99%%\n'"
+    bar = r"printf '\r10%%'; until [ -e shown ]; do sleep 0.01; done; printf '\r99%%\n'"
     job = hosts.spawn(["dlrun", "--label", "sh", "-c", bar])
     assert job.stdout.buffer.read(8) == b"\r[0] 10%"
-    hosts.write("seen", "")
+    hosts.write("shown", "")
     assert job.stdout.buffer.read() == b"\r[0] 99%\n"
     assert job.wait(30) == 0
 
