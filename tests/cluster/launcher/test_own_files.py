@@ -238,7 +238,8 @@ def test_a_killed_agents_directory_goes_with_the_next_run_and_a_live_ones_stays(
     killed = hosts.spawn(waits, env=env)
     [stale] = await_lines(killed, 1)
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in dlrun_processes(hosts):
+        # The agent first, since the kernel wakes a stopped group when its parent dies.
+        for pid in reversed(dlrun_processes(hosts)):
             os.kill(pid, number)
     assert_nothing_left(hosts)
     assert hosts.outside(stale.strip()).is_dir()
