@@ -3,6 +3,7 @@
 import json
 import select
 import subprocess
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,10 @@ CGROUPS = "/sys/fs/cgroup"
 
 _TIMEOUT_SECONDS = 180
 
+# About one boot in twenty stalls inside the emulated kernel, before any program has run.
+_BOOT_ATTEMPTS = 3
+_BOOT_SILENCE_SECONDS = 45
+
 
 class GuestError(Exception):
     """The guest cannot be started, or did not do as asked."""
@@ -27,7 +32,18 @@ class Guest:
     def __init__(self, qemu: subprocess.Popen[str], console: Path) -> None:
         self._qemu = qemu
         self._console = console
-        self._receive(_TIMEOUT_SECONDS)
+
+    def await_boot(self) -> bool:
+        """False if the console has stood still for too long."""
+        assert self._qemu.stdout
+        size, silent_seconds = 0, 0
+        while not select.select([self._qemu.stdout], [], [], 1)[0]:
+            earlier, size = size, self._console.stat().st_size
+            silent_seconds = silent_seconds + 1 if size == earlier else 0
+            if silent_seconds == _BOOT_SILENCE_SECONDS:
+                return False
+        self._receive(0)
+        return True
 
     def run(
         self,
@@ -74,7 +90,11 @@ class Guest:
         return json.loads(reply)
 
     def _lost(self, how: str) -> GuestError:
-        return GuestError(f"the guest {how}:\n{self._console.read_text(errors='replace')}")
+        return GuestError(f"the guest {how}:\n{_last_lines(self._console)}")
+
+
+def _last_lines(console: Path) -> str:
+    return "\n".join(console.read_text(errors="replace").splitlines()[-40:])
 
 
 @contextmanager
@@ -94,8 +114,14 @@ def boot(kernel: Path, build: Path, scratch: Path, files: Mapping[str, str]) -> 
         *machine.qemu_command(kernel, initrd, console, shares),
     ]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as qemu:
-        try:
-            yield Guest(qemu, console)
-        finally:
-            qemu.kill()
+    for _ in range(_BOOT_ATTEMPTS):
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as qemu:
+            try:
+                guest = Guest(qemu, console)
+                if guest.await_boot():
+                    yield guest
+                    return
+            finally:
+                qemu.kill()
+        warnings.warn(f"the guest stalled while booting:\n{_last_lines(console)}", stacklevel=1)
+    raise GuestError(f"the guest did not boot in {_BOOT_ATTEMPTS} attempts")

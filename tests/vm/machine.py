@@ -25,7 +25,7 @@ def qemu_command(kernel: Path, initrd: Path, console: Path, shares: Shares) -> l
         *("-accel", "tcg,thread=multi", "-machine", "q35", "-cpu", "Nehalem"),
         *("-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"),
         *("-kernel", str(kernel / "vmlinuz"), "-initrd", str(initrd)),
-        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"),
+        *("-append", "console=ttyS0 panic=-1 mitigations=off cryptomgr.notests"),
         *("-serial", f"file:{console}"),
         *("-chardev", "stdio,id=agent,signal=off"),
         *("-device", "virtio-serial-pci,bus=pcie.0", "-device", "virtserialport,chardev=agent"),
