@@ -71,11 +71,11 @@ def test_what_supervision_overrules_is_said_and_the_job_runs(cluster, flags, sai
 
 
 def test_a_relative_log_directory_is_below_chdir(cluster):
-    line = f"mkdir work; srun {TORCH} --dl-log-dir=kept --chdir=work -N2 true"
+    line = f"mkdir work; srun {TORCH} --dl-log-dir=moved --chdir=work -N2 true"
     cluster.run(line, check=True)
-    (run_directory,) = cluster.outside("work/kept").iterdir()
+    (run_directory,) = cluster.outside("work/moved").iterdir()
     assert {"summary.json", "attempt_0"} <= {path.name for path in run_directory.iterdir()}
-    assert not cluster.outside("kept").exists()
+    assert not cluster.outside("moved").exists()
 
 
 def test_input_for_rank_0_alone(cluster):
