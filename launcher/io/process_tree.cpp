@@ -35,6 +35,7 @@ ProcessInfo read_process(pid_t pid) {
                       .caught = signals("SigCgt:"),
                       .ignored = signals("SigIgn:"),
                       .blocked = signals("SigBlk:"),
+                      .is_asleep = field(status, "State:").starts_with('S'),
                       .waits_for_signals = file_text(directory + "wchan").find("sigtimedwait") != std::string::npos};
   const std::string line = read_file(directory + "cmdline", std::size_t{1} << 30).value_or("");
   for (const auto word : split(line, '\0')) process.command.emplace_back(word);

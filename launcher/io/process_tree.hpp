@@ -19,6 +19,7 @@ struct ProcessInfo {
   std::uint64_t caught = 0;  // A bit for each signal.
   std::uint64_t ignored = 0;
   std::uint64_t blocked = 0;
+  bool is_asleep = false;
   bool waits_for_signals = false;  // In sigwait, which hides those that it waits for from `blocked`.
 
   bool catches(int signal) const { return (caught >> (signal - 1) & 1) != 0; }
@@ -41,6 +42,9 @@ class ProcessTree {
 
   // Those that have not ended.
   std::vector<ProcessInfo> children(pid_t parent) const;
+
+  // Also those that have ended, or are in the middle of an exec.
+  bool has_children(pid_t parent) const { return children_.contains(parent); }
 
  private:
   std::multimap<pid_t, pid_t> children_;

@@ -29,6 +29,9 @@ bool is_interpreter(std::string_view word) {
 // Nobody writes a handler for SIGVTALRM alone. Go's runtime catches every signal, and so does bash for an EXIT trap.
 bool catches_everything(const ProcessInfo& process) { return process.catches(SIGVTALRM) && process.catches(SIGXCPU); }
 
+// As in `read`. A shell that is between two commands has no child either, so this looks for one again.
+bool waits_in_builtin(const ProcessInfo& shell) { return shell.is_asleep && !ProcessTree().has_children(shell.pid); }
+
 // As in `conda run python train.py` or `timeout 1h ./train.py`, whose script may have been given an interpreter.
 bool ends_with_command_of(const ProcessInfo& outer, const ProcessInfo& inner) {
   const auto is_tail = [&](std::span<const std::string> words) {
@@ -166,7 +169,8 @@ class Search {
       }
       return branch;
     }
-    const bool is_only_candidate = commands.empty() || (!background.all.empty() && background.handlers.empty());
+    const bool is_only_candidate = commands.empty() ? may_be_exit_trap && waits_in_builtin(shell)
+                                                    : !background.all.empty() && background.handlers.empty();
     const bool traps = has_own_handler(shell) && (!may_be_exit_trap || is_only_candidate);
     branch.savers = background.savers;
     branch.handlers = traps ? std::vector{shell.pid} : background.handlers;
