@@ -16,7 +16,7 @@ readonly guest_packages=(qemu-system-x86 cpio)
 
 # The targets that a sandbox runs.
 readonly products=(spank_dl dlrun)
-readonly cluster_test_programs=(manual hostlist_tool second_plugin)
+readonly cluster_test_programs=(manual hostlist_tool second_plugin pyxis_stand_in nvml_stand_in)
 
 need() { "$repo/.ci/install-packages" "$@"; }
 
@@ -77,6 +77,6 @@ prepare_launcher_tests() {
 
 # What the tests run beside the plugin. Only Debian's sid has Apptainer.
 prepare_neighbours() {
-    need strace binutils openmpi-bin libpmi2-0-dev
+    need strace binutils busybox-static openmpi-bin libpmi2-0-dev
     if [[ $slurm == 26.05 ]]; then need apptainer; fi
 }

@@ -24,6 +24,9 @@ def pytest_addoption(parser):
     parser.addoption("--cut", type=int, default=15, help="seconds of silence under real training")
     parser.addoption("--steps", type=int, default=20, help="the load test's steps back to back")
     parser.addoption("--at-once", type=int, default=8, help="the load test's steps at once")
+    parser.addoption("--requests", type=int, default=12, help="the GPU sweep's size in each mode")
+    parser.addoption("--lines", type=int, default=4, help="command lines to compare with torchrun")
+    parser.addoption("--pyxis", type=Path, help="a prefix with the real pyxis and enroot")
     parser.addoption("--seed", type=int, default=1, help="the campaigns' seed")
     parser.addoption(
         "--job-option", action="append", default=[], help="NAME=VALUE for the campaign's jobs"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
 
 #include "cli/flags.hpp"
 #include "cli/paddle_flags.hpp"
@@ -14,9 +15,11 @@
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/rank_plan.hpp"
 #include "dlrun/job/site_policy.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/slurm/pyxis.hpp"
 
 namespace dlrun {
 namespace {
@@ -141,8 +144,19 @@ std::vector<std::string> read_site_file(const std::string& path) {
   if (!text && errno != ENOENT) throw system_failure("read the site's defaults in " + path);
   std::vector<std::string> words;
   const std::string content = text.value_or("");
-  for (const auto line : split(content, '\n')) {
-    for (const auto word : split_words(line.substr(0, line.find('#')))) words.emplace_back(word);
+  for (const auto line : split(skip_byte_order_marks(content), '\n')) {
+    const auto comment = std::min(line.find('#'), line.size());
+    if (trim(line.substr(comment)).find('\r') != std::string_view::npos) {
+      throw usage_error(
+          "the lines of {} end in a carriage return alone, so a comment hides the settings after it; ask your admin "
+          "to save it with Unix line ends",
+          path);
+    }
+    const std::size_t first = words.size();
+    for (const auto word : split_words(line.substr(0, comment))) {
+      const bool continues = words.size() > first && (word.starts_with('=') || words.back().ends_with('='));
+      (continues ? words.back() : words.emplace_back()) += word;
+    }
   }
   return words;
 }
@@ -186,10 +200,28 @@ void check_combination(const Launch& launch) {
   framework_needs(launch.options());
 }
 
+void complete_paths(Settings& settings, const Environment& environment) {
+  for (auto& [name, setting] : settings) {
+    if (is_among_words(name, "log-dir hostfile topology")) setting.value = expand_home(setting.value, environment);
+    // A container may start the agents in a directory of its own.
+    if (name == "log-dir" && !setting.value.empty() && environment.contains(slurm::kHandedOver)) {
+      setting.value = std::filesystem::absolute(setting.value);
+    }
+  }
+}
+
 Launch to_launch(Typed typed, Environment environment, const std::string& site_file) {
+  environment = slurm::without_repeated_variables(std::move(environment));
+  if (lookup(environment, kNestedLaunchVariable) == kNestedLaunchRefusal) {
+    // A job or step that such a rank has started is a world of its own.
+    if (!slurm::is_in_job(environment) || slurm::is_below_rank(environment)) {
+      throw usage_error("{}", std::string_view(kNestedLaunchRefusal).substr(std::string_view("dlrun: ").size()));
+    }
+    environment.erase(kNestedLaunchVariable);
+  }
   const std::vector<std::string> site = read_site_file(site_file);
-  Settings variables = settings_from_variables(environment);
-  Settings jobs = slurm::settings_from_job(environment);
+  Settings variables = merge_settings({settings_from_variables(environment)});
+  Settings jobs = merge_settings({slurm::settings_from_job(environment)});
   for (Settings* inherited : {&variables, &jobs}) {
     const bool is_meant_for_srun =
         inherited->contains("framework") && inherited->at("framework").value == kFrameworkOff;
@@ -203,6 +235,7 @@ Launch to_launch(Typed typed, Environment environment, const std::string& site_f
                                             {{"framework", {"torch", "--framework"}}}}),
 
                 .program = {.words = std::move(typed.program)}};
+  complete_paths(launch.settings, environment);
   launch.given = launch.settings;
   translate_paddle_flags(launch.settings, environment);
   store_flags(launch, launch.settings);
@@ -235,7 +268,7 @@ doctor::DoctorRequest to_doctor_request(Typed typed, Environment environment, co
   }
   if (const auto wait = take("doctor-wait")) {
     const auto duration = parse_duration(wait->value);
-    if (!duration) throw invalid_value(*wait, "seconds, or a number with ms, s, m or h");
+    if (!duration) throw invalid_value(*wait, "seconds, or a time such as 90s or 10min");
     doctor_request.wait = *duration;
   }
   const Settings variables = settings_from_variables(environment);

@@ -17,8 +17,9 @@ constexpr const char* kStreams = "0 (none), 1 (stdout), 2 (stderr), 3 (both), or
 constexpr const char* kNoEffect = "Has no effect here.";
 
 bool store_switch(bool& field, std::string_view value) {
-  field = value != "0";
-  return parse_number(value).has_value();
+  const auto is_on = parse_number(value) > 1 ? true : parse_switch(value);  // torchrun takes any number.
+  field = is_on.value_or(false);
+  return is_on.has_value();
 }
 
 bool store_text(std::string& field, std::string_view value) {
@@ -131,7 +132,11 @@ void check_etcd_settings(EtcdSettings& etcd) {
 
 bool store_rdzv_conf(Launch& launch, std::string_view value) {
   const bool is_etcd = launch.query.rdzv_backend == "etcd";
-  for (const auto entry : split(value, ',')) {
+  // Where no shell has read the line, as in a list of arguments, its quotes are still there.
+  if (value.size() > 1 && (value[0] == '\'' || value[0] == '"') && value.ends_with(value[0])) {
+    value = value.substr(1, value.size() - 2);
+  }
+  for (const auto entry : split(trim(value), ',')) {
     const auto equals = entry.find('=');
     if (equals == std::string_view::npos) return false;
     const auto key = trim(entry.substr(0, equals));
@@ -244,7 +249,7 @@ constexpr std::array kAliases{
             return std::string(is_mode ? "auto" : value);
           }},
     Alias{"virtual-local-rank", nullptr, "gpu-visibility", "The same as --gpu-visibility=own.",
-          [](Text value) { return std::string(value == "0" ? "all" : "own"); }},
+          [](Text value) { return std::string(parse_switch(value).value_or(true) ? "own" : "all"); }},
 };
 
 }  // namespace

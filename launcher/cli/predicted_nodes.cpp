@@ -33,6 +33,7 @@ std::vector<PredictedNode> predict_places(const Cluster& cluster) {
   for (int i = 0; i < cluster.nodes.max; ++i) {
     if (i == own) nodes[i].place = own_place;
     nodes[i].place.index = i;
+    nodes[i].place.order.reset();
     Host& host = nodes[i].place.host;
     if (i < std::ssize(cluster.hosts)) host = cluster.hosts[i];
     if (host.name.empty()) host.name = i == own ? own_name : fmt::format("node{}", i);

@@ -54,6 +54,8 @@ struct Host {
 struct AgentPlace {
   Host host;
   std::optional<int> index;  // Its node rank or, with `one_rank`, its rank. Else the coordinator assigns one.
+  bool may_move = false;     // If another agent has that index, the coordinator assigns one.
+  std::optional<int> order;  // Where all agents have one, ranks follow it: Slurm's order of tasks follows the network.
   bool one_rank = false;     // There is an agent for each rank, rather than for each node.
   bool leave_cpus = false;   // Whoever started it has bound it.
   std::vector<int> cpus;     // Granted to the node's ranks, if that is more than this process's own mask.
@@ -64,6 +66,9 @@ struct AgentPlace {
 
   // What an mpirun set to say who this process is. A rank keeps them only if it takes this process's place in the job.
   Environment starter_variables;
+
+  // Why the node cannot start ranks. It joins all the same and says so, or the others would wait for it.
+  std::optional<Error> refusal;
 };
 
 // This process is the only one.
@@ -80,6 +85,9 @@ struct Rendezvous {
   bool shared_console = false;  // One screen shows the messages of all, so the coordinator alone speaks and fails.
   bool on_one_host = false;     // So the coordinator listens on loopback only.
   bool master_port_is_taken = false;  // MASTER_PORT is where the starter listens, not the user's choice.
+
+  bool fills_slurm_step = false;  // The agents are the tasks of one step, so no other will come.
+  bool lacks_srun = false;        // We are a Slurm job's own command, and something else must start the other agents.
 
   // Either everyone knows where to meet...
   std::optional<Endpoint> endpoint;
@@ -121,6 +129,7 @@ struct FanOut {
   bool may_queue = false;          // The starter may wait for resources, so no time limit runs until an agent has come.
   bool carries_directory = false;  // The starter sets the working directory itself.
   std::function<std::vector<Starter>(const AgentCommand& agent_command)> starters;
+  std::function<std::optional<PortRange>()> open_ports;  // Those of this host that a firewall is sure to let through.
 };
 
 struct Cluster {
@@ -129,6 +138,7 @@ struct Cluster {
   NodeRange nodes;          // Counts agents.
   std::vector<Host> hosts;  // In order, where they are known.
   std::variant<Alone, Rendezvous, FanOut> start;
+  std::vector<std::string> notices;
 };
 
 // Contacts no host. Throws rather than run on one node what was meant for several.
@@ -140,6 +150,6 @@ struct StartedTask {
 };
 
 // For a task of a starter that serves all hosts. Nothing if another task is its node's agent.
-std::optional<StartedTask> place_of_started_task(const Environment& environment);
+std::optional<StartedTask> place_of_started_task(const ClusterQuery& query);
 
 }  // namespace dlrun

@@ -10,6 +10,7 @@
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "doctor/checks/checks.hpp"
 #include "doctor/gpus.hpp"
 #include "doctor/node_steps.hpp"
@@ -113,7 +114,11 @@ class Examination {
   bool read_plugstack(const std::string& path) {
     Findings findings;
     try {
-      const auto entries = find_plugin_entries(read_config_lines(path), site_.config["PluginDir"]);
+      const auto lines = read_config_lines(path);
+      if (Findings pyxis = check_pyxis(lines, environment_, /*runs_tasks=*/node_ != nullptr); !pyxis.empty()) {
+        here("containers", std::move(pyxis));
+      }
+      const auto entries = find_plugin_entries(lines, site_.config["PluginDir"]);
       findings = check_plugin_entries(entries, path, release_);
       if (!entries.empty()) entry_ = entries[0];
     } catch (const Error& error) {
@@ -170,7 +175,7 @@ class Examination {
   void examine_gpus() {
     const std::string fix = "see whether lstopo and nvidia-smi work, and what the kernel's log says";
     Findings driver = in_child("reading the machine", kTimeout, fix,
-                               [] { return check_driver(read_gpu_inventory(""), load_machine({})); });
+                               [] { return check_driver(find_gpu_inventory({}), load_machine({})); });
     const bool is_readable = count(driver, Severity::kFault) == 0;
     here("gpus", std::move(driver));
     if (!is_readable) return;

@@ -96,7 +96,8 @@ Findings examine_cuda(const GpuInventory& inventory, Environment environment, co
   return in_child("asking CUDA", timeout, kMendDriver, [&]() -> Findings {
     for (const auto& [name, value] : environment) ::setenv(name.c_str(), value.c_str(), 1);
     GpuInventory named = inventory;
-    if (visible_gpus(named, environment).need_nvml()) named.pci_by_name.merge(ask_nvml_for_names("libnvidia-ml.so.1"));
+    if (visible_gpus(named, environment).need_nvml())
+      named.pci_by_name.merge(ask_nvml_for_gpus("libnvidia-ml.so.1").pci_by_name);
     const VisibleGpus ours = visible_gpus(named, environment);
     if (!ours.gpus.empty()) return check_cuda(ours, ask_cuda(library));
     return {skipped("this process may use no GPU, so CUDA was not asked", "run it in a job that has the node's GPUs")};

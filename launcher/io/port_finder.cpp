@@ -30,7 +30,7 @@ int random_offset(PortRange range) {
 FileDescriptor find_datagram_socket(PortRange range) {
   const int offset = random_offset(range);
   for (int i = 0; i < range.size(); ++i) {
-    if (FileDescriptor socket = open_datagram_socket(range.first + (offset + i) % range.size())) return socket;
+    if (FileDescriptor socket = open_datagram_socket(range.at((offset + i) % range.size()))) return socket;
   }
   return {};
 }
@@ -39,7 +39,7 @@ FoundPort find_free_port(const Options& options) {
   const PortRange range = options.port_range;
   const int offset = random_offset(range);
   for (int i = 0; i < range.size(); ++i) {
-    FoundPort found{.port = range.first + (offset + i) % range.size()};
+    FoundPort found{.port = range.at((offset + i) % range.size())};
     found.claim = claim(found.port);
     if (found.claim) found.listener = listen_on(found.port);
     if (found.listener) return found;

@@ -47,6 +47,8 @@ class Config:
     plugin: Plugin | None = None
     slurm_conf: Sequence[str] = ()
     """Further lines of slurm.conf. One that sets a key of the sandbox's own replaces it."""
+    slurm_files: Mapping[str, str] = field(default_factory=dict)
+    """Further files beside slurm.conf, such as topology.conf, with their text."""
     unresolvable: Collection[str] = ()
     """Nodes that are in no hosts file, which Slurm reaches through NodeAddr."""
     loopback_names: Collection[str] = ()

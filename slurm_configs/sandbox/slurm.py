@@ -64,6 +64,7 @@ def files(config: Config) -> dict[str, str]:
         CONF: _slurm_conf(config),
         "/etc/slurm/gres.conf": "".join(gres),
         "/etc/slurm/cgroup.conf": f"CgroupPlugin={cgroups}\n",
+        **{f"/etc/slurm/{name}": text for name, text in config.slurm_files.items()},
     }
 
 

@@ -12,8 +12,8 @@
 #SBATCH --open-mode=append
 
 # A supervised run exits with the code of the rank that ended it, where a plain one may give 143.
-# Once one rank has exited, the others get SIGTERM and this long to finish. dlrun will warn if
-# Slurm's KillWait is shorter; the two minutes above are the remedy.
+# Once one rank has exited, the others get SIGTERM and this long to finish, which must fit into
+# the two minutes above.
 # With no plugin: dlrun --grace=90 "$@"
 srun --dl-grace=90 "$@"
 status=$?

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "dlrun/base/number_set.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/plan_node.hpp"
@@ -33,12 +34,12 @@ std::vector<int> first_threads(const std::vector<Core>& cores, const std::vector
 
 }  // namespace
 
-NodeBinding survey_binding(const NodeRequest& request, int cpu_count) {
+NodeBinding survey_binding(const NodeRequest& request, int cpu_count, bool gpus_are_unmanaged) {
   const slurm::UserBinding user = slurm::UserBinding::from_variables(request.environment);
   NodeFindings findings = read_node(request, user.cpus ? std::vector<int>() : granted_cpus(cpu_count),
                                     user.memory ? std::vector<int>() : own_numa_nodes(""));
-  findings.visible = step_gpus(findings.inventory, request.environment);
-  return {encode(findings), visibility_variables(request.environment)};
+  if (!gpus_are_unmanaged) findings.visible = step_gpus(findings.inventory, request.environment);
+  return {encode(findings), visibility_variables(request.environment), gpus_are_unmanaged};
 }
 
 NodePlacement place_task(NodeRequest request, const NodeBinding& binding, int local_rank, int rank_count) {
@@ -46,7 +47,13 @@ NodePlacement place_task(NodeRequest request, const NodeBinding& binding, int lo
   Environment removed = binding.visibility;
   std::erase_if(removed, [&](const auto& variable) { return request.environment.contains(variable.first); });
   request.environment.insert(removed.begin(), removed.end());
-  request.sharing_was_said = true;  // By srun.
+  // srun has compared the tasks with the GPUs that Slurm knows of.
+  request.sharing_was_said = !binding.gpus_are_unmanaged;
+  const FrameworkNeeds needs = framework_needs(request.options);
+  if (binding.gpus_are_unmanaged && needs.counts_on_rank_per_gpu(rank_count)) {
+    request.idle_advice = fmt::format("Slurm does not count this node's GPUs, so give --ntasks-per-node={}",
+                                      findings.visible.gpus.size());
+  }
 
   // Slurm's mask for this task is proof of what it granted. A slurmstepd on reserved cores, for one, fails this.
   const auto mask = own_cpus();

@@ -14,7 +14,10 @@ namespace dlrun::spank {
 // What a task leaves for slurmstepd and its siblings. It lies in shared memory, which the task loses at exec.
 struct TaskRecord {
   std::atomic<int> rank;
+  std::atomic<int> pid;
   std::atomic<bool> started;
+  std::atomic<bool> has_error_file;
+  std::array<char, 4096> error_file;  // Only the user's processes read it.
   std::size_t placement_size;
   std::array<char, 32768> placement;  // Encoded, for the table of --dl-explain. Only tasks read it.
 };
@@ -35,6 +38,7 @@ struct NodeState {
   int survey_exit_code = 0;
   std::span<TaskRecord> tasks;
   NodeProgress* progress = nullptr;  // Shared too. Null if there was no memory for it.
+  bool has_finished_task = false;
   bool ending = false;
 };
 

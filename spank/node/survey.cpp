@@ -10,8 +10,8 @@
 
 namespace dlrun {
 
-DLRUN_RECORD(spank::NodeBinding, findings, visibility)
-DLRUN_RECORD(spank::Survey, interface, interface_address, binding, notices)
+DLRUN_RECORD(spank::NodeBinding, findings, visibility, gpus_are_unmanaged)
+DLRUN_RECORD(spank::Survey, interface, interface_address, binding, notices, users_master)
 
 }  // namespace dlrun
 
@@ -20,8 +20,10 @@ namespace dlrun::spank {
 Survey survey_node(const Environment& job_environment, const std::string& host, int cpu_count) {
   const slurm::Step step = slurm::step_from_variables(job_environment);
   const Options options = parse_settings(step.settings, kSrunFlagPrefix);
-  Survey survey{.binding =
-                    survey_binding({.options = options, .environment = job_environment, .host = host}, cpu_count)};
+  Survey survey{.binding = survey_binding({.options = options, .environment = job_environment, .host = host}, cpu_count,
+                                          step.gpus_are_unmanaged)};
+  survey.users_master = without_leftovers(job_environment);
+  std::erase_if(survey.users_master, [](const auto& entry) { return !entry.first.starts_with("MASTER_"); });
 
   for (const auto& flag : slurm::unknown_step_settings(job_environment)) {
     survey.notices.push_back(describe_unknown_setting(flag, host));

@@ -15,6 +15,7 @@ struct Survey {
   std::string interface_address;
   NodeBinding binding;
   std::vector<std::string> notices;
+  Environment users_master;  // MASTER_ADDR and MASTER_PORT, before an image or a container's hook could set them.
 };
 
 // `cpu_count` is how many of the node's CPUs Slurm gave the step.

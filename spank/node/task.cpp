@@ -18,8 +18,10 @@
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/records.hpp"
 #include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/slurm/pyxis.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/node/address_exchange.hpp"
+#include "spank/node/error_file.hpp"
 #include "spank/node/node_state.hpp"
 #include "spank/node/step_environment.hpp"
 #include "spank/node/survey.hpp"
@@ -56,7 +58,7 @@ Master find_master(const slurm::Step& step, const Options& options, const Rank& 
       return address_on_chosen_interface(step, options, rank, node, survey, world_size);
     };
   }
-  const MasterChoice choice = choose_master(options, without_leftovers(environment), facts);
+  const MasterChoice choice = choose_master(options, survey.users_master, facts);
   if (rank.global == 0) {
     if (choice.notice) say(*choice.notice);
     // Let go at once: the program will listen there.
@@ -103,6 +105,7 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   rank.error_file = temporary_error_file(environment, fmt::format("{}-{}", ::getuid(), step.run_id), rank.global);
   node.progress->survey_notices.say(survey.notices);
   const Node& here = step.nodes.at(rank.node);
+  if (here.rank_count > 1) refuse_hidden_launcher(request.command, request.options);
   const NodePlacement placed = place_task({.options = request.options, .environment = environment, .host = here.host},
                                           survey.binding, rank.local, here.rank_count);
   node.progress->placement_notices.say(placed.notices);
@@ -113,10 +116,17 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   const Job job = framework.layout(std::move(request));
   const RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
   apply(spank, plan);
+  // Where pyxis comes after us, it will set LOCAL_RANK to SLURM_LOCALID, which may name no GPU that the rank sees.
+  const auto local_rank = lookup(plan.set, "LOCAL_RANK");
+  if (step.is_in_pyxis && !slurm::is_in_enroot(environment) && local_rank) {
+    apply(spank, {.set = {{"SLURM_LOCALID", *local_rank}}});
+  }
   apply_placement(plan.placement);
 
   TaskRecord& record = node.tasks[job_item<int>(spank, S_TASK_ID)];
   record.rank = rank.global;
+  record.pid = ::getpid();
+  note_error_file(record);
   if (job.options.explain) explain_when_last(node, record, job, rank.node, plan.placement);
   record.started = true;
 }

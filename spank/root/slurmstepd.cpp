@@ -2,7 +2,10 @@
 
 #include <slurm/slurm.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <memory>
@@ -12,6 +15,7 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
+#include "spank/node/error_file.hpp"
 #include "spank/node/node_state.hpp"
 #include "spank/node/step_environment.hpp"
 #include "spank/node/survey.hpp"
@@ -21,6 +25,8 @@ namespace dlrun::spank {
 namespace {
 
 constexpr Duration kSurveyTimeout = std::chrono::seconds(20);
+constexpr Duration kKillTimeout = std::chrono::milliseconds(500);
+constexpr Duration kWriteTimeout = std::chrono::seconds(2);
 constexpr std::size_t kMaxSurveySize = 1 << 20;
 
 std::optional<NodeState>& state() {
@@ -51,6 +57,32 @@ std::string node_name() {
   return name != nullptr ? name : local_host_name();
 }
 
+Credentials job_user(spank_t spank) { return {job_item<uid_t>(spank, S_JOB_UID), job_item<gid_t>(spank, S_JOB_GID)}; }
+
+// Slurm cancels a step by killing all its tasks together. If one is killed alone, the others run on until srun hears of
+// it, which is after this hook. The tasks are left for slurmstepd to reap.
+bool are_others_killed(const TaskRecord& ended) {
+  const auto is_running = [&](const TaskRecord& task) {
+    siginfo_t exit{};
+    return &task != &ended && ::waitid(P_PID, task.pid, &exit, WEXITED | WNOHANG | WNOWAIT) == 0 && exit.si_pid == 0;
+  };
+  if (state()->has_finished_task) return false;
+  for (const auto deadline = Clock::now() + kKillTimeout; Clock::now() < deadline; ::usleep(5000)) {
+    if (std::ranges::none_of(state()->tasks, is_running)) return true;
+  }
+  return false;
+}
+
+bool write_as_user(spank_t spank, const TaskRecord& task, const std::string& line) {
+  try {
+    return run_unprivileged("writing to a task's file", {job_user(spank), kWriteTimeout, 1}, [&] {
+             return std::string(append_to_error_file(task, state()->tasks[0], line + "\n") ? "1" : "0");
+           }) == "1";
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 const NodeState* node_state() { return state() ? &*state() : nullptr; }
@@ -62,13 +94,12 @@ void prepare_node(spank_t spank) {
     node.received = received_variables();
     node.progress = share_with_tasks<NodeProgress>(1).data();
     node.tasks = share_with_tasks<TaskRecord>(job_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT));
-    const Credentials user{job_item<uid_t>(spank, S_JOB_UID), job_item<gid_t>(spank, S_JOB_GID)};
     const std::string host = node_name();
     const int cpu_count = job_item<std::uint16_t>(spank, S_JOB_NCPUS);
     const std::string what = fmt::format(
         "looking up the master and reading the topology and GPU driver of {} ({}bind=none skips the reading)", host,
         kSrunFlagPrefix);
-    node.survey = run_unprivileged(what, {user, kSurveyTimeout, kMaxSurveySize}, [&] {
+    node.survey = run_unprivileged(what, {job_user(spank), kSurveyTimeout, kMaxSurveySize}, [&] {
       return encode_survey(survey_node(step_environment(spank, node.received), host, cpu_count));
     });
   } catch (const std::exception& error) {
@@ -82,14 +113,22 @@ void report_task_exit(spank_t spank) {
   if (!state() || state()->ending) return;
   const auto status = job_item<int>(spank, S_TASK_EXIT_STATUS);
   const auto index = static_cast<std::size_t>(job_item<int>(spank, S_TASK_ID));
+  state()->has_finished_task |= status == 0;
   if (status == 0 || index >= state()->tasks.size()) return;
   state()->ending = true;
   // A task that we refused has said why. SIGTERM is how Slurm stops the survivors of a failure elsewhere, and
   // a shell reports it as an exit code.
   const TaskRecord& task = state()->tasks[index];
   if (!task.started || exit_code_of_wait_status(status) == 128 + SIGTERM) return;
-  slurm_spank_log("dlrun: rank %d on %s %s", task.rank.load(), node_name().c_str(),
-                  describe_wait_status(status).c_str());
+  std::string line =
+      fmt::format("dlrun: rank {} on {} {}", task.rank.load(), node_name(), describe_wait_status(status));
+  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && are_others_killed(task)) {
+    line = state()->tasks.size() == 1
+               ? line + ", as when its step is cancelled or out of memory"
+               : fmt::format("dlrun: the step was cancelled, or is out of memory: all its ranks on {} ended at once",
+                             node_name());
+  }
+  if (index == 0 || !task.has_error_file || !write_as_user(spank, task, line)) slurm_spank_log("%s", line.c_str());
 }
 
 }  // namespace dlrun::spank

@@ -19,6 +19,7 @@
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
+#include "dlrun/slurm/pyxis.hpp"
 #include "spank/submit/binding_options.hpp"
 #include "spank/submit/send_step.hpp"
 
@@ -164,7 +165,8 @@ bool is_switch(std::string_view option) {
 
 Settings settings_for_dlrun(Settings settings, const SlurmParser& parser) {
   // As for --output. Otherwise the ranks' logs would be there, and the run's record here.
-  if (const auto logs = settings.find("log-dir"); logs != settings.end() && parser.is_set("chdir")) {
+  if (const auto logs = settings.find("log-dir");
+      logs != settings.end() && parser.is_set("chdir") && !logs->second.value.starts_with('~')) {
     logs->second.value = std::filesystem::path(parser.value("chdir")) / logs->second.value;
   }
   settings.erase("topology");  // dlrun takes that from its own site file alone.
@@ -177,7 +179,7 @@ Settings settings_for_dlrun(Settings settings, const SlurmParser& parser) {
 std::string take_dlrun_path(std::vector<std::string>& site_arguments) {
   std::string path = DLRUN_INSTALLED_PATH;
   std::erase_if(site_arguments, [&](const std::string& word) {
-    if (word.starts_with(kPathSetting)) path = word.substr(kPathSetting.size());
+    if (word.starts_with(kPathSetting)) path = trim(word).substr(kPathSetting.size());
     return word.starts_with(kPathSetting);
   });
   return path;
@@ -230,6 +232,10 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
     variables.insert(variables.begin(), fmt::format("{}={}", slurm::kOutputPerTask, token));
   }
   for (const auto& [name, value] : slurm::hand_over_to_variables(request)) variables.push_back(name + "=" + value);
+  if (parser.is_set("signal")) variables.push_back(fmt::format("{}=1", slurm::kJobHasSignal));
+  if (const Environment environment = to_environment(environ); slurm::uses_pyxis(environment)) {
+    variables.push_back(fmt::format("{}={}", slurm::kUsersMounts, slurm::pyxis_option(environment, "mounts")));
+  }
   // Or squeue would show every such job as dlrun.
   if (!parser.is_set("job-name") && program != line.end()) {
     variables.push_back(fmt::format("SLURM_JOB_NAME={}", base_name(*program)));

@@ -11,11 +11,14 @@
 #include "dlrun/job/interface.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"
+#include "dlrun/slurm/pyxis.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "dlrun/slurm/user_binding.hpp"
 #include "spank/submit/review_request.hpp"
 #include "spank/submit/send_step.hpp"
+#include "spank/submit/slurm_parser.hpp"
 #include "spank/submit/slurmctld.hpp"
+#include "spank/submit/step_notices.hpp"
 
 namespace dlrun::spank {
 namespace {
@@ -34,15 +37,23 @@ std::vector<StepId> component_steps(spank_t spank, const std::vector<Component>&
   return steps;
 }
 
-// With --gpus, only the controller knows how many each node gave. A step's share of a job's is not on record.
-std::map<std::string, int> gpus_by_host(const slurm::GpuRequest& request, std::uint32_t job_id) {
-  if (request.per_node > 0 || request.total == 0) return {};
-  std::map<std::string, int> gpus;
-  int total = 0;
-  for (const auto& node : load_allocation(job_id).value_or(slurm::Allocation()).nodes) {
-    total += gpus[node.host] = node.gpus;
+// Where Slurm does not know of the nodes' GPUs, any that they have are the job's to use.
+bool leaves_gpus_unmanaged(const std::vector<PlacedComponent>& components) {
+  std::vector<std::string> hosts;
+  for (const PlacedComponent& placed : components) {
+    if (placed.job.gpus() > 0 || !placed.request.gpus.is_empty() || placed.request.gpus.is_typed) return false;
+    for (const Node& node : placed.nodes) hosts.push_back(node.host);
   }
-  return total == request.total ? gpus : std::map<std::string, int>();
+  const auto nodes = load_configured_nodes(hosts);
+  return !nodes.empty() && std::ranges::none_of(nodes, &slurm::AllocatedNode::gpus);
+}
+
+// pyxis puts an image's variables over a task's, except those in its --container-env.
+void keep_variables_in_container(const Environment& environment) {
+  const auto parser = SlurmParser::find();
+  if (!parser || !parser->has_option("container-env")) return;
+  const std::string users = slurm::pyxis_option(environment, "env");
+  parser->set_plugin_flag("container-env", users + (users.empty() ? "" : ",") + slurm::kKeptFromImage);
 }
 
 std::vector<int> choose_ports(const Submission& submission, const StepId& first, int count) {
@@ -50,7 +61,10 @@ std::vector<int> choose_ports(const Submission& submission, const StepId& first,
   const auto range = submission.settings.find("port-range");
   if (range == submission.settings.end() || range->second.from_site) {
     auto reserved = load_reserved_ports(first);
-    if (std::ssize(reserved) >= count) return {reserved.begin(), reserved.begin() + count};
+    // Cray's PMI listens on the first.
+    const bool may_be_crays = std::ssize(reserved) > count || ::access("/opt/cray", F_OK) == 0;
+    const auto start = reserved.begin() + (may_be_crays && !reserved.empty() ? 1 : 0);
+    if (reserved.end() - start >= count) return {start, start + count};
   }
   return step_ports(submission.options.port_range, first.job, first.step, count);
 }
@@ -81,27 +95,30 @@ void plan_step(spank_t spank) {
   const StepId& first = steps.front();
 
   slurm::Step step{.settings = accepted.settings, .run_id = fmt::format("{}.{}", first.job, first.step)};
-  std::optional<std::string> mismatch;
+  const Environment environment = to_environment(environ);
   slurm::UserBinding user_binding;
-  bool hides_peers = false;
+  std::vector<PlacedComponent> components;
   for (std::size_t i = 0; i < accepted.components.size(); ++i) {
+    const Component& component = accepted.components[i];
     const RankAssignment layout = load_step_layout(steps[i]);
-    const auto& nodes = layout.nodes;
+    const auto job = component.allocation ? component.allocation : load_allocation(steps[i].job);
+    components.push_back({component, layout.nodes, job.value_or(slurm::Allocation())});
     step.in_blocks &= layout.in_blocks;
-    const auto& gpus = accepted.components[i].gpus;
-    if (!mismatch) mismatch = slurm::describe_mismatch(nodes, gpus, gpus_by_host(gpus, steps[i].job));
-    user_binding.add(accepted.components[i].user_binding);
-    const auto has_peers = [](const Node& node) { return node.rank_count > 1; };
-    hides_peers |= accepted.components[i].isolates_gpus && std::any_of(nodes.begin(), nodes.end(), has_peers);
-    step.nodes.insert(step.nodes.end(), nodes.begin(), nodes.end());
+    user_binding.add(component.user_binding);
+    step.nodes.insert(step.nodes.end(), layout.nodes.begin(), layout.nodes.end());
+  }
+  const auto say_notices = [&] { std::ranges::for_each(step_notices(accepted, components, environment), say); };
+  if (accepted.starts_agents) {
+    say_notices();
+    return;
   }
   const FrameworkNeeds needs = framework_needs(accepted.options);
   const Framework& framework = find_framework(accepted.options.framework);
   Request request{.options = accepted.options, .nodes = step.nodes, .in_blocks = step.in_blocks, .under_slurm = true};
   framework.layout(request);
-  const bool drives_all_gpus = needs.takes_several_gpus && most_ranks(step.nodes) == 1;
-  if (mismatch && needs.ranks_per_node == 0 && !drives_all_gpus) say(*mismatch);
-  if (hides_peers) say(describe_isolation(slurm_release()));
+  say_notices();
+  step.gpus_are_unmanaged = leaves_gpus_unmanaged(components);
+  step.is_in_pyxis = slurm::uses_pyxis(environment);
   const auto is_sites_visibility = [](const auto& entry) {
     return entry.first == "gpu-visibility" && entry.second.from_site;
   };
@@ -121,7 +138,8 @@ void plan_step(spank_t spank) {
       needs.lists_peers ? most_ranks(step.nodes) : static_cast<int>(!accepted.options.iface.empty());
   step.ports = choose_ports(accepted, first, 1 + further_ports);
   // Each task chooses the master again, from its own environment. What all of them would refuse is refused here, once.
-  choose_master(accepted.options, without_leftovers(to_environment(environ)), slurm::master_facts(step));
+  choose_master(accepted.options, without_leftovers(environment), slurm::master_facts(step));
+  if (step.is_in_pyxis) keep_variables_in_container(environment);
   Environment variables = slurm::step_to_variables(step);
   variables.merge(user_binding.to_variables());
   send_to_nodes(variables, /*heterogeneous=*/steps.size() > 1);

@@ -62,6 +62,11 @@ void refuse_flags_without_framework() {
 }
 
 Submission accept(const Settings& users, const std::vector<std::string>& site_arguments) {
+  for (const auto& [name, setting] : typed_flags()) {
+    if (!setting.value.starts_with('-') || parse_duration(setting.value.substr(1))) continue;
+    throw usage_error("{0} needs a value, and took the option {1} for it; write {0}=VALUE", setting.origin,
+                      quote(setting.value));
+  }
   const Setting& framework = users.at("framework");
   find_framework(framework.value, framework.origin);
   if (const auto topology = users.find("topology"); topology != users.end()) {
@@ -94,7 +99,21 @@ std::optional<slurm::Allocation> enclosing_allocation(const SlurmParser& parser,
     for (std::size_t i = 0; i < cpus.size(); ++i) allocation->nodes[i].cpus = cpus[i];
   }
   allocation->count_is_ours = environment.contains(count_marker(is_component ? *het_group : 0));
+  allocation->is_in_shell_step =
+      slurm::is_in_step(environment) && !slurm::is_below_rank(environment) &&
+      lookup(environment, "SLURM_STEP_NUM_TASKS") == lookup(environment, "SLURM_STEP_NUM_NODES");
   return allocation;
+}
+
+slurm::Candidates find_candidates(const SlurmParser& parser, bool only_if_whole) {
+  auto given = parser.given({"partition", "exclusive", "nodelist"});
+  const Partitions partitions = load_partitions(given["partition"].value);
+  // With =user or =mcs, other jobs share the node. sbatch's job gets its count from each srun.
+  const bool are_whole = in_srun() && (partitions.are_exclusive || given["exclusive"].value == "exclusive");
+  if (only_if_whole && !are_whole) return {};
+  const std::string& listed = given["nodelist"].value;
+  const bool lists_hosts = !listed.empty() && listed.find('/') == std::string::npos;
+  return {load_configured_nodes(lists_hosts ? expand_hosts(listed) : partitions.hosts), are_whole};
 }
 
 // A later component with no count of its own inherits the first one's. Takes those out, and returns their names.
@@ -130,8 +149,10 @@ void export_counts(const SlurmParser& parser, const slurm::TaskPlan& plan) {
 
 void announce(const slurm::TaskPlan& plan, const Options& options) {
   const int per_node = framework_needs(options).ranks_per_node;
+  const std::string per_gpus = plan.gpus.per_task > 1 ? counted(plan.gpus.per_task, "GPU") : "GPU";
   const std::string what =
-      fmt::format("{} ({})", per_node > 0 ? counted(per_node, "task") + " per node" : "one task per GPU", plan.change);
+      fmt::format("{} ({}{}{})", per_node > 0 ? counted(per_node, "task") + " per node" : "one task per " + per_gpus,
+                  plan.added_gpus, plan.added_gpus.empty() ? "" : " ", plan.change);
   if (in_srun()) {
     say("starting " + what);
   } else if (review().components_seen > 1) {
@@ -156,7 +177,8 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   const auto strays =
       remove_first_components_counts(given, environment, allocation ? component.het_group.value_or(0) : 0);
   const slurm::TaskPlan plan =
-      slurm::plan_tasks(given, allocation, slurm_release(), framework_needs(options).ranks_per_node);
+      slurm::plan_tasks(given, allocation, slurm_release(), framework_needs(options).ranks_per_node,
+                        [&] { return find_candidates(parser, /*only_if_whole=*/!given.contains("cpus-per-task")); });
   if (!plan.change.empty() || environment.contains(kCountIsOurs)) {
     for (const auto& name : strays) parser.reset(name);
   }
@@ -165,11 +187,19 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   if (!plan.change.empty()) {
     if (!in_srun()) export_counts(parser, plan);
     announce(plan, options);
+  } else if (!plan.added_gpus.empty()) {
+    say(fmt::format("adding {}, since a step gets none of a whole node's GPUs unless it asks", plan.added_gpus));
+  }
+  if (allocation && allocation->is_in_shell_step && parser.given({"overlap", "exclusive"}).empty()) {
+    parser.set("overlap", "");
+    say("adding --overlap, or this step would wait for the one that it was started in");
   }
   if (!plan.advice.empty()) say(plan.advice);
   if (in_srun() && !parser.is_set("kill-on-bad-exit") && !parser.is_any_set("wait"))
     parser.set("kill-on-bad-exit", "1");
   component.gpus = plan.gpus;
+  component.allocation = allocation;
+  component.has_one_typed_task = slurm::value_of(slurm::typed_only(given), "ntasks") == "1";
   component.isolates_gpus = in_srun() && isolates_gpus(parser, plan.gpus);
   return component;
 }
@@ -234,18 +264,25 @@ void review_request(std::vector<std::string> site_arguments) {
   check_policy(policy, next.settings);
   if (in_srun() && parser && environment.contains(slurm::kHandedOver)) {
     if (!is_first) throw usage_error("a heterogeneous step cannot be supervised; start one component at a time");
-    const Component component = review_component(*parser, next.options, environment);
+    const Component& component = next.components.emplace_back(review_component(*parser, next.options, environment));
     prepare_agents_step(*parser, component.user_binding, component.isolates_gpus);
+    next.starts_agents = true;
+    state.accepted = std::move(next);
     return;
   }
   if (state.accepted) next.components = std::move(state.accepted->components);
   if (in_srun()) {
     user_master(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
     if (is_first) refuse_nested_launcher(first_program());
+    // With it, srun returns before the hook in which we plan the step.
+    if (parser && !parser->given({"async"}).empty()) {
+      throw usage_error("--async would start the tasks with no ranks; leave it out, and end the line with & instead");
+    }
     hand_over_if_supervised(dlrun, next.settings, policy, parser);
   } else {
     pass_on(users);
     if (parser) let_job_outlive_nodes(*parser, next.options);
+    if (parser && parser->is_set("signal")) ::setenv(slurm::kJobHasSignal, "1", 1);
   }
   next.components.push_back(parser ? review_component(*parser, next.options, environment)
                                    : review_without_parser(environment));

@@ -18,12 +18,15 @@ struct Component {
   slurm::GpuRequest gpus;
   slurm::UserBinding user_binding;
   bool isolates_gpus = false;
+  std::optional<slurm::Allocation> allocation;  // Nothing if srun asks for a job of its own.
+  bool has_one_typed_task = false;
 };
 
 struct Submission {
   Settings settings;
   Options options;
   std::vector<Component> components;
+  bool starts_agents = false;  // This is the second srun of a supervised run.
 };
 
 // Called once per component. Does nothing unless the user has named a framework. Becomes dlrun for a supervised run.

@@ -21,6 +21,7 @@ class SlurmParser {
   // Nothing, and a notice, if this release has not been checked or lacks one of the calls.
   static std::optional<SlurmParser> find();
 
+  bool has_option(const std::string& name) const { return option_numbers().contains(name); }
   bool is_set(const char* name) const;
   // For a name that several commands' options share, such as "wait", of which is_set sees only the first.
   bool is_any_set(std::string_view name) const;

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 
 #include "dlrun/base/error.hpp"
@@ -63,6 +64,18 @@ std::uint32_t job_id_of(const Record& job) {
 bool site_may_reserve_ports() {
   const auto* configuration = static_cast<const slurm_conf_t*>(::dlsym(RTLD_DEFAULT, "slurm_conf"));
   return configuration == nullptr || text(configuration->mpi_params).find("ports=") != std::string::npos;
+}
+
+// One node or, given no name, all. Null where the site hides its nodes from users.
+Owned<node_info_msg_t> load_nodes(std::string name) {
+  node_info_msg_t* reply = nullptr;
+  const int result =
+      name.empty() ? slurm_load_node(0, &reply, SHOW_ALL) : slurm_load_node_single(&reply, name.data(), SHOW_ALL);
+  return {result == SLURM_SUCCESS ? reply : nullptr, slurm_free_node_info_msg};
+}
+
+std::span<const node_info_t> records(const Owned<node_info_msg_t>& reply) {
+  return {reply ? reply->node_array : nullptr, reply ? reply->record_count : 0};
 }
 
 // The reply holds all of an array's tasks or a heterogeneous job's components. Null for an unknown job.
@@ -147,15 +160,36 @@ std::vector<int> load_reserved_ports(const StepId& id) {
 }
 
 std::map<std::string, std::string> load_node_addrs(std::string name) {
-  node_info_msg_t* reply = nullptr;
-  const int result =
-      name.empty() ? slurm_load_node(0, &reply, SHOW_ALL) : slurm_load_node_single(&reply, name.data(), SHOW_ALL);
-  if (result != SLURM_SUCCESS) return {};
-  const Owned<node_info_msg_t> owner(reply, slurm_free_node_info_msg);
+  const auto reply = load_nodes(std::move(name));
   std::map<std::string, std::string> addrs;
-  for (const auto& node : std::span(reply->node_array, reply->record_count))
-    addrs[text(node.name)] = text(node.node_addr);
+  for (const auto& node : records(reply)) addrs[text(node.name)] = text(node.node_addr);
   return addrs;
+}
+
+std::vector<slurm::AllocatedNode> load_configured_nodes(const std::vector<std::string>& hosts) {
+  const auto reply = load_nodes(hosts.size() == 1 ? hosts[0] : "");
+  const std::set<std::string> wanted(hosts.begin(), hosts.end());
+  std::vector<slurm::AllocatedNode> nodes;
+  for (const auto& node : records(reply)) {
+    if (wanted.contains(text(node.name))) nodes.push_back({node.name, node.cpus, slurm::count_gpus(text(node.gres))});
+  }
+  return nodes;
+}
+
+Partitions load_partitions(std::string_view names) {
+  partition_info_msg_t* reply = nullptr;
+  if (slurm_load_partitions(0, &reply, SHOW_ALL) != SLURM_SUCCESS) return {};
+  const Owned<partition_info_msg_t> owner(reply, slurm_free_partition_info_msg);
+  Partitions partitions;
+  for (const auto& partition : std::span(reply->partition_array, reply->record_count)) {
+    const bool is_chosen = names.empty() ? (partition.flags & PART_FLAG_DEFAULT) != 0
+                                         : std::ranges::count(split(names, ','), text(partition.name)) > 0;
+    if (!is_chosen || text(partition.nodes).empty()) continue;
+    // Slurm keeps OverSubscribe=EXCLUSIVE as a limit of no other job.
+    partitions.are_exclusive = partition.max_share == 0 && (partitions.hosts.empty() || partitions.are_exclusive);
+    std::ranges::move(expand_hosts(partition.nodes), std::back_inserter(partitions.hosts));
+  }
+  return partitions;
 }
 
 }  // namespace dlrun::spank

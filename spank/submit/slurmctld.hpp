@@ -36,4 +36,15 @@ std::vector<int> load_reserved_ports(const StepId& id);
 // By name: one node's or, given none, every node's. None where the site hides its nodes from users.
 std::map<std::string, std::string> load_node_addrs(std::string name = "");
 
+// With all the CPUs and GPUs that Slurm knows them to have. None where the site hides them.
+std::vector<slurm::AllocatedNode> load_configured_nodes(const std::vector<std::string>& hosts);
+
+struct Partitions {
+  std::vector<std::string> hosts;
+  bool are_exclusive = false;  // Each gives a job whole nodes.
+};
+
+// `names` is the value of --partition, or empty for the default one.
+Partitions load_partitions(std::string_view names);
+
 }  // namespace dlrun::spank

@@ -10,10 +10,8 @@ target_link_libraries(unit_tests PRIVATE GTest::gmock_main rapidcheck)
 # Optimising the tests themselves would triple their build time.
 target_compile_options(unit_tests PRIVATE -O0)
 
-add_library(nvml_stand_in MODULE stand_ins/nvml.cpp)
 add_library(nvml_that_hangs MODULE stand_ins/nvml.cpp)
 target_compile_definitions(nvml_that_hangs PRIVATE HANG)
-target_compile_options(nvml_stand_in PRIVATE -fno-sanitize=undefined)  # Its handles have a type, and the caller's none.
 target_compile_options(nvml_that_hangs PRIVATE -fno-sanitize=undefined)
 add_dependencies(unit_tests nvml_stand_in nvml_that_hangs)
 add_dependencies(unit_tests cuda_stand_in)

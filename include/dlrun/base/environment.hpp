@@ -21,6 +21,9 @@ std::optional<std::string> lookup(const Environment& environment, std::string_vi
 std::string require(const Environment& environment, std::string_view name);
 int require_number(const Environment& environment, std::string_view name);
 
+// "~/x" below HOME. A shell leaves the tilde alone in --flag=~/x, and so does sbatch in an #SBATCH line.
+std::string expand_home(const std::string& path, const Environment& environment);
+
 // Whether a program of this name would be found through the environment's PATH.
 bool is_on_path(const std::string& name, const Environment& environment);
 bool is_executable_file(const std::string& path);

@@ -16,6 +16,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 // The runs of characters between white space.
 std::vector<std::string_view> split_words(std::string_view text);
 
+// `words` has white space between them.
+bool is_among_words(std::string_view word, std::string_view words);
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 std::string_view trim(std::string_view text);
@@ -32,7 +35,10 @@ std::string_view base_name(std::string_view path);
 // Decimal digits and nothing else, with a value from `min` to `max`.
 std::optional<int> parse_number(std::string_view text, int min = 0, int max = INT32_MAX);
 
-// Seconds, or a number with ms, s, m or h. At most a year.
+// 1 or 0, true or false, yes or no, on or off, in any case.
+std::optional<bool> parse_switch(std::string_view text);
+
+// Seconds, numbers with units ("10min", "1h30m"), or a time as Slurm writes it ("00:10:00", "1-12"). At most a year.
 std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 std::string format_duration(std::chrono::milliseconds duration);
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "dlrun/job/options.hpp"
+
 namespace dlrun {
 
 // The launcher's name, such as "torchrun". Looks through wrappers (env, uv run, sh -c), but never at the arguments
@@ -13,5 +15,9 @@ std::optional<std::string> find_nested_launcher(const std::vector<std::string>& 
 
 // For srun: throws if the command would start ranks of its own in each of ours.
 void refuse_nested_launcher(const std::vector<std::string>& command);
+
+// For a node with several ranks: the same, looking also into containers, other wrappers and the scripts that the
+// command names. It reads files, so it runs as the user. What it misses may yet meet kNestedLaunchVariable.
+void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options);
 
 }  // namespace dlrun

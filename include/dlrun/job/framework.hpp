@@ -29,6 +29,9 @@ struct FrameworkNeeds {
   bool lists_peers = false;         // Each node's address, and a port for each rank.
   bool numeric_master = false;      // It cannot take a name for the master's address.
   bool supervised = false;
+
+  // Whether fewer ranks than GPUs on a node leave some idle.
+  bool counts_on_rank_per_gpu(int ranks) const { return ranks_per_node == 0 && !(takes_several_gpus && ranks == 1); }
 };
 
 struct Framework {

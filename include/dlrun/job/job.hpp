@@ -35,6 +35,8 @@ struct Request {
   int attempt = 0;
   std::string role = "default";
   std::vector<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+  int other_roles_before = 0;  // Where nodes differ in role: the ranks of other roles before this node's.
+  int other_roles = 0;         // All such ranks.
 };
 
 struct Job;

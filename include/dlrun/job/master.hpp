@@ -31,6 +31,7 @@ std::string fill_in_host(std::string_view pattern, std::string_view host);
 struct MasterFacts {
   std::string host;
   bool several_hosts = false;
+  const std::vector<Node>* nodes = nullptr;     // The job's, where known.
   std::function<std::string()> chosen_address;  // On the network that the user chose.
   std::string meeting_address;                  // Where the user told the nodes to meet, if that is this host.
   std::function<std::string()> reachable_name;  // How other hosts reach it. With none, the master is on loopback.

@@ -80,7 +80,7 @@ Settings settings_from_variables(const Environment& environment, std::string_vie
 // The site's NAME=VALUE words, found in `file`. Throws for a name that a site cannot set.
 Settings settings_from_site(const std::vector<std::string>& words, std::string_view file);
 
-// Each option from the first layer that has it.
+// Each option from the first layer that has it, in its usual spelling: "PyTorch" becomes "torch", and "true" "1".
 Settings merge_settings(std::vector<Settings> layers);
 
 // A usage error that names the bad value, its origin and the valid values.

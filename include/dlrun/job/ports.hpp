@@ -17,7 +17,14 @@ inline constexpr int kMaxPort = 65535;
 struct PortRange {
   int first = 20000;
   int last = 29399;
-  int size() const { return last - first + 1; }
+
+  // These two pass over the port of NCCL's RAS service, on which every program that uses NCCL listens.
+  int size() const { return last - first + (has_nccls_port() ? 0 : 1); }
+  int at(int index) const { return first + index + (has_nccls_port() && first + index >= kNcclPort ? 1 : 0); }
+
+ private:
+  static constexpr int kNcclPort = 28028;
+  bool has_nccls_port() const { return first <= kNcclPort && kNcclPort <= last && first < last; }
 };
 
 // "FIRST-LAST", both unprivileged.

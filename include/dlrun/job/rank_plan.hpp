@@ -13,6 +13,14 @@
 
 namespace dlrun {
 
+// Stops a launcher that a wrapper starts in every rank, however it is hidden. torchrun looks for a plugin of this name
+// just before it starts workers, and fails with the name in its message. dlrun reads the variable too.
+inline constexpr const char* kNestedLaunchVariable = "PET_LOGS_SPECS";
+inline constexpr const char* kNestedLaunchRefusal =
+    "dlrun: this process is one of several ranks already, and a launcher in each would start several worlds on the "
+    "same GPUs. Put python in the place of the inner launcher, without its flags. If you mean this rank to launch, "
+    "unset PET_LOGS_SPECS";
+
 // What an agent adds to the ranks that it forks.
 struct Supervision {
   FoldedNodes nodes;                          // The job's, as Slurm writes them.

@@ -24,6 +24,7 @@ struct VisibleGpus {
   std::vector<VisibleGpu> gpus;  // cuda:0 first.
   std::string variable;          // The one to narrow, to show a rank fewer.
   std::string notice;            // About entries that the runtime will drop, or that a topology file lacks.
+  Environment corrections;       // What a process needs, beyond its own variables, to see these.
 
   // Whether a UUID or MIG name is still without an address.
   bool need_nvml() const;

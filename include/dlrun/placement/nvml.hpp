@@ -1,13 +1,14 @@
-// Asks NVIDIA's management library for the addresses of GPUs and MIG instances.
+// Asks NVIDIA's management library for the GPUs, and for the addresses of their UUIDs and MIG instances.
 #pragma once
 
-#include <map>
 #include <string>
+
+#include "dlrun/placement/gpu_inventory.hpp"
 
 namespace dlrun {
 
-// More for GpuInventory::pci_by_name. None if the library cannot be used. A sick driver hangs this, so it belongs in a
-// child of run_unprivileged.
-std::map<std::string, std::string> ask_nvml_for_names(const std::string& library);
+// Those that this process may open, by address. None if the library cannot be used. A sick driver hangs this, so it
+// belongs in a child of run_unprivileged.
+GpuInventory ask_nvml_for_gpus(const std::string& library);
 
 }  // namespace dlrun

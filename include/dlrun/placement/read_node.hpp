@@ -20,6 +20,7 @@ struct NodeRequest {
   bool from_file_only = false;    // For --dry-run: options.topology is the machine, whole, whatever this one has.
   bool leave_cpus = false;        // Whoever started us has bound each rank already.
   bool sharing_was_said = false;  // The user has been told of any more ranks than GPUs.
+  std::string idle_advice;        // If set, fewer ranks than GPUs get a notice, which ends with this.
   std::string host;               // For messages. Empty for this machine's own name.
   std::string root;               // Put before /proc, /sys and /dev.
   std::string nvml_library = "libnvidia-ml.so.1";
@@ -33,6 +34,10 @@ struct NodeFindings {
   std::vector<int> cpus;  // To share out. None leaves each rank's as they are.
   std::vector<int> numa;  // Whose memory may be preferred.
 };
+
+// From the driver's files or, where a sandbox such as gVisor, LXD or WSL2 hides those, from NVML. So this belongs in a
+// child of run_unprivileged.
+GpuInventory find_gpu_inventory(const NodeRequest& request);
 
 // Loads hwloc and perhaps NVML, so this belongs in a child of run_unprivileged. `cpus` and `numa` are what the ranks
 // may use.

@@ -32,6 +32,9 @@ inline constexpr const char* kCountIsOurs = "SLURM_DL_TASK_PER_GPU";
 // In a job's environment, says that the job has --no-kill.
 inline constexpr const char* kJobHasNoKill = "SLURM_DL_NO_KILL";
 
+// Likewise, that it has --signal.
+inline constexpr const char* kJobHasSignal = "SLURM_DL_SIGNAL";
+
 // The --dl-* flags that sbatch or salloc was given, and the variable in which Slurm leaves each.
 Settings settings_from_job(const Environment& environment);
 std::string job_flag_variable(std::string option);

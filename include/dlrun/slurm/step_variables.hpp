@@ -26,6 +26,8 @@ struct Step {
   std::vector<int> ports;
   std::string run_id;
   bool in_blocks = true;
+  bool gpus_are_unmanaged = false;  // Slurm knows of no GPU on these nodes.
+  bool is_in_pyxis = false;
 };
 
 Environment step_to_variables(const Step& step);

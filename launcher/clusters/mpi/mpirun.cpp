@@ -1,5 +1,5 @@
-// Under Open MPI's mpirun or MPICH's mpiexec. With one process on each host we are that host's agent. If any host has
-// more, each process is one rank.
+// Under Open MPI's mpirun, or the mpiexec of MPICH or of Cray's PALS. With one process on each host we are that host's
+// agent. If any host has more, each process is one rank.
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 
 #include "clusters/broadcast.hpp"
 #include "clusters/detectors.hpp"
+#include "clusters/host_file.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 
@@ -18,6 +19,7 @@ namespace {
 // srun's own PMI and PMIx set neither of these.
 constexpr std::string_view kOpenMpiMark = "OMPI_COMM_WORLD_SIZE";
 constexpr std::string_view kHydraMark = "MPI_LOCALNRANKS";
+constexpr std::string_view kPalsMark = "PALS_RANKID";
 
 struct MpiJob {
   std::string starter;
@@ -103,13 +105,46 @@ MpiJob ask_hydra(const Environment& environment, bool explains) {
           .rendezvous = {.broadcast = broadcast, .leave = [pmi] { pmi->finalize(); }}};
 }
 
+// PALS tells a process its own host's count, and the total only where it offers Cray's PMI.
+MpiJob ask_pals(const Environment& environment, bool explains) {
+  const auto number = [&](const char* name) { return parse_number(lookup(environment, name).value_or(""), 1); };
+  const auto size = number("PMI_SIZE");
+  const auto local_size = number("PALS_LOCAL_SIZE") ? number("PALS_LOCAL_SIZE") : number("PMI_LOCAL_SIZE");
+  const auto file = lookup(environment, "PBS_NODEFILE");
+  const int listed =
+      file && ::access(file->c_str(), R_OK) == 0 ? static_cast<int>(read_host_file(*file, "PBS_NODEFILE").size()) : 0;
+  if (!size || (!local_size && listed == 0)) {
+    if (require_number(environment, kPalsMark) != 0) throw Error(0, "");
+    throw usage_error(
+        "PALS's mpiexec does not say how many processes it has started; export PMI_SIZE with that number, or run dlrun "
+        "once, without mpiexec");
+  }
+  const int filled = (*size + local_size.value_or(1) - 1) / local_size.value_or(1);
+  MpiJob job{.starter = "PALS's mpiexec",
+             .rank = require_number(environment, kPalsMark),
+             .size = *size,
+             .hosts = listed > 0 ? std::min(listed, filled) : filled,
+             .starter_cpus = wider_cpus_of_starter(kPalsMark)};
+  // mpiexec gives each process one CPU unless it is told otherwise, which is too few for a host's ranks.
+  job.is_bound_by_default = job.size == job.hosts;
+  const std::string name =
+      lookup(environment, "PALS_APID").value_or("") + lookup(environment, "PBS_JOBID").value_or("");
+  const std::string path = std::filesystem::current_path() / fmt::format(".dlrun-{:x}", std::hash<std::string>()(name));
+  job.rendezvous.broadcast = [=](const std::optional<std::string>& line, Duration timeout) {
+    if (line && explains) say("meeting through the file " + printable(path));
+    return broadcast_through_file(path, line, timeout);
+  };
+  if (job.rank == 0) job.rendezvous.leave = [path] { ::unlink(path.c_str()); };
+  return job;
+}
+
 // All processes have the same numbers and flags, so all find the same.
 std::optional<Error> objection(const ClusterQuery& query, const MpiJob& job) {
   if (job.size > job.hosts && asks_for_several_ranks(query)) {
     return usage_error(
         "{} has started {} processes on {}, and --nproc-per-node={} would start ranks in each; leave it out, or start "
         "one "
-        "process on each host (Open MPI: -N 1; MPICH: -ppn 1)",
+        "process on each host (Open MPI: -N 1; MPICH and PALS: -ppn 1)",
         job.starter, job.size, counted(job.hosts, "host"), query.nproc_per_node);
   }
   if (query.nnodes && (job.hosts < query.nnodes->min || job.hosts > query.nnodes->max)) {
@@ -122,7 +157,8 @@ std::optional<Error> objection(const ClusterQuery& query, const MpiJob& job) {
 // With these, MPI_Init and the libraries that look for an mpirun take a process for one of its own.
 Environment identity_variables(Environment environment) {
   constexpr std::array kPrefixes{"OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PMI_",
-                                 "PMIX_ID",          "PMIX_RANK",    "PMIX_NAMESPACE", "PMIX_SERVER_",  "MPI_LOCAL"};
+                                 "PMIX_ID",          "PMIX_RANK",    "PMIX_NAMESPACE", "PMIX_SERVER_",  "MPI_LOCAL",
+                                 "PALS_RANKID",      "PALS_LOCAL_"};
   std::erase_if(environment, [&](const auto& entry) {
     return std::none_of(kPrefixes.begin(), kPrefixes.end(),
                         [&](auto prefix) { return entry.first.starts_with(prefix); });
@@ -134,13 +170,14 @@ Environment identity_variables(Environment environment) {
 
 bool is_under_mpirun(const Environment& environment) {
   const Environment own = without_leftovers(environment);
-  return is_under_open_mpi(own) || is_under_hydra(own);
+  return is_under_open_mpi(own) || is_under_hydra(own) || own.contains(kPalsMark);
 }
 
 std::optional<Cluster> detect_mpirun(const ClusterQuery& query) {
   if (!is_under_mpirun(query.environment)) return std::nullopt;
   const Environment environment = without_leftovers(query.environment);
-  const MpiJob job = (is_under_open_mpi(environment) ? ask_open_mpi : ask_hydra)(environment, query.options.explain);
+  const auto ask = is_under_open_mpi(environment) ? ask_open_mpi : is_under_hydra(environment) ? ask_hydra : ask_pals;
+  const MpiJob job = ask(environment, query.options.explain);
   if (const auto error = objection(query, job)) {
     if (job.rendezvous.leave) job.rendezvous.leave();
     if (job.rank != 0) throw Error(0, "");  // A failure here would have process 0 killed before it has spoken.

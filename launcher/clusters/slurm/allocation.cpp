@@ -12,7 +12,6 @@
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/slurm/hand_over.hpp"
-#include "dlrun/slurm/task_count.hpp"
 
 namespace dlrun::slurm {
 namespace {
@@ -58,7 +57,8 @@ Starter agents_step(std::vector<std::string> srun, const std::vector<std::string
 // A job may hold several runs at once.
 std::string unique_id(const ClusterQuery& query) {
   if (!query.rdzv_id.empty()) return query.rdzv_id;
-  return fmt::format("{}-{}", lookup(query.environment, "SLURM_JOB_ID").value_or("srun"), ::getpid());
+  const auto job = lookup(query.environment, "SLURM_JOB_ID");
+  return fmt::format("{}{}", job ? *job + "-" : std::string(kJobToCome), ::getpid());
 }
 
 // One task a node is how people ask for a launcher. Without a count, Slurm reports a task for each CPU.
@@ -74,14 +74,25 @@ std::vector<Host> with_users_task_counts(const std::vector<std::string>& names, 
   return hosts;
 }
 
-// Empty where a step gets all of a node's GPUs by asking for none.
+// Empty where a step gets the right GPUs by asking for none, which is where the job has asked for so many on each node.
 std::map<std::string, int> gpus_to_ask_for(const Environment& environment) {
   const auto counts_gpus = [&](std::string_view name) {
     const auto value = lookup(environment, name);
     return value && (name != "SLURM_TRES_PER_TASK" || count_gpus(*value) > 0);
   };
-  if (std::ranges::none_of(kGpusNotByNode, counts_gpus)) return {};
-  return ask_job_gpus(require(environment, "SLURM_JOB_ID"));
+  const bool must_know = std::ranges::any_of(kGpusNotByNode, counts_gpus);
+  const auto per_node = lookup(environment, "SLURM_GPUS_PER_NODE");
+  if (!must_know && per_node && per_node == lookup(environment, "SLURM_GPUS_ON_NODE")) return {};
+  if (!must_know && !is_on_path("scontrol", environment)) return {};
+  const Allocation job = ask_allocation(require(environment, "SLURM_JOB_ID"));
+  const GpuRequest request = requested_gpus({}, job);
+  if (!must_know && request.per_node > 0) {
+    if (const auto surplus = describe_surplus(request, job)) say(*surplus);
+    return {};
+  }
+  std::map<std::string, int> gpus;
+  for (const AllocatedNode& node : job.nodes) gpus[node.host] = node.gpus;
+  return gpus;
 }
 
 // One task on each of `hosts`, with all that the job has there. --overlap lets it run beside a shell's step.
@@ -141,6 +152,9 @@ FanOut through_srun(const std::vector<Host>& hosts, const Environment& environme
       unset.push_back(variable);
     }
   }
+  if (const auto list = users_gpu_list(environment))
+    fan_out.environment[kUsersGpuList] = list->first + "=" + list->second;
+  fan_out.open_ports = [=] { return ask_srun_ports(environment); };
   fan_out.starters = [=](const AgentCommand& agent_command) {
     auto starters = starters_for(hosts, environment, agent_command);
     for (Starter& starter : starters) {
@@ -176,11 +190,34 @@ Cluster in_allocation(const ClusterQuery& query, const std::string& node_list) {
     return {.description = job + ", on this node alone", .job_id = unique_id(query), .start = Alone{{.host = *own}}};
   }
   hosts.resize(count);
+  std::vector<std::string> notices;
+  if (!query.nnodes && count > 1 && (!query.nproc_per_node.empty() || users_gpu_list(environment))) {
+    notices.push_back(
+        fmt::format("using all {} nodes of {}; give --nnodes=1 for one, as torchrun would use", count, job));
+  }
   return {.description = job + ", through srun",
           .job_id = unique_id(query),
           .nodes = {asked.min, count},
           .hosts = hosts,
-          .start = through_srun(hosts, environment)};
+          .start = through_srun(hosts, environment),
+          .notices = notices};
+}
+
+std::optional<Error> apply_users_gpu_list(Environment& environment) {
+  const std::string setting = lookup(environment, kUsersGpuList).value_or("");
+  const auto equals = setting.find('=');
+  if (equals == std::string::npos) return std::nullopt;
+  const std::string name = setting.substr(0, equals);
+  const std::string list = setting.substr(equals + 1);
+  const std::string slurms = lookup(environment, name).value_or(list);
+  const auto is_granted = [&](std::string_view gpu) { return std::ranges::count(split(slurms, ','), gpu) > 0; };
+  if (!std::ranges::all_of(split(list, ','), is_granted)) {
+    return usage_error(
+        "{} names a GPU that the job does not hold on {}, where it has {}; choose among those, or unset {}",
+        printable(setting), local_host_name(), printable(slurms), name);
+  }
+  environment[name] = list;
+  return std::nullopt;
 }
 
 }  // namespace dlrun::slurm
@@ -191,16 +228,20 @@ namespace dlrun::clusters {
 std::optional<Cluster> detect_hand_over(const ClusterQuery& query) {
   const auto hand_over = slurm::hand_over_from_variables(query.environment);
   if (!hand_over) return std::nullopt;
-  const auto starters = [srun = hand_over->srun](const AgentCommand& agent_command) {
-    return std::vector{slurm::agents_step(srun, agent_command(std::nullopt))};
+  const auto starters = [query, line = hand_over->srun](const AgentCommand& agent_command) {
+    std::vector<std::string> srun = line;
+    const auto agent = slurm::enter_container(query, srun, agent_command(std::nullopt));
+    return std::vector{slurm::agents_step(srun, agent)};
   };
   std::optional cluster = Cluster{.description = "the nodes that srun asks for", .job_id = slurm::unique_id(query)};
   cluster->nodes = {0, 0};
-  cluster->start = FanOut{.channel = Channel::kVariable,
-                          .relay_output = !hand_over->output_to_files,
-                          .may_queue = true,
-                          .carries_directory = true,
-                          .starters = starters};
+  cluster->start =
+      FanOut{.channel = Channel::kVariable,
+             .relay_output = !hand_over->output_to_files,
+             .may_queue = true,
+             .carries_directory = true,
+             .starters = starters,
+             .open_ports = [environment = query.environment] { return slurm::ask_srun_ports(environment); }};
   return cluster;
 }
 

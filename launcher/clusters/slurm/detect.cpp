@@ -12,6 +12,7 @@
 #include "dlrun/base/number_set.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/master.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/user_binding.hpp"
 
@@ -61,6 +62,8 @@ Cluster as_task(const ClusterQuery& query, const std::vector<Node>& nodes) {
 
   AgentPlace place{.host = {.name = nodes.at(node).host}, .one_rank = most_tasks > 1, .copy_stdin = true};
   place.index = place.one_rank ? task : query.node_rank.value_or(node);
+  if (!place.one_rank && !query.node_rank) place.order = order_in_step(query);
+  place.may_move = !place.one_rank && query.rdzv_backend == "c10d";
   place.leave_cpus = place.one_rank && task_masks(environment).size() > 1;
   const int agents = require_number(environment, "SLURM_STEP_NUM_TASKS");
   Cluster cluster{.description = fmt::format("Slurm step {}, as srun's task", step_name(environment)),
@@ -80,11 +83,31 @@ Cluster as_task(const ClusterQuery& query, const std::vector<Node>& nodes) {
       Rendezvous{.place = place,
                  .role = is_first ? Rendezvous::Role::kCoordinator : Rendezvous::Role::kAgentOnly,
                  .shared_console = true,
+                 .fills_slurm_step = true,
                  .endpoint = Endpoint{nodes.size() == 1 ? "localhost" : reachable_name(nodes[0].host), port}};
   return cluster;
 }
 
 }  // namespace
+
+std::vector<Node> nodes_of_own_step(const Environment& environment) {
+  if (!has_allocation(environment) || is_below_rank(environment) || !is_in_step(environment) ||
+      was_typed_at_shell(environment)) {
+    return {};
+  }
+  return expand_nodes(require(environment, "SLURM_STEP_NODELIST"), require(environment, "SLURM_STEP_TASKS_PER_NODE"));
+}
+
+std::optional<int> order_in_step(const ClusterQuery& query) {
+  const auto master_on = [&](const char* host) {
+    return user_master(query.options, without_leftovers(query.environment), host, false).address;
+  };
+  const bool is_fixed = master_on("one") && master_on("one") == master_on("another");
+  // A plain run follows Slurm's order in any case, and a supervised one must agree with it.
+  if (is_fixed && !query.environment.contains(kHandedOver)) return std::nullopt;
+  return require_number(query.environment, "SLURM_PROCID");
+}
+
 }  // namespace dlrun::slurm
 
 namespace dlrun {
@@ -100,12 +123,13 @@ std::optional<Cluster> clusters::detect_slurm(const ClusterQuery& query) {
   if (!in_step || slurm::was_typed_at_shell(environment)) {
     return is_node_by_node ? std::nullopt : std::optional(slurm::in_allocation(query, node_list));
   }
-  const auto nodes = expand_nodes(node_list, require(environment, "SLURM_STEP_TASKS_PER_NODE"));
+  const auto nodes = slurm::nodes_of_own_step(environment);
   if (is_node_by_node && std::ssize(nodes) < query.nnodes->min) return std::nullopt;  // A step for each node.
   return slurm::as_task(query, nodes);
 }
 
-std::optional<StartedTask> place_of_started_task(const Environment& environment) {
+std::optional<StartedTask> place_of_started_task(const ClusterQuery& query) {
+  const Environment& environment = query.environment;
   if (require_number(environment, "SLURM_LOCALID") != 0) return std::nullopt;
   const int node = require_number(environment, "SLURM_NODEID");
   // After a hand-over the step has a task for each rank, and this one stands in for them all.
@@ -114,7 +138,7 @@ std::optional<StartedTask> place_of_started_task(const Environment& environment)
   const Host host{.name = require(environment, "SLURMD_NODENAME"),
                   .ranks = counts ? expand_counts(*counts).at(node) : 0,
                   .ranks_are_tasks = true};
-  AgentPlace place{.host = host, .index = node, .copy_stdin = true};
+  AgentPlace place{.host = host, .index = node, .order = slurm::order_in_step(query), .copy_stdin = true};
   auto task_cpus = slurm::cpus_by_task(environment, std::max(host.ranks, 1));
   for (const auto& cpus : task_cpus) add_to(place.cpus, cpus);
   place.leave_cpus = slurm::UserBinding::from_variables(environment).cpus;

@@ -4,7 +4,6 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/hostlist.hpp"
-#include "dlrun/slurm/task_count.hpp"
 
 namespace dlrun::slurm {
 namespace {
@@ -17,31 +16,48 @@ std::string_view field(std::string_view text, std::string_view name_and_equals) 
   return {};
 }
 
+// From a line such as "KillWait = 30 sec". Empty where scontrol does not say.
+std::string ask_setting(std::string_view name) {
+  static const std::string answer = output_of({"scontrol", "show", "config"}).value_or("");
+  for (const auto line : split(answer, '\n')) {
+    const auto words = split_words(line);
+    if (words.size() > 2 && words[0] == name) return std::string(words[2]);
+  }
+  return "";
+}
+
 }  // namespace
 
-std::map<std::string, int> ask_job_gpus(const std::string& job_id) {
+Allocation ask_allocation(const std::string& job_id) {
   const auto answer = output_of({"scontrol", "--details", "show", "job", job_id});
   if (!answer) {
     throw failure("scontrol did not say which GPUs job {} has; ask for them with --gpus-per-node, which needs none",
                   job_id);
   }
-  std::map<std::string, int> gpus;
+  Allocation job;
   bool is_ours = false;  // An array's id also names all its other tasks.
   for (const auto line : split(*answer, '\n')) {
     if (line.starts_with("JobId=")) is_ours = field(line, "JobId=") == job_id;
-    if (!is_ours || !trim(line).starts_with("Nodes=")) continue;
-    for (const auto& host : expand_hosts(field(line, "Nodes="))) gpus[host] = count_gpus(field(line, "GRES="));
+    if (!is_ours) continue;
+    job.tres_per_node += field(line, "TresPerNode=");
+    job.tres_per_job += field(line, "TresPerJob=");
+    if (!trim(line).starts_with("Nodes=")) continue;
+    for (const auto& host : expand_hosts(field(line, "Nodes=")))
+      job.nodes.push_back({.host = host, .gpus = count_gpus(field(line, "GRES="))});
   }
+  return job;
+}
+
+std::map<std::string, int> ask_job_gpus(const std::string& job_id) {
+  std::map<std::string, int> gpus;
+  for (const AllocatedNode& node : ask_allocation(job_id).nodes) gpus[node.host] = node.gpus;
   return gpus;
 }
 
-std::optional<Duration> ask_kill_wait() {
-  const std::string answer = output_of({"scontrol", "show", "config"}).value_or("");
-  for (const auto line : split(answer, '\n')) {
-    const auto words = split_words(line);  // KillWait = 30 sec
-    if (words.size() > 2 && words[0] == "KillWait") return parse_duration(words[2]);
-  }
-  return std::nullopt;
+std::optional<Duration> ask_kill_wait() { return parse_duration(ask_setting("KillWait")); }
+
+std::optional<PortRange> ask_srun_ports(const Environment& environment) {
+  return environment.contains("SLURMD_NODENAME") ? std::nullopt : parse_port_range(ask_setting("SrunPortRange"));
 }
 
 std::string reachable_name(const std::string& node) {

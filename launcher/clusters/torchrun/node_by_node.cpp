@@ -1,8 +1,13 @@
 // torchrun's way: the same command on each node, with an address at which to meet.
+#include <algorithm>
+
 #include "clusters/detectors.hpp"
+#include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 
 namespace dlrun::clusters {
 namespace {
@@ -27,6 +32,46 @@ bool starter_knows_more(const ClusterQuery& query) {
          (has_torchrun_variables(environment) || is_under_mpirun(environment) || is_indexed_pod(environment));
 }
 
+// With several tasks on a node, any few of them would win the job's places.
+bool step_has_too_many_tasks(const ClusterQuery& query) {
+  const auto step = slurm::nodes_of_own_step(query.environment);
+  int tasks = 0;
+  for (const Node& node : step) tasks += node.rank_count;
+  return tasks > query.nnodes->max && std::ssize(step) <= query.nnodes->max;
+}
+
+void add_what_slurm_knows(Rendezvous& rendezvous, const ClusterQuery& query, NodeRange nodes) {
+  const Environment& environment = query.environment;
+  const auto step = slurm::nodes_of_own_step(environment);
+  const std::string& host = rendezvous.endpoint->host;
+  if (step.size() > 1 && nodes.min > 1 && names_loopback(host) &&
+      std::ranges::all_of(step, [](const Node& node) { return node.rank_count == 1; })) {
+    if (lookup(environment, "SLURM_PROCID") != "0") throw Error(0, "");  // Task 0 speaks for all.
+    throw usage_error(
+        "the {} nodes of this step cannot meet at {}, which means each node itself; give {} in its place, or leave "
+        "the address out",
+        step.size(), host, step[0].host);
+  }
+  rendezvous.fills_slurm_step =
+      !step.empty() && lookup(environment, "SLURM_STEP_NUM_TASKS") == std::to_string(nodes.max);
+  if (rendezvous.fills_slurm_step && !query.node_rank && !is_static(query)) {
+    // Scripts take the endpoint's host for rank 0's.
+    rendezvous.place.order = is_this_machine(host) ? 0 : 1 + require_number(environment, "SLURM_PROCID");
+  }
+  rendezvous.lacks_srun = step.empty() && nodes.min > 1 && slurm::has_allocation(environment) &&
+                          !slurm::is_in_step(environment) && !slurm::is_below_rank(environment) &&
+                          std::ssize(expand_hosts(require(environment, "SLURM_JOB_NODELIST"))) >= nodes.min;
+}
+
+// Scripts export MASTER_PORT, and then name the same port in the endpoint.
+void share_port_with_ranks(Rendezvous& rendezvous, const ClusterQuery& query) {
+  const Environment users = without_leftovers(query.environment);
+  if (user_master(query.options, users, "localhost", false).port != rendezvous.endpoint->port) return;
+  // Nodes that join later must still find the coordinator there.
+  const bool may_grow = query.nnodes && query.nnodes->min < query.nnodes->max && !query.options.master_port;
+  (may_grow ? rendezvous.master_port_is_taken : rendezvous.ranks_take_port) = true;
+}
+
 Cluster meet_at(const Endpoint& endpoint, bool ranks_take_port, const ClusterQuery& query) {
   const NodeRange nodes = query.nnodes.value_or(NodeRange());
   Rendezvous rendezvous{.place = {.index = query.node_rank}, .endpoint = endpoint, .ranks_take_port = ranks_take_port};
@@ -38,8 +83,13 @@ Cluster meet_at(const Endpoint& endpoint, bool ranks_take_port, const ClusterQue
   } else {
     rendezvous.role = Rendezvous::Role::kFirstToListen;
   }
-  check_node_rank(query, nodes);
+  // With c10d torchrun ignores node ranks, so scripts get away with giving all nodes the same.
+  rendezvous.place.may_move = !is_static(query);
+  if (rendezvous.place.may_move && query.node_rank >= nodes.max) rendezvous.place.index.reset();
+  if (!rendezvous.place.may_move) check_node_rank(query, nodes);
   if (endpoint.port == 0) throw port_zero();
+  if (!ranks_take_port) share_port_with_ranks(rendezvous, query);
+  add_what_slurm_knows(rendezvous, query, nodes);
   return {.description = "started node by node, meeting at " + format_endpoint(endpoint.host, endpoint.port),
           .job_id = query.rdzv_id,
           .nodes = nodes,
@@ -64,15 +114,17 @@ void meet_at_any_given_endpoint(Rendezvous& rendezvous, const ClusterQuery& quer
   if (query.rdzv_endpoint.empty()) return;
   rendezvous.endpoint = given_endpoint(query);
   if (rendezvous.endpoint->port == 0) throw port_zero();
-  rendezvous.ranks_take_port = query.options.master_port == rendezvous.endpoint->port;
+  rendezvous.ranks_take_port = false;
+  if (!rendezvous.master_port_is_taken) share_port_with_ranks(rendezvous, query);
 }
 
 std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query) {
   if (starter_knows_more(query)) return std::nullopt;
   const bool several_nodes = query.nnodes && query.nnodes->max > 1;
+  if (several_nodes && step_has_too_many_tasks(query)) return std::nullopt;
   if (!query.rdzv_endpoint.empty()) {
     const Endpoint endpoint = given_endpoint(query);
-    if (several_nodes) return meet_at(endpoint, query.options.master_port == endpoint.port, query);
+    if (several_nodes) return meet_at(endpoint, /*ranks_take_port=*/false, query);
     // With no --nnodes, an address of another host means that the user forgot it, not that one node is meant.
     if (!query.nnodes && !is_this_machine(endpoint.host)) {
       throw usage_error("--rdzv-endpoint={} is another host, but the job has one node; give --nnodes",

@@ -39,6 +39,13 @@ int require_number(const Environment& environment, std::string_view name) {
   return *number;
 }
 
+std::string expand_home(const std::string& path, const Environment& environment) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  const auto home = lookup(environment, "HOME");
+  if (!home) throw usage_error("{} starts from your home, but HOME is not set; give the whole path", quote(path));
+  return *home + path.substr(1);
+}
+
 bool is_executable_file(const std::string& path) {
   struct stat status {};
   return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;

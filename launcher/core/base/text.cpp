@@ -3,14 +3,63 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
-#include <map>
 
 namespace dlrun {
 namespace {
+
 constexpr std::string_view kWhiteSpace = " \t\r\n\f\v";
+
+// In milliseconds, as are the results of the two functions below.
+constexpr double kSecond = 1e3;
+constexpr double kMinute = 60 * kSecond;
+constexpr double kHour = 60 * kMinute;
+constexpr double kDay = 24 * kHour;
+
+// MINUTES:SECONDS, HOURS:MINUTES:SECONDS, or DAYS-HOURS[:MINUTES[:SECONDS]].
+std::optional<double> read_slurm_time(std::string_view text) {
+  const auto dash = text.find('-');
+  const auto days = dash == std::string_view::npos ? 0 : parse_number(text.substr(0, dash));
+  const auto fields = split(text.substr(dash + 1), ':');
+  if (!days || fields.empty() || fields.size() > 3) return std::nullopt;
+  double total = *days * kDay;
+  double unit = dash == std::string_view::npos && fields.size() == 2 ? kMinute : kHour;
+  for (const auto field : fields) {
+    const auto count = parse_number(field);
+    if (!count) return std::nullopt;
+    total += *count * unit;
+    unit /= 60;
+  }
+  return total;
 }
+
+// Each unit is smaller than the one before. Only a number that stands alone may have none, since "1h30" could mean
+// minutes or seconds.
+std::optional<double> add_up_units(std::string_view text) {
+  constexpr std::array<std::pair<double, std::string_view>, 5> kUnits{{{kDay, "d day days"},
+                                                                       {kHour, "h hr hrs hour hours"},
+                                                                       {kMinute, "m min mins minute minutes"},
+                                                                       {kSecond, "s sec secs second seconds"},
+                                                                       {1, "ms msec millisecond milliseconds"}}};
+  std::optional<double> total;
+  for (const auto* unit = kUnits.begin(); !text.empty(); ++unit) {
+    double count = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count, std::chars_format::fixed);
+    if (error != std::errc()) return std::nullopt;
+    text = trim(text.substr(end - text.data()));
+    if (text.empty() && !total) return count * kSecond;
+    const std::string_view name = text.substr(0, text.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
+    unit = std::find_if(unit, kUnits.end(), [&](const auto& each) { return is_among_words(name, each.second); });
+    if (unit == kUnits.end()) return std::nullopt;
+    total = total.value_or(0) + count * unit->first;
+    text = trim(text.substr(name.size()));
+  }
+  return total;
+}
+
+}  // namespace
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> fields;
@@ -28,6 +77,10 @@ std::vector<std::string_view> split_words(std::string_view text) {
     words.push_back(text.substr(0, text.find_first_of(kWhiteSpace)));
   }
   return words;
+}
+
+bool is_among_words(std::string_view word, std::string_view words) {
+  return std::ranges::count(split_words(words), word) > 0;
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
@@ -70,17 +123,17 @@ std::optional<int> parse_number(std::string_view text, int min, int max) {
   return value;
 }
 
+std::optional<bool> parse_switch(std::string_view text) {
+  const std::string word = lower_case(trim(text));
+  if (is_among_words(word, "1 true yes on t y")) return true;
+  return is_among_words(word, "0 false no off f n") ? std::optional(false) : std::nullopt;
+}
+
 std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
-  constexpr double kHour = 3600e3;
-  double count = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, count, std::chars_format::fixed);
-  const std::map<std::string_view, double> units{{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"h", kHour}};
-  const auto unit = units.find({end, last});
-  if (error != std::errc() || unit == units.end()) return std::nullopt;
-  const double milliseconds = count * unit->second;
-  const bool in_range = milliseconds >= 0 && milliseconds <= 366 * 24 * kHour;  // False for "nan" too.
-  return in_range ? std::optional(std::chrono::milliseconds(std::llround(milliseconds))) : std::nullopt;
+  const std::string word = lower_case(trim(text));
+  const auto milliseconds = word.find_first_of(":-") != std::string::npos ? read_slurm_time(word) : add_up_units(word);
+  const bool in_range = milliseconds >= 0 && milliseconds <= 366 * kDay;  // False for "nan" too.
+  return in_range ? std::optional(std::chrono::milliseconds(std::llround(*milliseconds))) : std::nullopt;
 }
 
 std::string format_duration(std::chrono::milliseconds duration) {

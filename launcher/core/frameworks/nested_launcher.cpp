@@ -1,11 +1,13 @@
 #include "dlrun/frameworks/nested_launcher.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <initializer_list>
 #include <span>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/shell_script.hpp"
 #include "dlrun/job/framework.hpp"
 
 namespace dlrun {
@@ -57,6 +59,72 @@ std::optional<std::string> launcher_in(Words words) {
   return name.starts_with("python") ? launcher_run_by_python(words.subspan(1)) : std::nullopt;
 }
 
+bool is_shell(std::string_view word) { return is_among_words(base_name(word), "sh bash zsh dash ksh"); }
+
+// Where the wrapped command starts. Each wrapper has options of its own, so this looks for a word that we know. An
+// image, an environment or a package may have a launcher's name too.
+Words without_other_wrappers(Words words) {
+  constexpr std::string_view kContainers = "apptainer singularity enroot docker podman podman-hpc ch-run sarus";
+  constexpr std::string_view kOthers =
+      "shifter conda mamba micromamba uv poetry pixi pdm env exec time nice nohup stdbuf numactl taskset timeout "
+      "hwloc-bind setsid nsys ncu rocprof strace";
+  while (!words.empty() && words[0].find('=') != std::string_view::npos) words = words.subspan(1);
+  const bool is_container = !words.empty() && is_among_words(base_name(words[0]), kContainers);
+  if (words.empty() || !(is_container || is_among_words(base_name(words[0]), kOthers))) return words;
+  const auto is_interpreter = [](std::string_view word) {
+    return is_shell(word) || base_name(word).starts_with("python");
+  };
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::string_view before = words[i - 1];
+    const bool may_be_value = before.starts_with('-') && before != "--" && before.find('=') == std::string_view::npos;
+    const bool may_be_name = (may_be_value && base_name(words[i]) != "torchrun") ||
+                             (is_container && is_among_words(before, "exec run start")) ||
+                             (i + 1 < words.size() && is_interpreter(words[i + 1]));
+    if (!may_be_name && launcher_in(words.subspan(i))) return words.subspan(i);
+    const bool is_script = words[i].ends_with(".sh") || words[i].ends_with(".py");
+    if (is_script || (is_interpreter(words[i]) && !may_be_value)) return words.subspan(i);
+  }
+  return {};
+}
+
+// Empty unless it is a regular file: reading a pipe would take its text away from the program.
+std::string read_script(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) ? read_file(path, 1 << 16).value_or("") : "";
+}
+
+std::optional<std::string> hidden_launcher_in(const std::vector<std::string>& command, int depth) {
+  constexpr int kDeepest = 4;
+  const std::vector<std::string_view> all(command.begin(), command.end());
+  const Words words = without_other_wrappers(all);
+  if (words.empty() || depth > kDeepest) return std::nullopt;
+  if (auto launcher = launcher_in(words)) return launcher;
+
+  const bool names_shell = is_shell(words[0]);
+  const auto source = std::find_if(words.begin() + (names_shell ? 1 : 0), words.end(),
+                                   [](std::string_view word) { return !word.starts_with('-'); });
+  if (source == words.end()) return std::nullopt;
+  const bool is_line = names_shell && source[-1].starts_with('-') && source[-1].ends_with('c');
+  if (!names_shell && source->find('/') == std::string_view::npos) return std::nullopt;
+  const std::string script = is_line ? std::string(*source) : read_script(std::string(*source));
+  const auto first_line = split_words(std::string_view(script).substr(0, script.find('\n')));
+  if (!names_shell && !(script.starts_with("#!") && std::ranges::any_of(first_line, is_shell))) return std::nullopt;
+
+  std::vector<std::string> arguments(source + (is_line && source + 1 != words.end() ? 2 : 1), words.end());
+  for (std::vector<std::string> inner : unconditional_commands(script)) {
+    if (is_among_words(inner[0], "shift set") && std::ranges::count(inner, "--") + (inner[0] == "shift" ? 1 : 0) > 0)
+      arguments.clear();
+    if (const auto place = std::ranges::find(inner, "$@"); place != inner.end()) {
+      inner.insert(inner.erase(place), arguments.begin(), arguments.end());
+    }
+    const auto launcher = hidden_launcher_in(inner, depth + 1);
+    const bool only_asks =
+        std::ranges::any_of(inner, [](const auto& word) { return is_among_words(word, "--help --version"); });
+    if (launcher && !only_asks) return is_line ? *launcher : fmt::format("{} in {}", *launcher, printable(*source));
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string> find_nested_launcher(const std::vector<std::string>& command) {
@@ -74,6 +142,18 @@ void refuse_nested_launcher(const std::vector<std::string>& command) {
       "{0} starts ranks itself, and so does {1}framework: each rank would start a full set more. Run the script "
       "directly (srun {1}framework=torch ... python train.py), or keep {0} and give {1}framework={2}",
       *launcher, kSrunFlagPrefix, kFrameworkOff);
+}
+
+void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options) {
+  const auto launcher = hidden_launcher_in(command, 0);
+  if (!launcher) return;
+  throw usage_error(
+      "{} starts ranks itself, so each of our ranks would start a full set more, on the same GPUs. Put python in "
+      "that launcher's place, without the launcher's flags; or keep it, and {}",
+      *launcher,
+      options.flag_prefix == kSrunFlagPrefix
+          ? fmt::format("give {}={} --ntasks-per-node=1", options.flag("framework"), kFrameworkOff)
+          : "run the command without the outer dlrun");
 }
 
 }  // namespace dlrun

@@ -1,5 +1,7 @@
 #include "dlrun/job/master.hpp"
 
+#include <algorithm>
+
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
@@ -48,7 +50,14 @@ std::string fill_in_host(std::string_view pattern, std::string_view host) {
 }
 
 MasterChoice choose_master(const Options& options, const Environment& user_environment, const MasterFacts& facts) {
-  const UserMaster fixed = user_master(options, user_environment, facts.host, facts.several_hosts);
+  UserMaster fixed = user_master(options, user_environment, facts.host, facts.several_hosts);
+  // Scripts export the first host of Slurm's list, but the network's order or a lost node may put rank 0 elsewhere.
+  const auto is_named = [&](const Node& node) { return node.host == fixed.address && node.host != facts.host; };
+  if (options.master_addr.empty() && facts.nodes != nullptr && std::ranges::any_of(*facts.nodes, is_named)) {
+    fixed.notice =
+        fmt::format("MASTER_ADDR={} does not run rank 0; using the host that does, {}", *fixed.address, facts.host);
+    fixed.address.reset();
+  }
   const auto derive_address = [&]() -> std::string {
     if (facts.chosen_address) return facts.chosen_address();
     if (!facts.meeting_address.empty()) return facts.meeting_address;

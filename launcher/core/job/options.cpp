@@ -45,7 +45,7 @@ bool is_module_name(std::string_view text) {
 }
 
 constexpr const char* kCount = "a number from 1 to 1024";
-constexpr const char* kDuration = "seconds, or a number with ms, s, m or h";
+constexpr const char* kDuration = "seconds, or a time such as 90s, 10min, 1h30m or 00:10:00";
 
 constexpr std::array kOptions{
     OptionSpec{"framework", "NAME", "Start the program as the ranks of this framework.", "a framework's name", false,
@@ -164,9 +164,8 @@ constexpr std::array kOptions{
     OptionSpec{"preload", "MODULE,...", "Import these Python modules once on each node, and fork the ranks from that.",
                "names of Python modules with commas between them, such as torch,numpy", false,
                [](Options& options, std::string_view value) {
-                 const auto names = split(value, ',');
-                 options.preload = {names.begin(), names.end()};
-                 return !names.empty() && std::all_of(names.begin(), names.end(), is_module_name);
+                 for (const auto name : split(value, ',')) options.preload.emplace_back(trim(name));
+                 return !options.preload.empty() && std::ranges::all_of(options.preload, is_module_name);
                },
                true},
 };
@@ -175,6 +174,25 @@ const OptionSpec* find_option(std::string_view name) {
   const auto found =
       std::find_if(kOptions.begin(), kOptions.end(), [&](const auto& spec) { return spec.name == name; });
   return found == kOptions.end() ? nullptr : &*found;
+}
+
+std::string usual_framework_name(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  const std::map<std::string_view, std::string_view> others{
+      {"pytorch", "torch"}, {"pytorch-lightning", "lightning"}, {"paddlepaddle", "paddle"}, {"tf", "tensorflow"}};
+  return others.contains(name) ? std::string(others.at(name)) : name;
+}
+
+// The one spelling that the rest of the code knows. A value that is not valid stays so.
+std::string usual_spelling(const OptionSpec& spec, std::string_view typed) {
+  const std::string value(trim(typed));
+  if (spec.value_name == nullptr) {
+    const auto is_on = parse_switch(value);
+    return is_on ? std::to_string(static_cast<int>(*is_on)) : value;
+  }
+  if (spec.name == std::string_view("framework")) return usual_framework_name(lower_case(value));
+  const bool is_choice = std::ranges::count(split(spec.value_name, '|'), lower_case(value)) > 0;
+  return is_choice ? lower_case(value) : value;
 }
 
 std::string site_option_names() {
@@ -224,6 +242,9 @@ Settings settings_from_site(const std::vector<std::string>& words, std::string_v
 Settings merge_settings(std::vector<Settings> layers) {
   Settings merged;
   for (auto& layer : layers) merged.merge(layer);
+  for (auto& [name, setting] : merged) {
+    if (const OptionSpec* spec = find_option(name)) setting.value = usual_spelling(*spec, setting.value);
+  }
   return merged;
 }
 
@@ -236,7 +257,7 @@ Options parse_settings(const Settings& settings, std::string flag_prefix) {
   options.flag_prefix = std::move(flag_prefix);
   for (const auto& spec : kOptions) {
     const auto found = settings.find(spec.name);
-    if (found != settings.end() && !spec.store(options, found->second.value)) {
+    if (found != settings.end() && !spec.store(options, usual_spelling(spec, found->second.value))) {
       throw invalid_value(found->second, spec.valid_values);
     }
   }

@@ -41,7 +41,7 @@ std::vector<int> step_ports(PortRange range, std::uint32_t job_id, std::uint32_t
   std::vector<int> ports;
   ports.reserve(count);
   // The others are spread out, since the ports next to the first belong to the next steps.
-  for (int i = 0; i < count; ++i) ports.push_back(range.first + static_cast<int>((offset + i * (size / count)) % size));
+  for (int i = 0; i < count; ++i) ports.push_back(range.at(static_cast<int>((offset + i * (size / count)) % size)));
   return ports;
 }
 

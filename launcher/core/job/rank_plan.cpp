@@ -119,6 +119,19 @@ void settle_starter_variables(RankPlan& plan, const Job& job, const Supervision&
   }
 }
 
+// A node's first rank may launch what it likes, such as an evaluation, and so may a rank that is Python from the start.
+void guard_against_nested_launch(RankPlan& plan, const Rank& rank, const Environment& inherited) {
+  const bool is_python =
+      plan.argv.empty() || base_name(plan.argv[0]).starts_with("python") || plan.argv[0].ends_with(".py");
+  const auto value = lookup(inherited, kNestedLaunchVariable);
+  if (value && value != kNestedLaunchRefusal) return;
+  if (rank.local > 0 && !is_python && !plan.placement.gpus.empty()) {
+    plan.set[kNestedLaunchVariable] = kNestedLaunchRefusal;
+  } else if (value) {
+    plan.unset.emplace_back(kNestedLaunchVariable);
+  }
+}
+
 void add_python_hook(RankPlan& plan, const Job& job, const Rank& rank, const std::string& directory,
                      const Environment& inherited) {
   // Our sitecustomize takes the directory off the path again.
@@ -140,6 +153,7 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
     settle_starter_variables(plan, job, *supervision);
     if (!supervision->hook_directory.empty()) add_python_hook(plan, job, rank, supervision->hook_directory, inherited);
   }
+  guard_against_nested_launch(plan, rank, inherited);
   pass_into_apptainer(plan, inherited);  // Last, since it copies all the others.
   return plan;
 }

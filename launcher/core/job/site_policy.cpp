@@ -53,7 +53,7 @@ SitePolicy policy_from_site(const std::vector<std::string>& words, std::string_v
     const PolicySpec* spec = find_policy(word);
     if (spec == nullptr) continue;
     const Setting setting{word.substr(word.find('=') + 1), fmt::format("the site's {} in {}", spec->name, file)};
-    if (!spec->store(policy, setting.value)) throw invalid_value(setting, spec->valid_values);
+    if (!spec->store(policy, lower_case(trim(setting.value)))) throw invalid_value(setting, spec->valid_values);
     policy.words += word + " ";
   }
   return policy;

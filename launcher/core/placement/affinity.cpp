@@ -59,4 +59,18 @@ void apply_placement(const Placement& placement) {
   if (!placement.numa.empty()) prefer_memory(placement.numa);
 }
 
+std::optional<std::string> describe_thread_binding(const Environment& environment) {
+  const auto binds = lookup(environment, "OMP_PROC_BIND");
+  if (binds && lower_case(trim(*binds)) == "false") return std::nullopt;  // It overrules the other two.
+  for (const char* name : {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"}) {
+    if (const auto value = lookup(environment, name)) {
+      return fmt::format(
+          "{}={} binds each rank's main thread to one core, which its data loaders then share; unless you mean that, "
+          "export OMP_PROC_BIND=false",
+          name, printable(*value));
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace dlrun

@@ -93,7 +93,18 @@ VisibleGpus visible_gpus(const GpuInventory& inventory, const Environment& envir
   // HIP picks among what ROCr has left, and takes CUDA's variable for want of its own.
   const bool may_be_amd = inventory.amd || inventory.gpus.empty();
   if (may_be_amd) apply(kRocr);
-  if (!may_be_amd || !apply(kHip)) apply(kCuda);
+  const char* const second = may_be_amd && environment.contains(kHip) ? kHip : kCuda;
+  // Slurm and many scripts give both variables one list. Applied twice, "2,3" would leave no GPU.
+  const auto list = lookup(environment, kRocr);
+  if (inventory.amd && list && list == lookup(environment, second)) {
+    std::vector<std::string> positions;
+    while (positions.size() < visible.gpus.size()) positions.push_back(std::to_string(positions.size()));
+    const std::string corrected = join(positions, ",");
+    if (corrected != list) visible.corrections[second] = corrected;
+    narrow(visible, inventory, second, corrected);
+  } else {
+    apply(second);
+  }
   return visible;
 }
 

@@ -1,4 +1,4 @@
-// NVML, loaded at run time, for the names that the driver's files do not give. The few declarations that it takes
+// NVML, loaded at run time, for what the driver's files do not give. The few declarations that it takes
 // are part of its stable binary interface, so no header is needed.
 #include "dlrun/placement/nvml.hpp"
 
@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -45,25 +46,28 @@ std::vector<Device> with_instances(void* nvml, Device gpu) {
 
 }  // namespace
 
-std::map<std::string, std::string> ask_nvml_for_names(const std::string& library) {
+GpuInventory ask_nvml_for_gpus(const std::string& library) {
   void* nvml = ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   unsigned count = 0;
   if (nvml == nullptr || !call(nvml, "nvmlInit_v2") || !call(nvml, "nvmlDeviceGetCount_v2", &count)) return {};
-  std::map<std::string, std::string> names;
+  GpuInventory inventory;
   for (unsigned index = 0; index < count; ++index) {
     Device gpu = nullptr;
     PciInfo pci{};
     if (!call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, &gpu)) continue;  // Another job's.
     if (!call(nvml, "nvmlDeviceGetPciInfo_v3", gpu, &pci)) continue;
+    const std::string address = format_pci_address(pci.domain, pci.bus, pci.device, 0);
+    inventory.gpus.push_back({.pci = address, .model = std::to_string(pci.device_id)});
     for (Device device : with_instances(nvml, gpu)) {
       std::array<char, 128> uuid{};
       if (call(nvml, "nvmlDeviceGetUUID", device, uuid.data(), static_cast<unsigned>(uuid.size() - 1))) {
-        names[uuid.data()] = format_pci_address(pci.domain, pci.bus, pci.device, 0);
+        inventory.pci_by_name[uuid.data()] = address;
       }
     }
   }
   call(nvml, "nvmlShutdown");
-  return names;
+  std::ranges::sort(inventory.gpus, {}, &InstalledGpu::pci);
+  return inventory;
 }
 
 }  // namespace dlrun

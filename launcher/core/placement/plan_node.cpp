@@ -19,6 +19,12 @@ void assign_gpus(const NodeRequest& request, const VisibleGpus& visible, NodePla
   const auto gpu_count = static_cast<int>(visible.gpus.size());
   const auto rank_count = static_cast<int>(node.ranks.size());
   if (gpu_count == 0) return;
+  for (Placement& rank : node.ranks) rank.visibility = visible.corrections;
+  if (rank_count < gpu_count && !request.idle_advice.empty()) {
+    node.notices.push_back(fmt::format("{} for a node's {}: {} will be idle; {}", counted(rank_count, "rank"),
+                                       counted(gpu_count, "GPU"), counted(gpu_count - rank_count, "GPU"),
+                                       request.idle_advice));
+  }
   if (rank_count == 1) {
     for (int index = 0; index < gpu_count; ++index) node.ranks[0].gpus.push_back({index, visible.gpus[index].pci});
     return;

@@ -50,7 +50,7 @@ std::string describe_idle_runs(const NodeRequest& request, int rank_count, std::
 NodePlacement plan_isolated_task(const NodeRequest& request, NodeFindings& findings, const VisibleGpus& seen,
                                  int local_rank, int rank_count) {
   const VisibleGpus& step = findings.visible;
-  Placement task;
+  Placement task{.visibility = seen.corrections};
   for (const VisibleGpu& gpu : seen.gpus) {
     const auto guess = (local_rank * seen.gpus.size() + task.gpus.size()) % step.gpus.size();
     task.gpus.push_back({index_in_step(step, gpu).value_or(guess), gpu.pci});
@@ -102,20 +102,33 @@ NodePlacement plan_task(const NodeRequest& request, NodeFindings findings, const
 }
 
 // Under cgroup v2 the visibility variable counts among the step's device files, while slurmstepd can open the job's.
-// Slurm's own numbers then tell which they are, wherever gres.conf lists the files in order.
+// Slurm's own numbers then tell which they are. They count the node's GPUs by address where Slurm has detected them,
+// and otherwise as gres.conf lists their files, which is by minor. The reading that fits the job's GPUs is taken.
 VisibleGpus step_gpus(const GpuInventory& inventory, const Environment& environment) {
   VisibleGpus visible = visible_gpus(inventory, environment);
   const std::string numbers = lookup(environment, "SLURM_STEP_GPUS").value_or("");
   if (numbers.empty() && visibility_variables(environment).empty()) return {};  // As with --gres=none.
-  auto permitted = permitted_gpus(inventory);
+  const auto permitted = permitted_gpus(inventory);
   if (permitted.size() <= visible.gpus.size() || numbers == lookup(environment, visible.variable)) return visible;
-  const auto minors = split(numbers, ',');
-  std::erase_if(permitted, [&](const InstalledGpu& gpu) {
-    return std::none_of(minors.begin(), minors.end(),
-                        [&](auto minor) { return gpu.device_file.ends_with(fmt::format("/nvidia{}", minor)); });
-  });
-  if (permitted.size() != visible.gpus.size()) return visible;
-  return visible_gpus({.gpus = permitted, .pci_by_name = inventory.pci_by_name}, environment);
+  const auto indexes = parse_ranges(numbers, 1024).value_or(std::vector<int>());
+  const auto by_address = [&](const InstalledGpu& gpu, int index) {
+    return index < std::ssize(inventory.gpus) && inventory.gpus[index].device_file == gpu.device_file;
+  };
+  const auto by_minor = [](const InstalledGpu& gpu, int index) {
+    return gpu.device_file.ends_with(fmt::format("/nvidia{}", index));
+  };
+  const auto select = [&](const auto& has_index) {
+    std::vector<InstalledGpu> gpus = permitted;
+    std::erase_if(gpus, [&](const InstalledGpu& gpu) {
+      return std::ranges::none_of(indexes, [&](int index) { return has_index(gpu, index); });
+    });
+    return gpus;
+  };
+  for (const auto& gpus : {select(by_address), select(by_minor)}) {
+    if (gpus.size() != visible.gpus.size()) continue;
+    return visible_gpus({.amd = inventory.amd, .gpus = gpus, .pci_by_name = inventory.pci_by_name}, environment);
+  }
+  return visible;
 }
 
 }  // namespace dlrun

@@ -51,6 +51,9 @@ NodeFindings find_node(const NodeRequest& request) {
   return read_node(request, request.leave_cpus ? std::vector<int>() : own_cpus(), own_numa_nodes(request.root));
 }
 
+// Then counting the GPUs loads no library.
+bool has_driver_files(const NodeRequest& request) { return !read_gpu_inventory(request.root).gpus.empty(); }
+
 std::string read_in_child(const NodeRequest& request, const std::function<std::string()>& work) {
   const std::string& file = request.options.topology;
   const std::string what =
@@ -62,12 +65,17 @@ std::string read_in_child(const NodeRequest& request, const std::function<std::s
 
 }  // namespace
 
+GpuInventory find_gpu_inventory(const NodeRequest& request) {
+  const GpuInventory from_files = read_gpu_inventory(request.root);
+  return from_files.gpus.empty() ? ask_nvml_for_gpus(request.nvml_library) : from_files;
+}
+
 NodeFindings read_node(const NodeRequest& request, const std::vector<int>& cpus, std::vector<int> numa) {
-  NodeFindings findings = find_gpus(request, read_gpu_inventory(request.root));
+  NodeFindings findings = find_gpus(request, find_gpu_inventory(request));
   if (request.options.bind == Bind::kNone) return findings;
   const bool has_gpus = !findings.inventory.gpus.empty() && !findings.visible.gpus.empty();
   if (has_gpus && !findings.inventory.amd && findings.visible.need_nvml()) {
-    findings.inventory.pci_by_name.merge(ask_nvml_for_names(request.nvml_library));
+    findings.inventory.pci_by_name.merge(ask_nvml_for_gpus(request.nvml_library).pci_by_name);
     findings.visible = visible_gpus(findings.inventory, request.environment);
   }
   if (!has_gpus && cpus.empty()) return findings;
@@ -88,7 +96,10 @@ int count_gpus(const NodeRequest& request) {
     return std::stoi(
         read_in_child(request, [&] { return std::to_string(read_node_from_file(request).visible.gpus.size()); }));
   }
-  return static_cast<int>(visible_gpus(read_gpu_inventory(request.root), request.environment).gpus.size());
+  const auto count = [&] {
+    return std::to_string(find_gpus(request, find_gpu_inventory(request)).visible.gpus.size());
+  };
+  return std::stoi(has_driver_files(request) ? count() : read_in_child(request, count));
 }
 
 NodePlacement place_node(const NodeRequest& request, int rank_count) {
@@ -96,7 +107,7 @@ NodePlacement place_node(const NodeRequest& request, int rank_count) {
   if (named.host.empty()) {
     named.host = request.from_file_only ? std::string(base_name(request.options.topology)) : local_host_name();
   }
-  if (!request.from_file_only && request.options.bind == Bind::kNone)
+  if (!request.from_file_only && request.options.bind == Bind::kNone && has_driver_files(request))
     return plan_node(named, read_node(request, {}, {}), rank_count);
   return decode_node_placement(
       read_in_child(request, [&] { return encode(plan_node(named, find_node(request), rank_count)); }));

@@ -18,6 +18,8 @@ constexpr const char* kRankCounts = "SLURM_DL_RANK_COUNTS";
 constexpr const char* kMasterAddress = "SLURM_DL_MASTER_ADDRESS";
 constexpr const char* kAddresses = "SLURM_DL_ADDRESSES";
 constexpr const char* kScattered = "SLURM_DL_SCATTERED";
+constexpr const char* kUnmanagedGpus = "SLURM_DL_UNMANAGED_GPUS";
+constexpr const char* kInPyxis = "SLURM_DL_IN_PYXIS";
 constexpr const char* kPorts = "SLURM_DL_PORTS";
 
 }  // namespace
@@ -31,6 +33,8 @@ Environment step_to_variables(const Step& step) {
   for (const Node& node : step.nodes) addresses.push_back(node.address);
   variables[kAddresses] = addresses.at(0).empty() ? "" : fold_hosts(addresses);
   variables[kScattered] = step.in_blocks ? "" : "1";
+  variables[kUnmanagedGpus] = step.gpus_are_unmanaged ? "1" : "";
+  variables[kInPyxis] = step.is_in_pyxis ? "1" : "";
   for (const auto& [name, setting] : step.settings) variables[variable_name(kOptionPrefix, name)] = setting.value;
   return variables;
 }
@@ -52,6 +56,8 @@ Step step_from_variables(const Environment& environment) {
   };
   if (step.ports.empty()) throw damaged();
   step.in_blocks = !lookup(environment, kScattered);
+  step.gpus_are_unmanaged = lookup(environment, kUnmanagedGpus).has_value();
+  step.is_in_pyxis = lookup(environment, kInPyxis).has_value();
   if (const auto list = lookup(environment, kAddresses)) {
     const auto addresses = expand_hosts(*list);
     if (addresses.size() != step.nodes.size()) throw damaged();
@@ -82,6 +88,7 @@ std::vector<std::string> unknown_step_settings(const Environment& environment) {
 MasterFacts master_facts(const Step& step) {
   return {.host = step.nodes.at(0).host,
           .several_hosts = step.nodes.size() > 1,
+          .nodes = &step.nodes,
           .reachable_name = [name = step.master_address] { return name; },
           .default_port = step.ports.at(0)};
 }

@@ -19,84 +19,12 @@ constexpr std::array kOtherOptions{
 // Before this release --ntasks-per-gpu does not put the tasks where the GPUs are, but --gpus-per-task does.
 constexpr int kTasksFollowGpusSince = 2302;
 
-struct GpuEntry {
-  std::string_view type;
-  int count = 1;
-};
+// Before this release, --tres-per-task takes "gres:gpu" for "gres/gpu".
+constexpr int kSlashInTresSince = 2311;
 
-// "a100:4", "4", "a100" or "".
-GpuEntry parse_entry(std::string_view text) {
-  const auto colon = text.find_last_of(":=");
-  const auto count = parse_number(text.substr(colon + 1), 0, 1 << 24);
-  if (!count) return {text, 1};
-  return {colon == std::string_view::npos ? "" : text.substr(0, colon), *count};
-}
-
-std::vector<GpuEntry> gpu_entries(std::string_view tres) {
-  std::vector<GpuEntry> entries;
-  for (std::string_view item : split(tres, ',')) {
-    item = item.substr(0, item.find('('));
-    if (item.starts_with("gres:") || item.starts_with("gres/")) item.remove_prefix(5);
-    if (item == "gpu") entries.emplace_back();
-    if (item.starts_with("gpu:") || item.starts_with("gpu=")) entries.push_back(parse_entry(item.substr(4)));
-  }
-  return entries;
-}
-
-// The --gpus options leave the resource's name out.
-std::string as_tres(std::string_view gpu_option) {
-  std::vector<std::string> items;
-  for (const auto item : split(gpu_option, ',')) items.push_back("gpu:" + std::string(item));
-  return join(items, ",");
-}
-
-std::string value_of(const GivenOptions& given, std::string_view name) {
-  const auto found = given.find(name);
-  return found == given.end() ? "" : found->second.value;
-}
-
-GivenOptions typed_only(GivenOptions given) {
-  std::erase_if(given, [](const auto& option) { return option.second.inherited; });
-  return given;
-}
-
-GpuRequest gpus_from_tres(std::string_view per_node, std::string_view per_job) {
-  const auto entries = gpu_entries(per_job);
-  return {.per_node = count_gpus(per_node),
-          .total = count_gpus(per_job),
-          .type = entries.size() == 1 ? std::string(entries[0].type) : "",
-          .several_types = entries.size() > 1};
-}
-
-// Nothing if the options are silent on GPUs, which differs from asking for none.
-std::optional<GpuRequest> gpus_from_options(const GivenOptions& given) {
-  std::string per_node = value_of(given, "gres");
-  if (per_node == "none") per_node = "gpu:0";
-  if (given.contains("gpus-per-node")) per_node = as_tres(value_of(given, "gpus-per-node"));
-  if (gpu_entries(per_node).empty() && !given.contains("gpus") && !given.contains("gpus-per-socket")) {
-    return std::nullopt;
-  }
-  GpuRequest request = gpus_from_tres(per_node, as_tres(value_of(given, "gpus")));
-  if (request.per_node == 0) {
-    request.per_node = count_gpus(as_tres(value_of(given, "gpus-per-socket"))) *
-                       parse_number(value_of(given, "sockets-per-node"), 1, 64).value_or(0);
-  }
-  return request;
-}
-
-GpuRequest requested_gpus(const GivenOptions& given, const std::optional<Allocation>& allocation) {
-  auto request = gpus_from_options(typed_only(given));
-  if (!request) request = gpus_from_options(given);
-  if (!request)
-    request = allocation ? gpus_from_tres(allocation->tres_per_node, allocation->tres_per_job) : GpuRequest();
-  request->per_task =
-      std::max(count_gpus(as_tres(value_of(given, "gpus-per-task"))), count_gpus(value_of(given, "tres-per-task")));
-  return *request;
-}
-
-// The inherited options that only repeat what we set for the job as a whole.
+// The inherited counts that are no wish of the user's: an enclosing shell's, or what we set for the job as a whole.
 std::vector<std::string> our_inherited_options(const GivenOptions& given, const std::optional<Allocation>& allocation) {
-  if (!allocation || !allocation->count_is_ours) return {};
+  if (!allocation || !(allocation->count_is_ours || allocation->is_in_shell_step)) return {};
   const std::map<std::string, std::string> ours{{"ntasks", std::to_string(allocation->tasks)},
                                                 {"ntasks-per-node", std::to_string(allocation->tasks_per_node)},
                                                 {"ntasks-per-gpu", "1"},
@@ -104,7 +32,8 @@ std::vector<std::string> our_inherited_options(const GivenOptions& given, const 
   std::vector<std::string> names;
   for (const auto& [name, value] : ours) {
     const auto found = given.find(name);
-    if (found != given.end() && found->second.inherited && found->second.value == value) names.push_back(name);
+    if (found == given.end() || !found->second.inherited) continue;
+    if (allocation->is_in_shell_step || found->second.value == value) names.push_back(name);
   }
   return names;
 }
@@ -134,9 +63,13 @@ bool inherits_right_count(const GivenOptions& given, const std::vector<std::stri
 bool takes_whole_allocation(const GivenOptions& given, const Allocation& allocation, int gpus) {
   GivenOptions typed = typed_only(given);
   if (value_of(typed, "nodes") == std::to_string(allocation.nodes.size())) typed.erase("nodes");
-  int held = 0;
-  for (const auto& node : allocation.nodes) held += node.gpus;
-  return held == gpus && !chooses_nodes(typed);
+  return allocation.gpus() == gpus && !chooses_nodes(typed);
+}
+
+// 0 if the nodes differ.
+int gpus_on_each(const std::vector<AllocatedNode>& nodes) {
+  const auto like_first = [&](const auto& node) { return node.gpus == nodes[0].gpus; };
+  return !nodes.empty() && std::ranges::all_of(nodes, like_first) ? nodes[0].gpus : 0;
 }
 
 void set_per_node(TaskPlan& plan, int tasks) {
@@ -146,8 +79,7 @@ void set_per_node(TaskPlan& plan, int tasks) {
 
 // Only a list of one host per task gives each node its own count.
 void set_like_allocation(TaskPlan& plan, const Allocation& allocation) {
-  const auto like_first = [&](const auto& node) { return node.gpus == allocation.nodes[0].gpus; };
-  if (std::all_of(allocation.nodes.begin(), allocation.nodes.end(), like_first)) {
+  if (gpus_on_each(allocation.nodes) > 0) {
     set_per_node(plan, allocation.nodes[0].gpus);
     return;
   }
@@ -169,7 +101,7 @@ void set_per_gpu(TaskPlan& plan, const GivenOptions& given, bool in_allocation, 
         "this Slurm cannot place a task on each of several types of GPU from --gpus; ask for each type apart: "
         "srun --dl-framework=NAME -N1 --gpus-per-node=TYPE:COUNT PROGRAM : -N1 --gpus-per-node=TYPE:COUNT PROGRAM");
   } else if (release >= kTasksFollowGpusSince) {
-    plan.set.emplace_back("tres-per-task", "gres/gpu:" + one_gpu);
+    plan.set.emplace_back("tres-per-task", (release >= kSlashInTresSince ? "gres/gpu:" : "gres:gpu:") + one_gpu);
   } else {
     plan.set.emplace_back("gpus-per-task", one_gpu);
   }
@@ -201,6 +133,12 @@ void overcommit_if_short(TaskPlan& plan, const GivenOptions& given, const Alloca
   plan.set.emplace_back("overcommit", "");
   // A script written for torchrun gives its one task all the node's CPUs.
   const int share = tasks_per_node > 0 ? allocation.nodes.at(0).cpus / tasks_per_node : 0;
+  if (allocation.is_in_shell_step) {
+    plan.advice =
+        "this job has too few CPUs for its tasks, so the ranks share them (--overcommit); start the shell with "
+        "--cpus-per-gpu, and without -c";
+    return;
+  }
   std::string flag = tasks_per_node > 0 ? fmt::format("--ntasks-per-node={}", tasks_per_node)
                                         : fmt::format("--cpus-per-gpu={}", cpus_per_task);
   if (share > 0 && share < cpus_per_task) flag += fmt::format(" with -c{} in place of -c{}", share, cpus_per_task);
@@ -210,16 +148,7 @@ void overcommit_if_short(TaskPlan& plan, const GivenOptions& given, const Alloca
       flag);
 }
 
-}  // namespace
-
-std::vector<std::string> task_option_names() {
-  std::vector<std::string> names(kCountOptions.begin(), kCountOptions.end());
-  names.insert(names.end(), kNodeOptions.begin(), kNodeOptions.end());
-  names.insert(names.end(), kOtherOptions.begin(), kOtherOptions.end());
-  return names;
-}
-
-TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& allocation, int release,
+TaskPlan plan_count(const GivenOptions& given, const std::optional<Allocation>& allocation, int release,
                     int ranks_per_node) {
   TaskPlan plan{.gpus = requested_gpus(given, allocation)};
   const GpuRequest& gpus = plan.gpus;
@@ -252,30 +181,70 @@ TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& 
   return plan;
 }
 
-int count_gpus(std::string_view tres) {
-  int count = 0;
-  for (const auto& entry : gpu_entries(tres)) count += entry.count;
-  return count;
+// A step with a typed count that is smaller than the job may be one of several that run side by side.
+bool may_take_all_gpus(const GivenOptions& given, const Allocation& allocation) {
+  const GivenOptions typed = typed_only(given);
+  const auto count = [&](const char* name) { return parse_number(value_of(typed, name)).value_or(0); };
+  return !user_gave_count(typed, {}) || count("ntasks") >= allocation.gpus() || count("ntasks-per-node") > 1;
 }
 
-std::optional<std::string> describe_mismatch(const std::vector<Node>& nodes, const GpuRequest& request,
-                                             const std::map<std::string, int>& gpus) {
-  const int per_task = std::max(request.per_task, 1);
-  const auto describe = [&](int ranks, int held, const std::string& where) -> std::optional<std::string> {
-    const int used = ranks * per_task;
-    if (held == 0 || used == held) return std::nullopt;
-    const std::string effect = used < held ? counted(held - used, "GPU") + " will be idle" : "ranks will share GPUs";
-    return fmt::format("{} for {} {}: {}; leave the task count out to get a rank per GPU", counted(ranks, "task"),
-                       counted(held, "GPU"), where, effect);
-  };
-  int world_size = 0;
-  for (const auto& node : nodes) {
-    world_size += node.rank_count;
-    const auto known = gpus.find(node.host);
-    const int held = known == gpus.end() ? request.per_node : known->second;
-    if (auto text = describe(node.rank_count, held, "on " + node.host)) return text;
+// A job that gets whole nodes holds their GPUs unasked, but Slurm gives a step only those that an option names.
+// Returns that option.
+std::optional<std::pair<std::string, std::string>> ask_for_held_gpus(
+    const GivenOptions& given, const std::optional<Allocation>& allocation,
+    const std::function<Candidates()>& ask_candidates) {
+  if (mentions_gpus(given) || !requested_gpus(given, allocation).is_empty()) return std::nullopt;
+  if (allocation && !may_take_all_gpus(given, *allocation)) return std::nullopt;
+  const Candidates whole = allocation       ? Candidates{allocation->nodes, true}
+                           : ask_candidates ? ask_candidates()
+                                            : Candidates();
+  if (!whole.are_given_whole) return std::nullopt;
+  if (const int each = gpus_on_each(whole.nodes); each > 0) return std::pair{"gpus-per-node", std::to_string(each)};
+  if (allocation && allocation->gpus() > 0 && takes_whole_allocation(given, *allocation, allocation->gpus())) {
+    return std::pair{"gpus", std::to_string(allocation->gpus())};
   }
-  return describe(world_size, request.per_node > 0 ? 0 : request.total, "in all");
+  return std::nullopt;
+}
+
+// Slurm would refuse such a job without naming the cause, or keep it in the queue for ever.
+void refuse_too_many_cpus(const TaskPlan& plan, const GivenOptions& given,
+                          const std::function<Candidates()>& ask_candidates) {
+  const int cpus = parse_number(value_of(given, "cpus-per-task"), 1).value_or(1);
+  if (cpus == 1 || given.contains("overcommit")) return;
+  const int nodes = parse_number(value_of(given, "nodes"), 1).value_or(0);
+  const auto per_node = std::ranges::find(plan.set, "ntasks-per-node", &std::pair<std::string, std::string>::first);
+  int tasks = nodes > 0 ? (plan.gpus.total + nodes - 1) / nodes : 1;
+  if (per_node != plan.set.end()) tasks = std::stoi(per_node->second);
+  int most_cpus = 0;
+  for (const AllocatedNode& node : ask_candidates().nodes) most_cpus = std::max(most_cpus, node.cpus);
+  if (tasks < 2 || most_cpus < cpus || std::int64_t{tasks} * cpus <= most_cpus) return;
+  throw usage_error(
+      "--cpus-per-task={0} counts for each of a node's {1} tasks, and no node has {2} CPUs; in its place, give "
+      "--cpus-per-gpu={3}",
+      cpus, tasks, std::int64_t{tasks} * cpus, std::max(cpus / (tasks * std::max(plan.gpus.per_task, 1)), 1));
+}
+
+}  // namespace
+
+std::vector<std::string> task_option_names() {
+  std::vector<std::string> names(kCountOptions.begin(), kCountOptions.end());
+  names.insert(names.end(), kNodeOptions.begin(), kNodeOptions.end());
+  names.insert(names.end(), kOtherOptions.begin(), kOtherOptions.end());
+  return names;
+}
+
+TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& allocation, int release,
+                    int ranks_per_node, const std::function<Candidates()>& ask_candidates) {
+  const auto held = ask_for_held_gpus(given, allocation, ask_candidates);
+  GivenOptions completed = given;
+  if (held) completed[held->first] = {held->second, /*inherited=*/true};
+  TaskPlan plan = plan_count(completed, allocation, release, ranks_per_node);
+  if (!allocation && ask_candidates && !plan.change.empty()) refuse_too_many_cpus(plan, completed, ask_candidates);
+  if (held) {
+    plan.set.insert(plan.set.begin(), *held);
+    plan.added_gpus = fmt::format("--{}={}", held->first, held->second);
+  }
+  return plan;
 }
 
 }  // namespace dlrun::slurm

@@ -43,4 +43,7 @@ struct PortUse {
 PortUse read_port_use(const std::string& root);
 Findings check_ports(PortRange range, const PortUse& use, const Record& config);
 
+// None where the site has no pyxis.
+Findings check_pyxis(const std::vector<ConfigLine>& plugstack, const Environment& environment, bool runs_tasks);
+
 }  // namespace dlrun::doctor

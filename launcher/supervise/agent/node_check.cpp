@@ -26,7 +26,7 @@ constexpr Duration kCommandTimeout = 5min;
 constexpr std::size_t kKeptOutput = 300;
 
 std::string ask_gpus(const NodeRequest& node, const NodePlacement& placement) {
-  const auto names = ask_nvml_for_names(node.nvml_library);  // None without NVML, as on AMD's GPUs.
+  const auto names = ask_nvml_for_gpus(node.nvml_library).pci_by_name;  // None without NVML, as on AMD's GPUs.
   for (const Placement& rank : placement.ranks) {
     for (const auto& address : rank.gpu_addresses()) {
       // A device that has fallen off the bus reads as all ones.

@@ -8,7 +8,9 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
+#include "dlrun/frameworks/nested_launcher.hpp"
 #include "dlrun/job/interface.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/read_node.hpp"
 #include "io/child_process.hpp"
 #include "io/proc_files.hpp"
@@ -31,10 +33,17 @@ NodeRunner::NodeRunner(EventLoop& loop, WriterThread& writer, const Launch& laun
 
 Ready NodeRunner::prepare(const Prepare& order) {
   check_.reset();
+  if (setting_.place.refusal) throw Error(*setting_.place.refusal);
   if (std::ssize(placement_.ranks) != order.node_rank_count) {
     check_program(launch_.program, launch_.environment(), setting_.host);
     cgroups_.reset();
-    placement_ = place_node(node_request(launch_, setting_.place), order.node_rank_count);
+    NodeRequest request = node_request(launch_, setting_.place);
+    if (!request.sharing_was_said) request.idle_advice = advice_on_idle_gpus(launch_, order.node_rank_count);
+    placement_ = place_node(request, order.node_rank_count);
+    const bool has_gpus = !placement_.ranks.at(0).gpus.empty();
+    if (order.node_rank_count > 1 && (has_gpus || launch_.environment().contains(slurm::kHandedOver))) {
+      refuse_hidden_launcher(resolve_command(launch_.program, launch_.environment()), launch_.options());
+    }
     for (const auto& text : placement_.notices) sinks_.notice(text);
     if (!setting_.place.one_rank) cgroups_ = RankCgroups::create(placement_.ranks, launch_.environment());
   }

@@ -35,6 +35,8 @@ AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& 
   std::vector<std::string> addresses;
   for (const Participant& participant : participants()) {
     index_by_agent_.emplace(participant.agent, index_by_agent_.size());
+    const std::string& role = participant.member.hello.role;  // Empty from an older release.
+    has_several_roles_ |= !role.empty() && role != participants()[0].member.hello.role;
     if (needs_.lists_peers && participant.first_local_rank == 0)
       addresses.push_back(peer_address(participant, resolver));
   }
@@ -89,13 +91,19 @@ Start AttemptPlan::start_order(const Participant& participant, int earlier_start
   order.first_local_rank = participant.first_local_rank;
   order.rank_count = participant.rank_count;
   order.earlier_starts = earlier_starts;
+  for (std::size_t i = 0; has_several_roles_ && i < participants().size(); ++i) {
+    const Participant& other = participants()[i];
+    if (other.member.hello.role == participant.member.hello.role) continue;
+    order.other_roles += other.rank_count;
+    if (other.first_rank < participant.first_rank) order.other_roles_before += other.rank_count;
+  }
   return order;
 }
 
 MasterFacts AttemptPlan::master_facts(const JobFacts& facts, Resolver& resolver) const {
   const Member& first = participants()[0].member;
   const std::optional<Member>& remote = assignment_.remote;
-  MasterFacts master{.host = first.hello.host, .several_hosts = assignment_.several_hosts};
+  MasterFacts master{.host = first.hello.host, .several_hosts = assignment_.several_hosts, .nodes = &assignment_.nodes};
   if (!first.hello.address.empty()) master.chosen_address = [&first] { return first.hello.address; };
   const bool is_on_our_host = first.address.empty();
   if (is_on_our_host && facts.endpoint && (!remote || !names_loopback(facts.endpoint->host))) {

@@ -62,6 +62,7 @@ class AttemptPlan {
   std::map<AgentId, std::size_t> index_by_agent_;
   Job job_;
   bool finds_master_port_ = false;
+  bool has_several_roles_ = false;
   MasterChoice choice_;
   Start common_;
 };

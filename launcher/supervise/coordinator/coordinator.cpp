@@ -42,11 +42,17 @@ Coordinator::Coordinator(CoordinatorConfig config, CoordinatorEffects& effects)
 void Coordinator::on_hello(AgentId agent, Member member) {
   if (hold_back(agent, member)) return;
   const std::string host = member.hello.host;
+  const bool is_irreplaceable = !config_.slurm_step.empty() && member.hello.slurm_step == config_.slurm_step &&
+                                phase_ == Phase::kGathering && next_attempt_ == 0 && !roster_.is_elastic();
   const auto objection = phase_ == Phase::kFinished ? "the job has ended" : roster_.admit(agent, std::move(member));
   if (objection) {
     effects_.send(agent, {.body = Finish{kExitUsage, {"refused by the coordinator: " + *objection}, /*refused=*/true}});
     effects_.disconnect(agent);
-    if (phase_ != Phase::kFinished) say_once("refused a node: " + *objection);
+    if (is_irreplaceable) {
+      finish({kExitUsage, {"refused a node of this step: " + *objection}, {Cause::Kind::kCannotRun}});
+    } else if (phase_ != Phase::kFinished) {
+      say_once("refused a node: " + *objection);
+    }
     return;
   }
   record({.kind = JobEvent::Kind::kNodeJoined, .hosts = host});

@@ -27,6 +27,12 @@ class Coordinator {
  public:
   Coordinator(CoordinatorConfig config, CoordinatorEffects& effects);
 
+  // Before any agent has joined.
+  void rename_run(std::string run_id, std::string run_name) {
+    config_.run_id = std::move(run_id);
+    config_.run_name = std::move(run_name);
+  }
+
   void on_hello(AgentId agent, Member member);
   void on_message(AgentId agent, const Message& message);
   void on_lost(AgentId agent, const std::string& reason);  // Its process has ended.

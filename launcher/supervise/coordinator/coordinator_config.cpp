@@ -1,5 +1,7 @@
 #include "supervise/coordinator/coordinator_config.hpp"
 
+#include "dlrun/job/slurm_environment.hpp"
+
 namespace dlrun {
 
 CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluster, const std::string& run_name) {
@@ -25,6 +27,7 @@ CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluste
     config.endpoint = rendezvous->endpoint;
     config.started_together = rendezvous->shared_console;
     config.ranks_take_port = rendezvous->ranks_take_port;
+    if (rendezvous->fills_slurm_step) config.slurm_step = slurm::step_name(launch.environment());
     if (rendezvous->master_port_is_taken) config.user_environment.erase("MASTER_PORT");
   }
   return config;

@@ -17,6 +17,7 @@ struct CoordinatorConfig : JobFacts {
   bool may_queue = false;
   bool grace_was_given = false;
   std::string own_host;
+  std::string slurm_step;  // If all the agents are its tasks, so that one that is refused has no substitute.
   Duration join_timeout{};
   Duration last_call{};  // How long enough nodes wait for more.
   Progress progress;

@@ -72,7 +72,10 @@ std::optional<std::string> Roster::objection(const Member& member) const {
 }
 
 std::optional<std::string> Roster::admit(AgentId agent, Member member) {
+  if (member.hello.may_move && has_index(member.hello.index)) member.hello.index = -1;
   if (auto text = objection(member)) return text;
+  const Hello& hello = member.hello;
+  if (hello.index >= 0) seats_[hello.index] = {hello.order.value_or(hello.index), hello.switches};
   rules_.agents = {member.hello.min_agents, member.hello.max_agents};
   if (member.hello.index >= 0) by_index_[member.hello.index] = agent;
   unfit_count_ += member.unfit ? 1 : 0;
@@ -122,7 +125,7 @@ std::string Roster::describe_missing() const {
   return fmt::format("{}: {} {}", count, by_rank ? "rank" : "node rank", shortened(format_ranges(indexes)));
 }
 
-Assignment Roster::assign(int extra_on_first_node) const {
+std::vector<AgentId> Roster::in_order() const {
   std::vector<AgentId> unplaced;
   for (const auto& [agent, member] : members_) {
     if (member.hello.index < 0) unplaced.push_back(agent);
@@ -136,14 +139,47 @@ Assignment Roster::assign(int extra_on_first_node) const {
   for (const AgentId agent : unplaced) {
     while (!order.emplace(gap, agent).second) ++gap;
   }
+  const bool is_ordered =
+      std::ranges::all_of(members_, [](const auto& entry) { return entry.second.hello.order.has_value(); });
+  std::multimap<int, AgentId> sorted;
+  for (const auto& [index, agent] : order) sorted.emplace(is_ordered ? *members_.at(agent).hello.order : index, agent);
+  std::vector<AgentId> agents;
+  for (const auto& [place, agent] : sorted) agents.push_back(agent);
+  return agents;
+}
 
+// The first seats are the job's. One that is vacant goes to the spare that is nearest to it in the network.
+std::vector<AgentId> Roster::choose_participants() const {
+  std::vector<AgentId> agents = in_order();
+  std::erase_if(agents, [&](AgentId agent) { return !members_.at(agent).can_take_part(); });
+  if (std::ssize(agents) <= max_participants()) return agents;
+
+  std::multimap<int, int> indexes_by_order;
+  for (const auto& [index, seat] : seats_) indexes_by_order.emplace(seat.order, index);
+  std::vector<const Seat*> vacant;
+  int seated = 0;
+  for (const auto& [order, index] : indexes_by_order) {
+    if (by_index_.size() < members_.size() || seated++ == max_participants()) break;
+    if (!has_index(index) || !members_.at(by_index_.at(index)).can_take_part()) vacant.push_back(&seats_.at(index));
+  }
+  std::vector<AgentId> spares(agents.begin() + (max_participants() - std::ssize(vacant)), agents.end());
+  for (const Seat* seat : vacant) {
+    spares.erase(std::ranges::max_element(spares, {}, [&](AgentId spare) {
+      const std::string& switches = members_.at(spare).hello.switches;
+      return std::count(switches.begin(), std::ranges::mismatch(switches, seat->switches).in1, '.');
+    }));
+  }
+  std::erase_if(agents, [&](AgentId agent) { return std::ranges::count(spares, agent) > 0; });
+  return agents;
+}
+
+Assignment Roster::assign(int extra_on_first_node) const {
   Assignment assignment;
   std::vector<Participant>& participants = assignment.participants;
   std::vector<RankBlock> blocks;
-  for (const auto& [index, agent] : order) {
+  for (const AgentId agent : choose_participants()) {
     const Member& member = members_.at(agent);
     const Hello& hello = member.hello;
-    if (!member.can_take_part() || std::ssize(participants) == max_participants()) continue;
     blocks.push_back({.host = hello.host,
                       .rank_count = hello.rank_count + (blocks.empty() && !hello.one_rank ? extra_on_first_node : 0),
                       .node_key = hello.one_rank ? hello.host + " " + member.address : ""});

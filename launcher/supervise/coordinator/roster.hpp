@@ -83,11 +83,21 @@ class Roster {
   std::string describe_missing() const;
 
   // Given indexes are kept. The other members fill the gaps: the coordinator's host first, then by name.
-  // Those that come last in this order are the spares.
+  // Where Slurm has ordered all members, that order holds instead. Those that come last are the spares.
   Assignment assign(int extra_on_first_node = 0) const;
 
  private:
+  // A place in the job, which outlasts the member that had it.
+  struct Seat {
+    int order = 0;
+    std::string switches;
+  };
+
+  std::vector<AgentId> in_order() const;
+  std::vector<AgentId> choose_participants() const;
+
   RosterRules rules_;
+  std::map<int, Seat> seats_;  // By index.
   std::map<AgentId, Member> members_;
   std::map<int, AgentId> by_index_;
   int unfit_count_ = 0;

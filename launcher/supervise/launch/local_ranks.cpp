@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <filesystem>
-
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
@@ -17,6 +15,7 @@
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/read_node.hpp"
+#include "dlrun/slurm/gpu_account.hpp"
 #include "supervise/launch/python_interpreter.hpp"
 #include "supervise/protocol/secret.hpp"
 
@@ -49,11 +48,30 @@ NodeRequest node_request(const Launch& launch, const AgentPlace& place) {
                       .from_file_only = launch.dry_run && !launch.options().topology.empty(),
                       .leave_cpus = place.leave_cpus};
   // Whoever starts an agent for each rank may have shown each its own GPU alone, which is then cuda:0.
-  if (place.one_rank && count_gpus(request) == 1) {
+  const int seen = place.one_rank ? count_gpus(request) : 0;
+  const bool sees_own = seen == 1 || (seen > 1 && seen == slurm::gpus_per_task(launch.environment()));
+  if (sees_own) {
     request.options.gpu_visibility = GpuVisibility::kOwn;
     request.sharing_was_said = true;
   }
   return request;
+}
+
+std::string advice_on_idle_gpus(const Launch& launch, int rank_count) {
+  const Environment& environment = launch.environment();
+  // Outside a job, nobody pays for the GPUs that a user leaves out. After a hand-over, srun has counted Slurm's.
+  const bool srun_has_counted = environment.contains(slurm::kHandedOver) && environment.contains("SLURM_STEP_GPUS");
+  if (!slurm::has_allocation(environment) || slurm::is_below_rank(environment) || srun_has_counted ||
+      !framework_needs(launch.options()).counts_on_rank_per_gpu(rank_count)) {
+    return "";
+  }
+  if (environment.contains(slurm::kHandedOver)) {
+    return visibility_variables(environment).empty() && !environment.contains("SLURM_GPUS_ON_NODE")
+               ? "ask Slurm for them or, where it does not count GPUs, give --ntasks-per-node"
+               : "";
+  }
+  return fmt::format("leave {} out to get a rank per GPU",
+                     launch.query.nproc_per_node.empty() ? "Slurm's task count" : "--nproc-per-node");
 }
 
 RankCount count_ranks(const Launch& launch, const AgentPlace& place, std::optional<int> known_gpus) {
@@ -77,6 +95,8 @@ RankCount count_ranks(const Launch& launch, const AgentPlace& place, std::option
 Hello make_hello(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents,
                  int rank_count) {
   const std::string host = place.host.name.empty() ? local_host_name() : place.host.name;
+  const Environment& environment = launch.environment();
+  const std::string path = lookup(environment, "SLURM_TOPOLOGY_ADDR").value_or("");  // Such as "top.leaf3.node17".
   return {.job_id = job_id,
           .framework = launch.options().framework,
           .min_agents = agents.min,
@@ -85,7 +105,13 @@ Hello make_hello(const Launch& launch, const AgentPlace& place, const std::strin
           .one_rank = place.one_rank,
           .rank_count = rank_count,
           .host = is_host_name(host) ? host : "localhost",
-          .address = launch.local_addr};
+          .address = launch.local_addr,
+          .may_move = place.may_move,
+          .order = place.order,
+          .role = launch.role,
+          .switches = path.substr(0, path.rfind('.') + 1),
+          .slurm_step = slurm::is_in_job(environment) ? slurm::step_name(environment) : "",
+          .slurm_job = environment.contains(slurm::kHandedOver) ? job_variables(environment) : Environment()};
 }
 
 std::string own_chosen_address(const Launch& launch, const std::string& host) {
@@ -133,7 +159,9 @@ Job describe_job(const Launch& launch, const Start& order) {
                .under_slurm = slurm::is_in_job(launch.environment()),
                .attempt = order.earlier_starts,
                .role = launch.role,
-               .stop_signals = launch.stop_signals});
+               .stop_signals = launch.stop_signals,
+               .other_roles_before = order.other_roles_before,
+               .other_roles = order.other_roles});
 }
 
 bool needs_python_hook(const Options& options) {
@@ -172,13 +200,6 @@ std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks)
   placed.reserve(ranks.size());
   for (const auto& planned : ranks) placed.push_back({planned.rank, planned.plan.placement});
   return explain_ranks(job, placed);
-}
-
-std::string run_directory(const Launch& launch, const std::string& run_name) {
-  const std::string& given = launch.options().log_dir;
-  if (!given.empty()) return std::filesystem::absolute(given).lexically_normal() / run_name;
-  if (!launch.output.needs_log_directory()) return "";
-  return fmt::format("{}/dlrun-{}", lookup(launch.environment(), "TMPDIR").value_or("/tmp"), run_name);
 }
 
 }  // namespace dlrun

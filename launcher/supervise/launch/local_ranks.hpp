@@ -9,11 +9,15 @@
 #include "dlrun/job/rank_plan.hpp"
 #include "dlrun/placement/read_node.hpp"
 #include "supervise/launch/launch.hpp"
+#include "supervise/launch/log_directory.hpp"
 #include "supervise/protocol/messages.hpp"
 
 namespace dlrun {
 
 NodeRequest node_request(const Launch& launch, const AgentPlace& place);
+
+// For NodeRequest::idle_advice.
+std::string advice_on_idle_gpus(const Launch& launch, int rank_count);
 
 struct RankCount {
   int ranks = 1;
@@ -63,8 +67,5 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
 
 // These ranks' rows of --explain.
 std::string explain_plans(const Job& job, const std::vector<PlannedRank>& ranks);
-
-// LOG_DIR/RUN_NAME, or empty if the launch keeps no logs.
-std::string run_directory(const Launch& launch, const std::string& run_name);
 
 }  // namespace dlrun

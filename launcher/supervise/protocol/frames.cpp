@@ -23,7 +23,7 @@ DLRUN_RECORD(RankStack, rank, host, stopped, stack)
 DLRUN_MESSAGE("greeting", Greeting, nonce, release)
 DLRUN_MESSAGE("proof", Proof, mac)
 DLRUN_MESSAGE("hello", Hello, job_id, framework, min_agents, max_agents, index, one_rank, rank_count, host, address,
-              witness_port, token, is_resuming)
+              witness_port, token, is_resuming, may_move, order, role, switches, slurm_step, slurm_job)
 DLRUN_MESSAGE("welcome", Welcome, port, node_timeout_ms, given_up_attempt)
 DLRUN_EMPTY_MESSAGE("ack", Ack)
 DLRUN_MESSAGE("silence_rule", SilenceRule, serial, may_be_replaced, witnesses, agent)
@@ -35,7 +35,8 @@ DLRUN_MESSAGE("ready", Ready, ports)
 DLRUN_MESSAGE("check", Check, master_address, master_port)
 DLRUN_MESSAGE("checked", Checked, problem, master_is_unreachable)
 DLRUN_MESSAGE("start", Start, run_id, run_name, hosts, rank_counts, master_address, master_port, neighbour, node,
-              first_rank, first_local_rank, rank_count, earlier_starts, in_blocks, addresses, ports)
+              first_rank, first_local_rank, rank_count, earlier_starts, in_blocks, addresses, ports, other_roles_before,
+              other_roles)
 DLRUN_MESSAGE("joined", Joined, connections)
 DLRUN_EMPTY_MESSAGE("ask_activity", AskActivity)
 DLRUN_MESSAGE("activity", Activity, any, silent_ms, ran_ms)

@@ -23,6 +23,7 @@
 #include <variant>
 #include <vector>
 
+#include "dlrun/base/environment.hpp"
 #include "dlrun/base/network.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
 
@@ -50,6 +51,12 @@ struct Hello {
   int witness_port = 0;      // Where it answers other agents' pings, if anywhere.
   std::string token;         // Random, and the same on each of the agent's connections.
   bool is_resuming = false;  // It has had a Welcome before.
+  bool may_move = false;     // As in AgentPlace, and so is the next.
+  std::optional<int> order;
+  std::string role;
+  std::string switches;    // Above its node, from the top, with a dot after each. Empty where Slurm does not know.
+  std::string slurm_step;  // Whose task it is, if any.
+  Environment slurm_job;   // What names the job, for a coordinator that was started before there was one.
 };
 
 struct Welcome {
@@ -119,8 +126,10 @@ struct Start {
   int rank_count = 0;
   int earlier_starts = 0;  // Fewer than the attempt's number, if an attempt was given up before its start.
   bool in_blocks = true;
-  std::string addresses;   // Folded, by node. Like the ports, only for a framework whose ranks list one another.
-  std::vector<int> ports;  // By rank.
+  std::string addresses;       // Folded, by node. Like the ports, only for a framework whose ranks list one another.
+  std::vector<int> ports;      // By rank.
+  int other_roles_before = 0;  // The ranks before this agent's that have another role.
+  int other_roles = 0;         // All such ranks.
 };
 
 // For a job with a start rule: the master listens, and has so many connections.

@@ -1,9 +1,16 @@
 #include "supervise/protocol/secret.hpp"
 
+#include <fcntl.h>
 #include <sodium/crypto_auth_hmacsha256.h>
 #include <sodium/utils.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/file_descriptor.hpp"
@@ -33,6 +40,36 @@ std::string read_secret_file(const std::string& path) {
   return std::string(trim(*text));
 }
 
+// All of a step's tasks try at once, and the link of one of them wins. None leaves a file where the home is read-only.
+void create_secret_file(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  const std::string draft = path + "." + random_hex(8);
+  const FileDescriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (file && write_all(file.get(), random_hex(32) + "\n") && ::fsync(file.get()) == 0) {
+    std::filesystem::create_hard_link(draft, path, ignored);
+  }
+  ::unlink(draft.c_str());
+}
+
+// The kinds of file system that clusters keep homes on. A tmpfs is one where the nodes are namespaces of one machine.
+bool is_shared_by_nodes(const std::string& directory, const Environment& environment) {
+  constexpr std::array<std::uint32_t, 8> kNetworkTypes{
+      0x6969 /* NFS */,      0x0bd00bd0 /* Lustre */, 0x47504653 /* GPFS */, 0x19830326 /* BeeGFS */,
+      0x00c36400 /* Ceph */, 0xaad7aaea /* PanFS */,  0x18031977 /* Weka */, 0xfe534d42 /* SMB */};
+  constexpr std::uint32_t kTmpfs = 0x01021994;
+  struct statfs system {};
+  struct stat own {};
+  struct stat root {};
+  if (::statfs(directory.c_str(), &system) != 0 || ::stat(directory.c_str(), &own) != 0 || ::stat("/", &root) != 0 ||
+      own.st_dev == root.st_dev) {
+    return false;
+  }
+  const auto type = static_cast<std::uint32_t>(system.f_type);
+  const bool is_in_container = environment.contains("ENROOT_PID") || environment.contains("SINGULARITY_NAME");
+  return std::ranges::count(kNetworkTypes, type) > 0 || (type == kTmpfs && !is_in_container);
+}
+
 }  // namespace
 
 std::string find_secret(const Environment& environment) {
@@ -41,6 +78,19 @@ std::string find_secret(const Environment& environment) {
   const std::string usual = lookup(environment, "HOME").value_or("") + "/.config/dlrun/secret";
   struct stat status {};
   return ::stat(usual.c_str(), &status) == 0 ? read_secret_file(usual) : "";
+}
+
+std::string find_step_secret(const Environment& environment) {
+  const auto home = lookup(environment, "HOME");
+  if (!home) return "";
+  const std::string path = *home + "/.config/dlrun/slurm-secret";
+  if (::access(path.c_str(), F_OK) != 0) {
+    // A node that serves the homes to the others has them on a disk of its own.
+    const bool serves_homes = ::access("/proc/fs/nfsd/exports", F_OK) == 0;
+    for (int tries = serves_homes ? 20 : 0; tries > 0 && ::access(path.c_str(), F_OK) != 0; --tries) ::usleep(100'000);
+    if (is_shared_by_nodes(*home, environment)) create_secret_file(path);
+  }
+  return ::access(path.c_str(), F_OK) == 0 ? read_secret_file(path) : "";
 }
 
 std::string random_hex(std::size_t bytes) {

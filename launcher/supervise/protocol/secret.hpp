@@ -17,6 +17,10 @@ inline constexpr const char* kSecretFileVariable = "DLRUN_SECRET_FILE";
 // named but unreadable, is empty, or can be read by others.
 std::string find_secret(const Environment& environment);
 
+// For the tasks of one Slurm step, which have no private channel but the user's home: from a file there, which is made
+// at its first use. Empty unless the home is on a file system that the nodes share.
+std::string find_step_secret(const Environment& environment);
+
 // From the kernel's generator.
 std::string random_hex(std::size_t bytes);
 

@@ -1,5 +1,7 @@
 #include "supervise/session/coordinator_sockets.hpp"
 
+#include "clusters/slurm/slurm.hpp"
+#include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/interface.hpp"
 #include "io/child_process.hpp"
@@ -11,16 +13,32 @@
 namespace dlrun {
 
 CoordinatorSockets::CoordinatorSockets(EventLoop& loop, Console& console, CoordinatorConfig config,
-                                       const std::string& log_directory, std::function<void(const Verdict&)> finished)
+                                       FindLogDirectory find_log_directory,
+                                       std::function<void(const Verdict&)> finished)
     : loop_(loop),
       console_(console),
       finished_(std::move(finished)),
-      record_(log_directory.empty() ? nullptr : std::make_unique<RecordWriter>(loop, log_directory, config.run_id)),
+      find_log_directory_(std::move(find_log_directory)),
+      run_id_(config.run_id),
+      run_name_(config.run_name),
       timer_(loop),
       options_(config.options),
       ranks_take_port_(config.ranks_take_port),
       coordinator_(std::move(config), *this) {
+  if (!run_id_.starts_with(slurm::kJobToCome)) open_record({});
   tell([](Coordinator& /*which has a deadline from the start*/) {});
+}
+
+void CoordinatorSockets::open_record(const Environment& job) {
+  const auto find_log_directory = std::exchange(find_log_directory_, nullptr);
+  if (!find_log_directory) return;
+  if (const auto id = parse_number(lookup(job, "SLURM_JOB_ID").value_or(""))) {
+    for (std::string* name : {&run_id_, &run_name_})
+      name->replace(0, slurm::kJobToCome.size(), fmt::format("{}-", *id));
+    coordinator_.rename_run(run_id_, run_name_);
+  }
+  const std::string directory = find_log_directory(run_name_, job);
+  if (!directory.empty()) record_ = std::make_unique<RecordWriter>(loop_, directory, run_id_);
 }
 
 void CoordinatorSockets::listen(FileDescriptor socket, const std::string& secret) {
@@ -77,6 +95,7 @@ void CoordinatorSockets::hear(ConnectionId id, Message message) {
   }
   Peer& peer = peers_.at(id);
   peer.hello_timeout.reset();
+  open_record(hello->slurm_job);
   const Member seen{{}, peer.connection->peer_address(), peer.connection->own_address()};
   const bool is_first = !coordinator_.has_members();
   tell([&](Coordinator& /*through the links*/) { links_.on_hello(id, message, seen); });
@@ -125,6 +144,7 @@ std::string CoordinatorSockets::numeric_address(const std::string& host) { retur
 
 void CoordinatorSockets::record(const JobEvent& event) {
   if (observer_) observer_(event);
+  open_record({});
   if (record_) record_->add(event);
 }
 

@@ -18,7 +18,10 @@ namespace dlrun {
 
 class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksEffects {
  public:
-  CoordinatorSockets(EventLoop& loop, Console& console, CoordinatorConfig config, const std::string& log_directory,
+  // Empty for no logs. `job` is as in Hello::slurm_job.
+  using FindLogDirectory = std::function<std::string(const std::string& run_name, const Environment& job)>;
+
+  CoordinatorSockets(EventLoop& loop, Console& console, CoordinatorConfig config, FindLogDirectory find_log_directory,
                      std::function<void(const Verdict&)> finished);
 
   void listen(FileDescriptor socket, const std::string& secret);
@@ -51,6 +54,7 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   void admit(std::shared_ptr<Connection> connection);
   void hear(ConnectionId id, Message message);
   void check_arrival();
+  void open_record(const Environment& job);
 
   void transmit(ConnectionId connection, const Message& message) override;
   void close(ConnectionId connection, bool is_orderly) override;
@@ -72,6 +76,9 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   std::function<void(const Verdict&)> finished_;
   std::function<void(const JobEvent&)> observer_;
   std::function<bool()> may_start_ranks_;
+  FindLogDirectory find_log_directory_;  // Until the record is open.
+  std::string run_id_;
+  std::string run_name_;
   std::unique_ptr<RecordWriter> record_;
   Timer timer_;
   std::optional<Clock::time_point> timer_due_;

@@ -66,9 +66,12 @@ class MainProcess {
     owns_terminal_ = setup.agent && setup.agent->owns_terminal;
     relays_to_all_ = setup.starters.has_value();
     if (setup.coordinator) {
-      const std::string logs = run_directory(launch, setup.coordinator->run_name);
-      if (!logs.empty() && launch.options().log_dir.empty()) say("logs go to " + printable(logs));
-      coordinator_.emplace(loop_, console_, *std::move(setup.coordinator), logs,
+      const auto find_log_directory = [&launch](const std::string& run_name, const Environment& job) {
+        std::string logs = run_directory(launch, run_name, job);
+        if (!logs.empty() && launch.options().log_dir.empty()) say("logs go to " + printable(logs));
+        return logs;
+      };
+      coordinator_.emplace(loop_, console_, *std::move(setup.coordinator), find_log_directory,
                            [this](const Verdict& verdict) { on_finished(verdict); });
       if (setup.listener) coordinator_->listen(std::move(setup.listener), setup.secret);
       agent_is_paired_ = static_cast<bool>(agent_.socket);

@@ -7,6 +7,7 @@
 #include <ctime>
 #include <filesystem>
 
+#include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
@@ -19,6 +20,7 @@
 #include "supervise/output/task_streams.hpp"
 #include "supervise/protocol/secret.hpp"
 #include "supervise/session/etcd_startup.hpp"
+#include "supervise/session/forgotten_srun.hpp"
 #include "supervise/session/main_process.hpp"
 #include "supervise/session/slurm_limits.hpp"
 
@@ -38,11 +40,25 @@ std::string make_run_name(const std::string& job_id) {
 AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents) {
   const Options& options = launch.options();
   apply_placement({.cpus = place.cpus});
-  const RankCount count = count_ranks(launch, place);
   AgentSetup setup{.place = place,
-                   .hello = make_hello(launch, place, job_id, agents, count.ranks),
+                   .hello = make_hello(launch, place, job_id, agents, 1),
                    .config = {.grace = options.grace, .grace_was_given = launch.settings.contains("grace")}};
-  setup.hello.address = own_chosen_address(launch, setup.hello.host);
+  RankCount count;
+  try {
+    count = count_ranks(launch, place);
+    setup.hello.rank_count = count.ranks;
+    setup.hello.address = own_chosen_address(launch, setup.hello.host);
+  } catch (const Error& error) {
+    // srun does not end when one of its tasks does.
+    if (agents.max == 1 || agents.min < agents.max || slurm::nodes_of_own_step(launch.environment()).size() < 2) throw;
+    setup.place.refusal = error;
+  }
+  if (const int own = slurm::gpus_per_task(launch.environment()); place.one_rank && own > 1) {
+    setup.notices.push_back(
+        fmt::format("each task has {} GPUs and is one rank, so {} of them will be idle; for a rank per GPU, give "
+                    "--gpus-per-node in place of --gpus-per-task and any task count",
+                    own, own - 1));
+  }
   for (const auto& origin : launch.unknown_settings)
     setup.notices.push_back(describe_unknown_setting(origin, setup.hello.host));
   if (count.from_gpus && count.ranks > 1) {
@@ -84,6 +100,10 @@ void announce(const Launch& launch, const Cluster& cluster) {
   if (!launch.without_effect.empty()) say("no effect in dlrun: " + join(launch.without_effect, ", "));
   for (const auto& origin : launch.unknown_settings) say(describe_unknown_setting(origin, local_host_name()));
   if (launch.options().explain) say("running on " + printable(cluster.description));
+  for (const auto& notice : cluster.notices) say(notice);
+  if (const auto trouble = describe_log_trouble(launch)) say(*trouble);
+  const bool is_in_rank = launch.environment().contains(kDefaultsVariable);
+  if (const auto threads = is_in_rank ? std::nullopt : describe_thread_binding(launch.environment())) say(*threads);
   warn_of_slurms_limits(launch);
 }
 
@@ -111,6 +131,7 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
 void meet_at_endpoint(const Launch& launch, const Rendezvous& rendezvous, MainProcessSetup& setup) {
   const Endpoint& endpoint = *rendezvous.endpoint;
   setup.secret = find_secret(launch.environment());
+  if (setup.secret.empty() && rendezvous.fills_slurm_step) setup.secret = find_step_secret(launch.environment());
   const bool is_here = is_this_machine(endpoint.host);
   // Behind a service or a translated address, node 0 does not have the endpoint's address itself.
   if (rendezvous.role == Rendezvous::Role::kCoordinator ||
@@ -124,6 +145,7 @@ void meet_at_endpoint(const Launch& launch, const Rendezvous& rendezvous, MainPr
   }
   if (!setup.listener || !is_here) set_coordinator(*setup.agent, {{endpoint.host}, endpoint.port, setup.secret});
   if (setup.listener && !names_loopback(endpoint.host)) warn_if_open_to_all(setup);
+  if (rendezvous.lacks_srun) refuse_if_srun_is_forgotten(launch, endpoint, setup.listener);
 }
 
 MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster, const Rendezvous& rendezvous) {
@@ -146,7 +168,12 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
 
 MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster, const FanOut& fan_out) {
   MainProcessSetup setup{.coordinator = coordinator_config(launch, cluster, make_run_name(cluster.job_id))};
-  AgentBootstrap bootstrap{.contact = listen_for_agents(launch.options(), setup),
+  Options options = launch.options();
+  const auto range = launch.settings.find("port-range");
+  if (fan_out.open_ports && (range == launch.settings.end() || range->second.from_site)) {
+    options.port_range = fan_out.open_ports().value_or(options.port_range);
+  }
+  AgentBootstrap bootstrap{.contact = listen_for_agents(options, setup),
                            .job_id = cluster.job_id,
                            .nodes = cluster.nodes,
                            .settings = launch.given,
@@ -169,27 +196,29 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
 }  // namespace
 
 void run_launch(const Launch& launch, const Cluster& cluster) {
-  if (const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
-      rendezvous && launch.query.rdzv_backend == "etcd") {
+  const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
+  if (rendezvous != nullptr && launch.query.rdzv_backend == "etcd")
     run_through_etcd(launch, cluster, rendezvous->place);
-  }
   MainProcessSetup setup =
       std::visit([&](const auto& start) { return main_process_setup(launch, cluster, start); }, cluster.start);
-  if (setup.coordinator || setup.agent->config.has_own_console) announce(launch, cluster);
+  const bool shares_screen = rendezvous != nullptr && rendezvous->fills_slurm_step;
+  if (setup.coordinator || (setup.agent->config.has_own_console && !shares_screen)) announce(launch, cluster);
   run_main_process(launch, std::move(setup));
 }
 
-void run_started_agent(const Launch& launch, ReceivedBootstrap received) {
+void run_started_agent(Launch launch, ReceivedBootstrap received) {
+  const auto refusal = slurm::apply_users_gpu_list(launch.query.environment);
   AgentBootstrap& bootstrap = received.bootstrap;
   StartedTask task{.place = {.host = bootstrap.host, .index = bootstrap.index}};
   if (bootstrap.index < 0) {
-    const auto found = place_of_started_task(launch.environment());
+    const auto found = place_of_started_task(launch.query);
     if (!found) {
       send_task_streams(launch.environment());
       exit_discarding_input();
     }
     task = *found;
   }
+  task.place.refusal = refusal;
   const NodeRange agents = bootstrap.nodes.max > 0 ? bootstrap.nodes : NodeRange{task.agent_count, task.agent_count};
   MainProcessSetup setup{.agent = agent_setup(launch, task.place, bootstrap.job_id, agents),
                          .parent_pipe = std::move(received.parent_pipe)};

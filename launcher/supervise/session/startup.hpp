@@ -12,7 +12,7 @@ namespace dlrun {
 [[noreturn]] void run_launch(const Launch& launch, const Cluster& cluster);
 
 // For one that a coordinator has started.
-[[noreturn]] void run_started_agent(const Launch& launch, ReceivedBootstrap received);
+[[noreturn]] void run_started_agent(Launch launch, ReceivedBootstrap received);
 
 // The steps below are shared with the start through etcd.
 

@@ -2,10 +2,12 @@
 
 import json
 import re
+from itertools import islice
 from pathlib import Path
 
 import pytest
 
+from campaigns.torchrun_lines import lines
 from processes import finish
 
 pytestmark = pytest.mark.launcher
@@ -108,6 +110,76 @@ def test_workers_see_the_same(hosts, torch_python):
             assert {k: v for k, v in differing.items() if k not in ALLOWED - fixed} == {}, name
             seen |= differing.keys()
     assert seen == ALLOWED
+
+
+def launch_on_two(hosts, launcher, nodes):
+    """What each rank saw."""
+    hosts.write("worker.py", WORKER, mode=0o755)
+    hosts.run("rm -rf seen; mkdir seen", check=True)
+    started = [
+        hosts.spawn(f"PYTHON_EXEC=/usr/bin/python3 {variables} {launcher} {arguments}", f"n{i + 1}")
+        for i, (variables, arguments) in enumerate(nodes)
+    ]
+    for code, _, stderr in [finish(process) for process in started]:
+        assert code == 0, f"{launcher} on {nodes}:\n{stderr}"
+    return {path.name: json.loads(path.read_text()) for path in hosts.outside("seen").iterdir()}
+
+
+def test_generated_lines_for_two_nodes(hosts, torch_python, pytestconfig):
+    cases = lines(pytestconfig.getoption("seed"))
+    for nodes, fixed in islice(cases, pytestconfig.getoption("lines")):
+        theirs = launch_on_two(hosts, f"{torch_python} -m torch.distributed.run", nodes)
+        ours = launch_on_two(hosts, "dlrun", nodes)
+        assert ours.keys() == theirs.keys() != set(), nodes
+        for rank, own in ours.items():
+            assert own["argv"] == theirs[rank]["argv"], nodes
+            differing = dict(own["env"].items() ^ theirs[rank]["env"].items()).keys() - {"_"}
+            assert differing <= ALLOWED - fixed, nodes
+
+
+# The cases of PyTorch's own tests of its launcher that start workers, with their counts.
+@pytest.mark.parametrize(
+    ("line", "ranks"),
+    [
+        (
+            "dlrun --nnodes=1 --nproc-per-node=2 --monitor-interval=1 "
+            "--start-method=spawn worker.py",
+            2,
+        ),
+        (
+            "dlrun --nnodes=1 --nproc-per-node=2 --master-addr=localhost "
+            "--master-port=29616 --node-rank=0 worker.py",
+            2,
+        ),
+        (
+            "PET_NNODES=1 PET_NPROC_PER_NODE=2 PET_START_METHOD=spawn "
+            "PET_NO_PYTHON=1 dlrun ./worker.py",
+            2,
+        ),
+        ("dlrun --nproc-per-node=2 --run-path worker.py", 2),
+        (
+            "dlrun --standalone --nnodes=1 --nproc-per-node=2 "
+            "--rdzv-backend=c10d --rdzv-id=x worker.py",
+            2,
+        ),
+        ("CUDA_VISIBLE_DEVICES=0,1,2 dlrun --nproc-per-node=auto worker.py", 3),
+        ("CUDA_VISIBLE_DEVICES=0,1,2 dlrun --nproc-per-node=gpu worker.py", 3),
+        (
+            "dlrun --nnodes=1:2 --nproc-per-node=2 --rdzv-backend=c10d "
+            "--rdzv-endpoint=localhost:29617 "
+            """--rdzv-conf="'join_timeout=5,last_call_timeout=1,timeout=5'" worker.py""",
+            2,
+        ),
+        ("dlrun --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=localhost:0 worker.py", 2),
+        ("dlrun --no-python --module worker", 0),
+        ("dlrun --nproc-per-node=unknown worker.py", 0),
+    ],
+)
+def test_pytorchs_own_cases(hosts, line, ranks):
+    hosts.write("worker.py", WORKER, mode=0o755)
+    result = hosts.run(f"rm -rf seen; mkdir seen; {line}", "n1")
+    assert result.returncode == (0 if ranks else 2), result.stderr
+    assert {path.name for path in hosts.outside("seen").iterdir()} == set(map(str, range(ranks)))
 
 
 def test_the_docs_list_the_allowed_differences():

@@ -63,3 +63,20 @@ def test_second_launcher_is_caught(cluster, program, launcher):
 
 def test_torchrun_as_an_argument_is_no_launcher(cluster):
     assert run(cluster, f"srun {TORCH} -n1 {REPORT} torchrun").layout() == [1]
+
+
+def test_the_line_goes_to_the_failed_ranks_own_file(cluster):
+    rank = "[ $RANK != 3 ] || exit 7; sleep 30"
+    cluster.run(f"srun --dl-framework=torch -N2 --gpus-per-node=2 -o own%t.log sh -c '{rank}'")
+    line = "dlrun: rank 3 on n2 exited with code 7"
+    assert [line in cluster.read(f"own{task}.log") for task in range(4)] == [0, 0, 0, 1]
+
+
+def test_a_cancelled_step_accuses_no_rank(cluster):
+    srun = cluster.spawn(
+        "exec srun --dl-framework=torch --gpus-per-node=2 sh -c 'echo; exec sleep 30'"
+    )
+    assert srun.stdout.readline() + srun.stdout.readline() == "\n\n"
+    srun.terminate()
+    stderr = srun.communicate(timeout=30)[1]
+    assert ("dlrun: the step was cancelled" in stderr, "dlrun: rank" in stderr) == (True, False)

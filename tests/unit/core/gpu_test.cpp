@@ -85,9 +85,13 @@ TEST(GpuIdentity, AStepsGpusAreFoundAmongItsJobs) {
   const FakeRoot root;
   add_nvidia(root, {0, 1, 2, 3});
   const GpuInventory inventory = read_gpu_inventory(root.path());
-  EXPECT_EQ(buses(step_gpus(inventory, {{kCuda, "0,1"}, {"SLURM_STEP_GPUS", "2,3"}}).gpus), "41 81");
+  EXPECT_EQ(buses(step_gpus(inventory, {{kCuda, "0,1"}, {"SLURM_STEP_GPUS", "2,3"}}).gpus), "81 82");
   EXPECT_EQ(buses(step_gpus(inventory, {{kCuda, "2,3"}, {"SLURM_STEP_GPUS", "2,3"}}).gpus), "81 82");
   EXPECT_EQ(buses(step_gpus(inventory, {}).gpus), "");
+  // The job lacks the last by address, so Slurm's numbers can only be minors.
+  GpuInventory partly = inventory;
+  partly.gpus.back().device_file += "-of-another-job";
+  EXPECT_EQ(buses(step_gpus(partly, {{kCuda, "0,1"}, {"SLURM_STEP_GPUS", "2,3"}}).gpus), "41 81");
 }
 
 TEST(GpuIdentity, AmdCountsByComputeNodeAndHipPicksAfterRocr) {
@@ -107,6 +111,13 @@ TEST(GpuIdentity, AmdCountsByComputeNodeAndHipPicksAfterRocr) {
   EXPECT_EQ(seen(root, {{"ROCR_VISIBLE_DEVICES", "GPU-000000000000000b"}}), "c1");
   const NodeRequest own{.options = {.bind = Bind::kNone, .gpu_visibility = GpuVisibility::kOwn}, .root = root.path()};
   EXPECT_THAT(place_node(own, 3).ranks[2].visibility, ElementsAre(Pair("ROCR_VISIBLE_DEVICES", "2")));
+
+  const Environment twice{{"ROCR_VISIBLE_DEVICES", "1,2"}, {kCuda, "1,2"}};
+  EXPECT_EQ(seen(root, twice), "c1 c6");
+  NodeRequest repeated{.options = {.bind = Bind::kNone}, .environment = twice, .root = root.path()};
+  EXPECT_THAT(place_node(repeated, 2).ranks[1].visibility, ElementsAre(Pair(kCuda, "0,1")));
+  repeated.options.gpu_visibility = GpuVisibility::kOwn;
+  EXPECT_THAT(place_node(repeated, 2).ranks[1].visibility, ElementsAre(Pair(kCuda, "1")));
 }
 
 TEST(GpuIdentity, WithoutADriverTheVariableIsTakenAtItsWord) {

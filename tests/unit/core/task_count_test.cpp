@@ -70,12 +70,28 @@ TEST(SlurmTasks, AReleaseThatCannotGiveTheLayoutIsRefusedWithACommand) {
   EXPECT_THAT(plan_tasks(given, {}, kNew).set, Contains(Pair("ntasks", "4")));
 }
 
+TEST(SlurmTasks, EachReleaseGetsItsOwnSpellingOfGpusPerTask) {
+  const Allocation job{.nodes = {{"a", 8, 8}}, .tres_per_job = "gpu:8"};
+  const GivenOptions given{{"gpus", {"4"}}};
+  EXPECT_THAT(plan_tasks(given, job, kOld).set, Contains(Pair("gpus-per-task", "1")));
+  EXPECT_THAT(plan_tasks(given, job, 2302).set, Contains(Pair("tres-per-task", "gres:gpu:1")));
+  EXPECT_THAT(plan_tasks(given, job, 2311).set, Contains(Pair("tres-per-task", "gres/gpu:1")));
+}
+
+TEST(SlurmTasks, StepsThatMayRunSideBySideAreNotGivenAllOfAWholeNodesGpus) {
+  const Allocation job{.nodes = {{"a", 16, 8}, {"b", 16, 8}}};
+  EXPECT_THAT(plan_tasks({{"ntasks", {"16"}}}, job, kNew).set, ElementsAre(Pair("gpus-per-node", "8")));
+  EXPECT_THAT(plan_tasks({{"ntasks", {"2"}}}, job, kNew).set, IsEmpty());
+}
+
 TEST(SlurmTasks, IdleAndSharedGpusAreNamed) {
   EXPECT_THAT(describe_mismatch({{"a", 8}, {"b", 2}}, {.per_node = 8}, {}).value(),
               HasSubstr("on b: 6 GPUs will be idle"));
-  EXPECT_THAT(describe_mismatch({{"a", 11}, {"b", 1}}, {.total = 12}, {{"a", 8}, {"b", 4}}).value(),
+  EXPECT_THAT(describe_mismatch({{"a", 11}, {"b", 1}}, {.total = 12}, {.nodes = {{"a", 0, 8}, {"b", 0, 4}}}).value(),
               HasSubstr("share"));
-  EXPECT_FALSE(describe_mismatch({{"a", 4}}, {.per_node = 8, .per_task = 2}, {}));
+  EXPECT_THAT(
+      describe_mismatch({{"a", 1}}, {.per_task = 8}, {}).value(),
+      HasSubstr("7 GPUs will be idle unless a rank drives several; for a rank per GPU, give --gpus-per-node=8"));
   EXPECT_FALSE(describe_mismatch({{"a", 4}}, {}, {}));
 }
 

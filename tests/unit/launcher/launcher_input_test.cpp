@@ -60,7 +60,13 @@ TEST(CommandLine, BadInputIsNamed) {
 TEST(Durations, HaveUnits) {
   EXPECT_EQ(parse_duration("1.5m"), 90s);
   EXPECT_EQ(parse_duration("250ms"), 250ms);
-  for (const char* text : {"", "-1", "nan", "inf", "1e3", "s", "5 s"}) EXPECT_FALSE(parse_duration(text)) << text;
+  for (const char* text :
+       {"", "-1", "nan", "inf", "1e3", "s", "1h30", "5m1h", "1:2:3:4", "1:", "1-", "5 parsecs", "1m1m"})
+    EXPECT_FALSE(parse_duration(text)) << text;
+  const std::map<std::string, int> seconds{{"5 s", 5},         {"10min", 600}, {"1h30m", 5400},  {"1H 30 Min", 5400},
+                                           {"00:10:00", 600},  {"10:30", 630}, {"1-12", 129600}, {"1-0:30", 88200},
+                                           {"2 days", 172800}, {" 90\r", 90},  {"1.5h", 5400}};
+  for (const auto& [text, count] : seconds) EXPECT_EQ(parse_duration(text), std::chrono::seconds(count)) << text;
 }
 
 TEST(Endpoints, AreReadInEveryForm) {

@@ -1,0 +1,126 @@
+"""The shapes of ten public multi-node scripts, on 2 nodes with 4 GPUs each.
+
+Each case has a project's way of asking Slurm, of finding the master and of calling its launcher,
+in our own words. It runs with dlrun as that launcher, and with the plugin in its place.
+"""
+
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from conftest import BUILD
+from sandbox import Config, Sandbox
+from task_report import REPORT, TORCH, sbatch
+
+FIRST = "$(scontrol show hostnames $SLURM_JOB_NODELIST | head -n1)"
+ADDRESS = f"$(srun -N1 -n1 -w {FIRST} hostname -I | cut -d' ' -f1)"
+EXPORTS = f"export MASTER_ADDR={FIRST} MASTER_PORT"
+C10D = "--rdzv_backend c10d"
+
+
+@dataclass
+class Script:
+    header: str
+    setup: str
+    launch: str
+    """With {} for the launcher and the program."""
+    flags: str
+
+
+SCRIPTS = {
+    "torchtitan": Script(
+        "--ntasks=2 --gpus-per-task=4 --cpus-per-task=16",
+        f"ip={ADDRESS}",
+        "srun {}",
+        f'--nnodes 2 --nproc_per_node 4 --rdzv_id 101 {C10D} --rdzv_endpoint "$ip:29500"',
+    ),
+    "PyTorch's DDP tutorial": Script(
+        "--ntasks=2 --gpus-per-task=4 --cpus-per-task=4",
+        f"ip={ADDRESS}; export LOGLEVEL=INFO",
+        "srun {}",
+        f"--nnodes 2 --nproc_per_node 4 --rdzv_id $RANDOM {C10D} --rdzv_endpoint $ip:29500",
+    ),
+    "Megatron-LM": Script(
+        "--ntasks-per-node=1 --gpus-per-node=4",
+        f"master={FIRST}; export CUDA_DEVICE_MAX_CONNECTIONS=1",
+        'srun bash -c "{}"',
+        r"--nproc_per_node 4 --nnodes 2 --node_rank \$SLURM_NODEID "
+        "--master_addr $master --master_port 6000",
+    ),
+    "nanotron": Script(
+        "--ntasks-per-node=1 --gres=gpu:4 --exclusive --cpus-per-task=16",
+        f"{EXPORTS}=12356 WORLD_SIZE=8",
+        'srun --wait=0 --kill-on-bad-exit=1 bash -c "{}"',
+        "--nproc_per_node 4 --nnodes $SLURM_NNODES --rdzv_backend=c10d "
+        "--rdzv_endpoint=$MASTER_ADDR:$MASTER_PORT --max_restarts 0 --tee 3",
+    ),
+    "BigScience": Script(
+        "--ntasks-per-node=1 --gres=gpu:4 --cpus-per-task=8 --hint=nomultithread",
+        f"{EXPORTS}=6000",
+        'srun --wait=60 --jobid $SLURM_JOB_ID bash -c "{}"',
+        rf"--nproc_per_node 4 --nnodes 2 --rdzv_endpoint $MASTER_ADDR:$MASTER_PORT {C10D} "
+        r"--node_rank \$SLURM_PROCID --role \$(hostname -s): --tee 3",
+    ),
+    "LUMI's guide": Script(
+        "--gpus-per-node=4 --tasks-per-node=1 --cpus-per-task=14 --mem=1G",
+        f"{EXPORTS}=29500",
+        "srun {}",
+        "--nnodes=$SLURM_JOB_NUM_NODES --nproc_per_node=$SLURM_GPUS_ON_NODE "
+        "--rdzv_id=$SLURM_JOB_ID --rdzv_backend=c10d --rdzv_endpoint=$MASTER_ADDR:$MASTER_PORT",
+    ),
+    "NERSC's guide": Script(
+        "--ntasks-per-node=1 --gpus-per-node=4 --cpus-per-task=16",
+        "export MASTER_ADDR=$(hostname) MASTER_PORT=29507 OMP_NUM_THREADS=8",
+        "srun -u {}",
+        "--nnodes=$SLURM_JOB_NUM_NODES --nproc-per-node=$SLURM_GPUS_PER_NODE --rdzv-backend=c10d "
+        "--rdzv-endpoint=$MASTER_ADDR:$MASTER_PORT",
+    ),
+    "torchtune": Script(
+        "--ntasks=2 --gpus-per-task=4 --cpus-per-task=12",
+        f"ip={ADDRESS}",
+        "srun {}",
+        f"--nnodes 2 --nproc_per_node gpu --rdzv_id 101 {C10D} --rdzv_endpoint $ip:29500",
+    ),
+    "OpenCLIP": Script(
+        "--gres=gpu:4 --ntasks-per-node=1 --cpus-per-task=6",
+        f"{EXPORTS}=12802",
+        "srun --cpu_bind=v {}",
+        "--nproc_per_node=4 --nnodes=2 --node_rank=$SLURM_NODEID --rdzv_backend=c10d "
+        "--rdzv_endpoint=$MASTER_ADDR",
+    ),
+    "AWS's samples": Script(
+        "--exclusive",
+        "",
+        "srun -l --gpus-per-node=4 {}",
+        "--nproc_per_node=4 --nnodes=$SLURM_JOB_NUM_NODES --rdzv_id=$SLURM_JOB_ID "
+        "--rdzv_backend=c10d --rdzv_endpoint=$(hostname)",
+    ),
+}
+each_script = pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
+
+
+@pytest.fixture(scope="module")
+def site(plugin):
+    with Sandbox(Config(gpus=(4, 4), plugin=plugin, shares={"build": BUILD})) as cluster:
+        yield cluster
+
+
+@each_script
+def test_with_the_launchers_name_replaced(site, script):
+    line = script.launch.format(f"dlrun {script.flags} {REPORT}")
+    sbatch(site, f"-N2 {script.header}", f"{script.setup}\n{line}").assert_rank_per_gpu([4, 4])
+
+
+@each_script
+def test_with_the_plugin_the_header_works_or_the_advice_on_it_does(site, script):
+    body = f"{script.setup}\n" + script.launch.format(REPORT).replace("srun", f"srun {TORCH}")
+    header = script.header
+    outcome = sbatch(site, f"-N2 {header}", body)
+    if re.search("tasks", header):
+        (notice,) = [line for line in outcome.said if "3 GPUs will be idle" in line]
+        header = re.sub(r"--n?tasks\S+", "", header)
+        if replacement := re.search(r"give (\S+) in place of --gpus-per-task", notice):
+            header = re.sub(r"--gpus-per-task=\d+", replacement[1], header)
+        outcome = sbatch(site, f"-N2 {header}", body)
+    outcome.assert_rank_per_gpu([4, 4])

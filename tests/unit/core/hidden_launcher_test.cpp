@@ -1,0 +1,53 @@
+#include "checks.hpp"
+#include "dlrun/frameworks/nested_launcher.hpp"
+#include "fake_root.hpp"
+
+namespace dlrun {
+namespace {
+
+bool is_refused(const std::vector<std::string>& command) {
+  try {
+    refuse_hidden_launcher(command, {});
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+TEST(HiddenLauncher, IsFoundBehindWrappersAndInShellLines) {
+  for (const char* line : {"apptainer exec --nv -B /data image.sif torchrun a.py",
+                           "singularity exec image bash -c 'cd /w && python -m torch.distributed.run a.py'",
+                           "conda run -n train --no-capture-output accelerate launch a.py",
+                           "source env.sh; A=$(echo a; echo b) timeout 1h deepspeed a.py 2>&1 | tee log",
+                           "cd x || exit 1\nif [ -n \"$A\" ]; then\n  B=1\nfi\nexec torchrun \\\n a.py # comment",
+                           "f() { echo; }\nnumactl -l torchrun a.py"}) {
+    EXPECT_TRUE(is_refused({"bash", "-lc", line})) << line;
+  }
+}
+
+TEST(HiddenLauncher, IsNotSeenInANameAnArgumentOrACondition) {
+  for (const char* line : {"conda run -n deepspeed python a.py", "apptainer exec deepspeed ./train",
+                           "apptainer exec -B /opt/deepspeed image python a.py --launcher torchrun",
+                           "uv run --with deepspeed a.py", "echo torchrun; # torchrun\npython a.py 'x; torchrun'",
+                           "torchrun --help", "[ $RANK = 0 ] && cd x && torchrun a.py", "true || torchrun a.py",
+                           "if [ -z \"$RANK\" ]; then\n torchrun a.py\nelse\n python a.py\nfi",
+                           "if [ -n \"$RANK\" ]; then exec python a.py; fi; torchrun a.py",
+                           "case $A in\n a) torchrun a.py;;\n b)\n torchrun b.py;;\nesac", "f() {\n torchrun a.py\n}",
+                           "cat <<END\ntorchrun a.py\nEND", "", "'", "\\", "shift"}) {
+    EXPECT_FALSE(is_refused({"bash", "-c", line})) << line;
+  }
+}
+
+TEST(HiddenLauncher, IsFoundInAScriptAndInTheCommandThatAScriptWraps) {
+  const FakeRoot root;
+  root.write("/bind.sh", "#!/usr/bin/env bash\nexec numactl -l \"$@\"\n");
+  root.write("/run.sh", "dlrun a.py\n");
+  root.write("/loop.sh", "#!/bin/sh\n" + root.path() + "/loop.sh\n");
+  EXPECT_TRUE(is_refused({root.path() + "/bind.sh", "torchrun", "a.py"}));
+  EXPECT_TRUE(is_refused({root.path() + "/bind.sh", "env", "bash", root.path() + "/run.sh"}));
+  EXPECT_FALSE(is_refused({root.path() + "/bind.sh", "python", "a.py"}));
+  EXPECT_FALSE(is_refused({root.path() + "/loop.sh"}));
+}
+
+}  // namespace
+}  // namespace dlrun
