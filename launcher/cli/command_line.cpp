@@ -212,13 +212,8 @@ void complete_paths(Settings& settings, const Environment& environment) {
 
 Launch to_launch(Typed typed, Environment environment, const std::string& site_file) {
   environment = slurm::without_repeated_variables(std::move(environment));
-  if (lookup(environment, kNestedLaunchVariable) == kNestedLaunchRefusal) {
-    // A job or step that such a rank has started is a world of its own.
-    if (!slurm::is_in_job(environment) || slurm::is_below_rank(environment)) {
-      throw usage_error("{}", std::string_view(kNestedLaunchRefusal).substr(std::string_view("dlrun: ").size()));
-    }
-    environment.erase(kNestedLaunchVariable);
-  }
+  const bool is_guarded = lookup(environment, kNestedLaunchVariable) == kNestedLaunchRefusal;
+  if (is_guarded) environment.erase(kNestedLaunchVariable);
   const std::vector<std::string> site = read_site_file(site_file);
   Settings variables = merge_settings({settings_from_variables(environment)});
   Settings jobs = merge_settings({slurm::settings_from_job(environment)});
@@ -235,6 +230,7 @@ Launch to_launch(Typed typed, Environment environment, const std::string& site_f
                                             {{"framework", {"torch", "--framework"}}}}),
 
                 .program = {.words = std::move(typed.program)}};
+  launch.is_guarded = is_guarded;
   complete_paths(launch.settings, environment);
   launch.given = launch.settings;
   translate_paddle_flags(launch.settings, environment);

@@ -15,6 +15,9 @@ struct FoundPort {
 // From the port range, where no outgoing connection will take it meanwhile. Throws if the range has none.
 FoundPort find_free_port(const Options& options);
 
+// Holds a name among this host's processes while it is open. Empty if another has it.
+FileDescriptor claim_name(const std::string& name);
+
 // A UDP socket on a port of the range. Empty if none is free.
 FileDescriptor find_datagram_socket(PortRange range);
 

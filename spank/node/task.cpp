@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "dlrun/base/error.hpp"
+#include "dlrun/base/kernel_files.hpp"
 #include "dlrun/frameworks/nested_launcher.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
@@ -18,7 +19,6 @@
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/records.hpp"
 #include "dlrun/slurm/hand_over.hpp"
-#include "dlrun/slurm/pyxis.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/node/address_exchange.hpp"
 #include "spank/node/error_file.hpp"
@@ -118,7 +118,7 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   apply(spank, plan);
   // Where pyxis comes after us, it will set LOCAL_RANK to SLURM_LOCALID, which may name no GPU that the rank sees.
   const auto local_rank = lookup(plan.set, "LOCAL_RANK");
-  if (step.is_in_pyxis && !slurm::is_in_enroot(environment) && local_rank) {
+  if (step.is_in_pyxis && !is_in_rootless_container() && local_rank) {
     apply(spank, {.set = {{"SLURM_LOCALID", *local_rank}}});
   }
   apply_placement(plan.placement);

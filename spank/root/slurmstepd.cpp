@@ -75,7 +75,7 @@ bool are_others_killed(const TaskRecord& ended) {
 
 bool write_as_user(spank_t spank, const TaskRecord& task, const std::string& line) {
   try {
-    return run_unprivileged("writing to a task's file", {job_user(spank), kWriteTimeout, 1}, [&] {
+    return run_unprivileged("writing to a task's file", {job_user(spank), kWriteTimeout, kMaxSurveySize}, [&] {
              return std::string(append_to_error_file(task, state()->tasks[0], line + "\n") ? "1" : "0");
            }) == "1";
   } catch (const Error&) {

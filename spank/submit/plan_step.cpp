@@ -107,7 +107,7 @@ void plan_step(spank_t spank) {
     user_binding.add(component.user_binding);
     step.nodes.insert(step.nodes.end(), layout.nodes.begin(), layout.nodes.end());
   }
-  const auto say_notices = [&] { std::ranges::for_each(step_notices(accepted, components, environment), say); };
+  const auto say_notices = [&] { std::ranges::for_each(step_notices(accepted, components), say); };
   if (accepted.starts_agents) {
     say_notices();
     return;

@@ -116,6 +116,12 @@ slurm::Candidates find_candidates(const SlurmParser& parser, bool only_if_whole)
   return {load_configured_nodes(lists_hosts ? expand_hosts(listed) : partitions.hosts), are_whole};
 }
 
+slurm::TaskPlan plan_for(const SlurmParser& parser, const slurm::GivenOptions& given,
+                         const std::optional<slurm::Allocation>& allocation, const Options& options) {
+  return slurm::plan_tasks(given, allocation, slurm_release(), framework_needs(options).ranks_per_node,
+                           [&] { return find_candidates(parser, /*only_if_whole=*/!given.contains("cpus-per-task")); });
+}
+
 // A later component with no count of its own inherits the first one's. Takes those out, and returns their names.
 std::vector<std::string> remove_first_components_counts(slurm::GivenOptions& given, const Environment& environment,
                                                         int het_group) {
@@ -176,9 +182,7 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   const auto allocation = enclosing_allocation(parser, environment, component.het_group);
   const auto strays =
       remove_first_components_counts(given, environment, allocation ? component.het_group.value_or(0) : 0);
-  const slurm::TaskPlan plan =
-      slurm::plan_tasks(given, allocation, slurm_release(), framework_needs(options).ranks_per_node,
-                        [&] { return find_candidates(parser, /*only_if_whole=*/!given.contains("cpus-per-task")); });
+  const slurm::TaskPlan plan = plan_for(parser, given, allocation, options);
   if (!plan.change.empty() || environment.contains(kCountIsOurs)) {
     for (const auto& name : strays) parser.reset(name);
   }
@@ -199,7 +203,7 @@ Component review_component(const SlurmParser& parser, const Options& options, co
     parser.set("kill-on-bad-exit", "1");
   component.gpus = plan.gpus;
   component.allocation = allocation;
-  component.has_one_typed_task = slurm::value_of(slurm::typed_only(given), "ntasks") == "1";
+  component.typed_tasks = parse_number(slurm::value_of(slurm::typed_only(given), "ntasks")).value_or(0);
   component.isolates_gpus = in_srun() && isolates_gpus(parser, plan.gpus);
   return component;
 }
@@ -218,6 +222,11 @@ void hand_over_if_supervised(const std::string& dlrun, const Settings& settings,
   const auto reason = reason_to_supervise(settings);
   if (!reason) return;
   if (!parser) throw usage_error("this Slurm does not let the plugin hand {} over; run dlrun in the job", *reason);
+  // What the second srun would refuse is refused here, as bad input.
+  if (!parser->is_set("jobid")) {
+    plan_for(*parser, parser->given(slurm::task_option_names()), std::nullopt,
+             parse_settings(settings, kSrunFlagPrefix));
+  }
   if (!parser->is_set("test-only")) hand_over(dlrun, settings, policy, *parser);
 }
 
@@ -260,6 +269,7 @@ void review_request(std::vector<std::string> site_arguments) {
 
   const std::string dlrun = take_dlrun_path(site_arguments);
   Submission next = accept(users, site_arguments);
+  next.environment = environment;
   const SitePolicy policy = policy_from_site(site_arguments, "plugstack.conf");
   check_policy(policy, next.settings);
   if (in_srun() && parser && environment.contains(slurm::kHandedOver)) {

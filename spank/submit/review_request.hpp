@@ -19,13 +19,14 @@ struct Component {
   slurm::UserBinding user_binding;
   bool isolates_gpus = false;
   std::optional<slurm::Allocation> allocation;  // Nothing if srun asks for a job of its own.
-  bool has_one_typed_task = false;
+  int typed_tasks = 0;                          // --ntasks on this command line, or 0.
 };
 
 struct Submission {
   Settings settings;
   Options options;
   std::vector<Component> components;
+  Environment environment;     // The user's, before srun adds the step's variables.
   bool starts_agents = false;  // This is the second srun of a supervised run.
 };
 

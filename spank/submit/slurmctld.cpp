@@ -109,7 +109,13 @@ std::optional<slurm::Allocation> load_allocation(std::uint32_t job_id) {
                                  .tres_per_job = text(job.tres_per_job),
                                  .tasks = static_cast<int>(job.num_tasks),
                                  .tasks_per_node = job.ntasks_per_node};
+    allocation.add_request_per_socket(text(job.tres_per_socket),
+                                      job.sockets_per_node < NO_VAL16 ? job.sockets_per_node : 1);
     const auto hosts = expand_hosts(job.nodes);
+    for (const int factor : {job.sockets_per_node, job.cores_per_socket, job.threads_per_core}) {
+      if (factor == 0 || factor >= NO_VAL16) continue;
+      allocation.made_up_tasks = std::max(allocation.made_up_tasks, static_cast<int>(hosts.size())) * factor;
+    }
     for (std::size_t i = 0; i < hosts.size(); ++i) {
       const int gpus = i < job.gres_detail_cnt ? slurm::count_gpus(text(job.gres_detail_str[i])) : 0;
       allocation.nodes.push_back({hosts[i], static_cast<int>(job.num_cpus / hosts.size()), gpus});

@@ -14,29 +14,33 @@ namespace {
 
 bool has_peers(const Node& node) { return node.rank_count > 1; }
 
+// sbatch gives such a job a task for each node, and nothing tells that from a count of the user's.
+std::string hint_at_made_up_count(const Component& request, int tasks) {
+  const auto& job = request.allocation;
+  if (!job || job->made_up_tasks != tasks || job->tasks_per_node > 0 || request.typed_tasks > 0) return "";
+  return ". Beside --hint or --threads-per-core Slurm makes one up, unless the job itself is given --dl-framework";
+}
+
 std::optional<std::string> describe_gpus(const Submission& submission, const PlacedComponent& placed) {
   const Component& request = placed.request;
-  const bool is_helper = request.has_one_typed_task && request.allocation && !typed_flags().contains("framework");
+  const bool is_helper = request.typed_tasks == 1 && request.allocation && !typed_flags().contains("framework");
   if (is_helper) return std::nullopt;
   // A site's submit filter may have added GPUs that no option names.
   const slurm::GpuRequest gpus =
       request.gpus.is_empty() && !request.gpus.is_typed ? slurm::requested_gpus({}, placed.job) : request.gpus;
+  int tasks = 0;
+  for (const Node& node : placed.nodes) tasks += node.rank_count;
   const FrameworkNeeds needs = framework_needs(submission.options);
   const bool drives_all =
       needs.takes_several_gpus && (gpus.per_task > 1 || std::ranges::none_of(placed.nodes, has_peers));
   if (needs.ranks_per_node == 0 && !drives_all) {
     const auto mismatch = slurm::describe_mismatch(placed.nodes, gpus, placed.job);
     // Agents say for themselves where ranks share a GPU.
-    if (mismatch)
-      return submission.starts_agents && mismatch->find("share") != std::string::npos ? std::nullopt : mismatch;
+    if (mismatch && submission.starts_agents && mismatch->find("share") != std::string::npos) return std::nullopt;
+    if (mismatch) return *mismatch + hint_at_made_up_count(request, tasks);
   }
-  const bool chooses_a_part = request.allocation && gpus.is_typed;
-  if (chooses_a_part) return std::nullopt;
-  slurm::GpuRequest counted = gpus;
-  if (gpus.per_node == 0 && gpus.total == 0 && !request.allocation) {
-    for (const Node& node : placed.nodes) counted.total += node.rank_count * gpus.per_task;
-  }
-  return slurm::describe_surplus(counted, placed.job);
+  const bool chooses_a_part = request.allocation && (gpus.is_typed || (gpus.per_task > 0 && request.typed_tasks > 0));
+  return chooses_a_part ? std::nullopt : slurm::describe_surplus(gpus, tasks, placed.job);
 }
 
 std::optional<std::string> describe_dropped_list(const PlacedComponent& placed, const Environment& environment) {
@@ -48,8 +52,8 @@ std::optional<std::string> describe_dropped_list(const PlacedComponent& placed, 
 
 }  // namespace
 
-std::vector<std::string> step_notices(const Submission& submission, const std::vector<PlacedComponent>& components,
-                                      const Environment& environment) {
+std::vector<std::string> step_notices(const Submission& submission, const std::vector<PlacedComponent>& components) {
+  const Environment& environment = submission.environment;
   std::optional<std::string> about_gpus;
   bool hides_peers = false;
   for (const PlacedComponent& placed : components) {

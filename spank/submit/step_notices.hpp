@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "dlrun/base/environment.hpp"
 #include "spank/submit/review_request.hpp"
 
 namespace dlrun::spank {
@@ -17,7 +16,6 @@ struct PlacedComponent {
   slurm::Allocation job;
 };
 
-std::vector<std::string> step_notices(const Submission& submission, const std::vector<PlacedComponent>& components,
-                                      const Environment& environment);
+std::vector<std::string> step_notices(const Submission& submission, const std::vector<PlacedComponent>& components);
 
 }  // namespace dlrun::spank

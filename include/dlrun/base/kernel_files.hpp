@@ -30,6 +30,9 @@ struct ProcessStat {
 // Nothing if there is no such process.
 std::optional<ProcessStat> read_process_stat(pid_t pid);
 
+// In a user namespace, which is how enroot and Apptainer run a container without root. enroot leaves no other mark.
+bool is_in_rootless_container();
+
 struct CgroupPath {
   std::string path;  // From the top of its hierarchy.
   bool is_v2 = false;

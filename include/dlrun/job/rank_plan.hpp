@@ -13,13 +13,13 @@
 
 namespace dlrun {
 
-// Stops a launcher that a wrapper starts in every rank, however it is hidden. torchrun looks for a plugin of this name
-// just before it starts workers, and fails with the name in its message. dlrun reads the variable too.
-inline constexpr const char* kNestedLaunchVariable = "PET_LOGS_SPECS";
+// Stops a launcher that a wrapper starts in every rank, however it is hidden. Just before it starts workers, torchrun
+// takes this variable for a list of numbers, and its error quotes up to 198 characters before a comma. dlrun reads it
+// too.
+inline constexpr const char* kNestedLaunchVariable = "PET_LOCAL_RANKS_FILTER";
 inline constexpr const char* kNestedLaunchRefusal =
-    "dlrun: this process is one of several ranks already, and a launcher in each would start several worlds on the "
-    "same GPUs. Put python in the place of the inner launcher, without its flags. If you mean this rank to launch, "
-    "unset PET_LOGS_SPECS";
+    "dlrun: this process is one of several ranks already; a launcher in each would start several worlds. Put python in "
+    "place of the inner launcher. If you do mean it: unset PET_LOCAL_RANKS_FILTER";
 
 // What an agent adds to the ranks that it forks.
 struct Supervision {

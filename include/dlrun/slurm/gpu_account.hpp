@@ -36,11 +36,15 @@ struct Allocation {
   std::vector<AllocatedNode> nodes;  // With what the job holds. On a whole node that is more than it asked for.
   std::string tres_per_node;
   std::string tres_per_job;
+  std::string tres_per_task;
   int tasks = 0;
   int tasks_per_node = 0;
+  int made_up_tasks =
+      0;  // The count that sbatch exports unasked, beside an option such as --hint or --threads-per-core.
   bool count_is_ours = false;     // We set the job's task count, so a step that inherits it may derive another.
   bool is_in_shell_step = false;  // As after `srun --pty bash`, whose count of one task is not meant for us.
 
+  void add_request_per_socket(std::string_view tres, int sockets_per_node);
   int gpus() const;
   int gpus_on(std::string_view host) const;
 };
@@ -79,7 +83,7 @@ std::optional<std::string> compare_with_gpus(int count, std::string_view noun, i
 std::optional<std::string> describe_mismatch(const std::vector<Node>& nodes, const GpuRequest& request,
                                              const Allocation& job);
 
-// Says so if the job holds more GPUs than `request` takes, which is what comes of whole nodes.
-std::optional<std::string> describe_surplus(const GpuRequest& request, const Allocation& job);
+// Says so if the job holds more GPUs than `request` takes for so many tasks, which is what comes of whole nodes.
+std::optional<std::string> describe_surplus(const GpuRequest& request, int tasks, const Allocation& job);
 
 }  // namespace dlrun::slurm

@@ -22,9 +22,6 @@ inline constexpr const char* kKeptFromImage =
 // Set, perhaps empty, where srun hands a step with a container over: the user's own --container-mounts.
 inline constexpr const char* kUsersMounts = "SLURM_DL_CONTAINER_MOUNTS";
 
-// enroot leaves this mark in a container's environment.
-inline bool is_in_enroot(const Environment& environment) { return environment.contains("ENROOT_PID"); }
-
 // Without a RANK and WORLD_SIZE that only repeat Slurm's numbers for this task, as a hook's or a wrapper's do, and
 // without the master that enroot's hook has made up. They would pass for the wish that each task be one rank.
 Environment without_repeated_variables(Environment environment);

@@ -87,7 +87,7 @@ std::map<std::string, int> gpus_to_ask_for(const Environment& environment) {
   const Allocation job = ask_allocation(require(environment, "SLURM_JOB_ID"));
   const GpuRequest request = requested_gpus({}, job);
   if (!must_know && request.per_node > 0) {
-    if (const auto surplus = describe_surplus(request, job)) say(*surplus);
+    if (const auto surplus = describe_surplus(request, 0, job)) say(*surplus);
     return {};
   }
   std::map<std::string, int> gpus;

@@ -9,6 +9,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/pyxis.hpp"
 
 namespace dlrun::slurm {
@@ -102,7 +103,7 @@ std::vector<std::string> enter_container(const ClusterQuery& query, std::vector<
 }
 
 bool is_lost_with_container(const std::string& path, const Environment& environment) {
-  if (!is_in_enroot(environment)) return false;
+  if (!is_in_job(environment) || !is_in_rootless_container()) return false;
   std::error_code ignored;
   const std::string real = fs::weakly_canonical(path, ignored).string() + "/";
   const std::string mounts = file_text("/proc/self/mountinfo");

@@ -35,12 +35,18 @@ Allocation ask_allocation(const std::string& job_id) {
                   job_id);
   }
   Allocation job;
+  int sockets_per_node = 1;
   bool is_ours = false;  // An array's id also names all its other tasks.
   for (const auto line : split(*answer, '\n')) {
     if (line.starts_with("JobId=")) is_ours = field(line, "JobId=") == job_id;
     if (!is_ours) continue;
     job.tres_per_node += field(line, "TresPerNode=");
     job.tres_per_job += field(line, "TresPerJob=");
+    job.tres_per_task += field(line, "TresPerTask=");
+    job.tasks += parse_number(field(line, "NumTasks=")).value_or(0);
+    const auto shape = split(field(line, "ReqB:S:C:T="), ':');  // Boards, sockets, cores and threads.
+    if (shape.size() > 1) sockets_per_node = parse_number(shape[1], 1, 64).value_or(1);
+    job.add_request_per_socket(field(line, "TresPerSocket="), sockets_per_node);
     if (!trim(line).starts_with("Nodes=")) continue;
     for (const auto& host : expand_hosts(field(line, "Nodes=")))
       job.nodes.push_back({.host = host, .gpus = count_gpus(field(line, "GRES="))});

@@ -83,6 +83,12 @@ GivenOptions typed_only(GivenOptions given) {
   return given;
 }
 
+void Allocation::add_request_per_socket(std::string_view tres, int sockets_per_node) {
+  if (count_gpus(tres) > 0 && count_gpus(tres_per_node) == 0) {
+    tres_per_node = fmt::format("gpu:{}", count_gpus(tres) * sockets_per_node);
+  }
+}
+
 int Allocation::gpus() const {
   int count = 0;
   for (const auto& node : nodes) count += node.gpus;
@@ -97,7 +103,8 @@ int Allocation::gpus_on(std::string_view host) const {
 GpuRequest requested_gpus(const GivenOptions& given, const std::optional<Allocation>& allocation) {
   auto request = gpus_from_options(typed_only(given));
   if (request) request->is_typed = true;
-  if (!request) request = gpus_from_options(given);
+  // A step inherits --gpus-per-socket without the count of sockets.
+  if (!request && !(allocation && given.contains("gpus-per-socket"))) request = gpus_from_options(given);
   if (!request)
     request = allocation ? gpus_from_tres(allocation->tres_per_node, allocation->tres_per_job) : GpuRequest();
   request->per_task =
@@ -154,12 +161,13 @@ std::optional<std::string> describe_mismatch(const std::vector<Node>& nodes, con
   return text ? std::optional(*text + advise_rank_per_gpu(request, 0)) : std::nullopt;
 }
 
-std::optional<std::string> describe_surplus(const GpuRequest& request, const Allocation& job) {
-  const int taken = request.per_node > 0 ? request.per_node * static_cast<int>(job.nodes.size()) : request.total;
-  if (taken >= job.gpus() || (taken == 0 && request.per_task > 0)) return std::nullopt;
+std::optional<std::string> describe_surplus(const GpuRequest& request, int tasks, const Allocation& job) {
+  const int taken =
+      std::max({request.per_node * static_cast<int>(job.nodes.size()), request.total, request.per_task * tasks});
+  if (taken >= job.gpus()) return std::nullopt;
   const auto [least, most] = std::ranges::minmax(job.nodes, {}, &AllocatedNode::gpus);
   return fmt::format(
-      "the job holds {} but asks for {}, so {} will be idle; to use them, ask with {} alone",
+      "the job holds {}, but this step has {} of them, so {} will be idle; to use them, ask with {} alone",
       counted(job.gpus(), "GPU"), taken > 0 ? std::to_string(taken) : "none", counted(job.gpus() - taken, "GPU"),
       least.gpus == most.gpus ? fmt::format("--gpus-per-node={}", most.gpus) : fmt::format("--gpus={}", job.gpus()));
 }

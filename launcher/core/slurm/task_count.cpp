@@ -33,7 +33,8 @@ std::vector<std::string> our_inherited_options(const GivenOptions& given, const 
   for (const auto& [name, value] : ours) {
     const auto found = given.find(name);
     if (found == given.end() || !found->second.inherited) continue;
-    if (allocation->is_in_shell_step || found->second.value == value) names.push_back(name);
+    const bool is_made_up = name == "ntasks" && found->second.value == std::to_string(allocation->made_up_tasks);
+    if (allocation->is_in_shell_step || is_made_up || found->second.value == value) names.push_back(name);
   }
   return names;
 }
@@ -157,7 +158,8 @@ TaskPlan plan_count(const GivenOptions& given, const std::optional<Allocation>& 
 
   const int tasks_per_node = ranks_per_node > 0 ? ranks_per_node : gpus.per_node / std::max(gpus.per_task, 1);
   const bool counts_itself = gpus.per_task > 0 && ours.empty();  // Slurm divides --gpus by --gpus-per-task.
-  if (inherits_right_count(given, ours, tasks_per_node)) {
+  const bool has_made_up_count = allocation && value_of(given, "ntasks") == std::to_string(allocation->made_up_tasks);
+  if (!has_made_up_count && inherits_right_count(given, ours, tasks_per_node)) {
     overcommit_if_short(plan, given, *allocation, tasks_per_node);
     return plan;
   }

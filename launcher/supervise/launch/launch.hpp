@@ -60,6 +60,7 @@ struct Launch {
   Duration lease_time = std::chrono::seconds(20);
   bool dry_run = false;
   bool json = false;
+  bool is_guarded = false;                    // We are inside a rank that has kNestedLaunchVariable.
   std::vector<std::string> unknown_settings;  // From a newer coordinator or plugin.
   std::vector<std::string> without_effect;    // Flags that were given, and mean nothing here.
 

@@ -52,7 +52,11 @@ NodeRequest node_request(const Launch& launch, const AgentPlace& place) {
   const bool sees_own = seen == 1 || (seen > 1 && seen == slurm::gpus_per_task(launch.environment()));
   if (sees_own) {
     request.options.gpu_visibility = GpuVisibility::kOwn;
-    request.sharing_was_said = true;
+    // Unless Slurm has given all the node's tasks that one GPU.
+    const Environment& environment = launch.environment();
+    request.sharing_was_said = lookup(environment, "SLURM_GPUS_ON_NODE") != "1" ||
+                               slurm::gpus_per_task(environment) > 0 || environment.contains("SLURM_GPU_BIND") ||
+                               environment.contains("SLURM_TRES_BIND");
   }
   return request;
 }

@@ -56,7 +56,8 @@ std::optional<std::string> describe_log_trouble(const Launch& launch) {
   const std::string directory = std::filesystem::path(run_directory(launch, "run")).parent_path();
   if (slurm::is_lost_with_container(directory, launch.environment())) {
     return fmt::format(
-        "the logs in {0} will go with this container; to keep them, add to srun: --container-mounts=HOST_DIRECTORY:{0}",
+        "the logs in {0} will go with this container; to keep them, mount a directory there, as with pyxis: "
+        "--container-mounts=HOST_DIRECTORY:{0}",
         printable(directory));
   }
   const std::string filled = fill_in_patterns(given, job_variables(launch.environment()));

@@ -14,6 +14,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/file_descriptor.hpp"
+#include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
 
 namespace dlrun {
@@ -66,7 +67,7 @@ bool is_shared_by_nodes(const std::string& directory, const Environment& environ
     return false;
   }
   const auto type = static_cast<std::uint32_t>(system.f_type);
-  const bool is_in_container = environment.contains("ENROOT_PID") || environment.contains("SINGULARITY_NAME");
+  const bool is_in_container = is_in_rootless_container() || environment.contains("SINGULARITY_NAME");
   return std::ranges::count(kNetworkTypes, type) > 0 || (type == kTmpfs && !is_in_container);
 }
 

@@ -44,6 +44,25 @@ void warn_of_no_kill(const Launch& launch) {
   say("Slurm ends this job when it loses a node, unless the job was submitted with --no-kill");
 }
 
+// As srun's task, dlrun has only the GPUs that the step has asked for.
+void warn_of_surplus(const Environment& environment) {
+  const auto step = slurm::nodes_of_own_step(environment);
+  if (step.empty() || !is_on_path("scontrol", environment)) return;
+  slurm::Allocation job;
+  try {
+    job = slurm::ask_allocation(require(environment, "SLURM_JOB_ID"));
+  } catch (const Error&) {
+    return;  // scontrol has said why, and the run does not need it.
+  }
+  slurm::GpuRequest request = slurm::requested_gpus({}, job);
+  request.per_task = slurm::count_gpus(job.tres_per_task);
+  const int here = parse_number(lookup(environment, "SLURM_GPUS_ON_NODE").value_or("")).value_or(0);
+  const bool has_own_request = request.total == 0 && request.per_task == 0 && here != request.per_node;
+  if (step.size() < job.nodes.size() || has_own_request) return;
+  const auto surplus = slurm::describe_surplus(request, require_number(environment, "SLURM_STEP_NUM_TASKS"), job);
+  if (surplus) say(*surplus);
+}
+
 }  // namespace
 
 void warn_of_slurms_limits(const Launch& launch) {
@@ -52,6 +71,7 @@ void warn_of_slurms_limits(const Launch& launch) {
   const bool is_in_job = slurm::has_allocation(environment);
   if (is_in_job || environment.contains(slurm::kHandedOver)) warn_of_kill_wait(launch);
   if (is_in_job) warn_of_no_kill(launch);
+  warn_of_surplus(environment);
 }
 
 }  // namespace dlrun

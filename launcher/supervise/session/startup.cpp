@@ -22,6 +22,7 @@
 #include "supervise/session/etcd_startup.hpp"
 #include "supervise/session/forgotten_srun.hpp"
 #include "supervise/session/main_process.hpp"
+#include "supervise/session/nested_launch.hpp"
 #include "supervise/session/slurm_limits.hpp"
 
 namespace dlrun {
@@ -196,6 +197,7 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
 }  // namespace
 
 void run_launch(const Launch& launch, const Cluster& cluster) {
+  const FileDescriptor nested_launch = claim_nested_launch(launch);
   const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
   if (rendezvous != nullptr && launch.query.rdzv_backend == "etcd")
     run_through_etcd(launch, cluster, rendezvous->place);

@@ -117,10 +117,16 @@ def test_with_the_plugin_the_header_works_or_the_advice_on_it_does(site, script)
     body = f"{script.setup}\n" + script.launch.format(REPORT).replace("srun", f"srun {TORCH}")
     header = script.header
     outcome = sbatch(site, f"-N2 {header}", body)
-    if re.search("tasks", header):
-        (notice,) = [line for line in outcome.said if "3 GPUs will be idle" in line]
+    if "tasks" in header:
+        assert "3 GPUs will be idle" in outcome.stderr
         header = re.sub(r"--n?tasks\S+", "", header)
-        if replacement := re.search(r"give (\S+) in place of --gpus-per-task", notice):
-            header = re.sub(r"--gpus-per-task=\d+", replacement[1], header)
+        if advice := re.search(r"give (\S+) in place of --gpus-per-task", outcome.stderr):
+            header = re.sub(r"--gpus-per-task=\d+", advice[1], header)
         outcome = sbatch(site, f"-N2 {header}", body)
+    if "unless the job itself is given --dl-framework" in outcome.stderr:
+        advice = re.search(
+            r"--cpus-per-gpu=\d+", sbatch(site, f"{TORCH} -N2 {header}", body).stderr
+        )
+        header = re.sub(r"--cpus-per-task=\d+", advice[0], header)
+        outcome = sbatch(site, f"{TORCH} -N2 {header}", body)
     outcome.assert_rank_per_gpu([4, 4])

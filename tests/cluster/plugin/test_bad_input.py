@@ -98,7 +98,7 @@ def test_fault_that_shows_only_with_the_layout_is_said_once(cluster, listed):
     outcome = srun(cluster, "-N2 --ntasks-per-node=2 --dl-master-addr=localhost")
     outcome.assert_refused("--dl-master-addr=localhost cannot work on several nodes")
     # The refused job has given its nodes back.
-    assert srun(cluster, "-N4 --exclusive").layout() == [1, 1, 1, 1]
+    assert srun(cluster, "-N4 --exclusive").layout() == [8, 8, 8, 8]
 
 
 def test_damaged_internal_variables_drain_no_node(cluster, listed):

@@ -31,7 +31,7 @@ def test_a_partition_of_whole_nodes(make_cluster):
     srun(cluster, "-N2 -p even").assert_rank_per_gpu([4, 4])
     salloc(cluster, "-N2 -p odd", f"srun {TORCH} {REPORT}").assert_rank_per_gpu([4, 2])
     unknown = srun(cluster, "-N2 -p odd")
-    unknown.assert_said("the job holds 6 GPUs but asks for none")
+    unknown.assert_said("the job holds 6 GPUs, but this step has none")
     srun(cluster, f"-N2 -p odd {advised(unknown, '--gpus')}").assert_rank_per_gpu([4, 2])
 
 

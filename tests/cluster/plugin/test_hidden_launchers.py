@@ -36,12 +36,15 @@ def test_dlrun_behind_a_variable_stops_the_job(cluster, launch):
     outcome = in_job(cluster, launch, "L=dlrun; $L --standalone sleep 5")
     assert outcome.status != 0
     assert "dlrun: this process is one of several ranks already" in outcome.stderr
+    meant = in_job(cluster, launch, "unset PET_LOCAL_RANKS_FILTER; L=dlrun; $L sleep 0.3")
+    assert meant.status == 0, meant.stderr
 
 
 def test_the_real_torchrun_behind_a_variable_stops_the_job(cluster, torch_python):
     script = f'L="{torch_python} -m torch.distributed.run"; $L --standalone --no-python sleep 60'
     outcome = in_job(cluster, f"srun {TORCH} -N1 -n2", script, timeout=120)
     assert outcome.status != 0
+    assert "unset PET_LOCAL_RANKS_FILTER" in outcome.stderr
     assert "dlrun: this process is one of several ranks already" in outcome.stderr
 
 
@@ -49,7 +52,7 @@ def test_the_real_torchrun_behind_a_variable_stops_the_job(cluster, torch_python
     "script",
     [
         f'if [ "$RANK" = 0 ]; then dlrun --nproc-per-node=1 {REPORT}; fi',
-        f'unset PET_LOGS_SPECS; [ "$RANK" != 1 ] || dlrun --nproc-per-node=1 {REPORT}',
+        f'[ "$RANK" != 1 ] || dlrun --nproc-per-node=1 {REPORT}',
     ],
 )
 def test_one_rank_may_launch(cluster, script):

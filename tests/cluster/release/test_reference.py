@@ -147,6 +147,9 @@ def test_the_variables_of_every_framework(cluster):
     got = planned(cluster, "generic")
     for outcome in (srun(cluster, flags), srun(cluster, f"{flags} --dl-hang-timeout=600")):
         got |= {name for name in outcome.world()[0] if name not in without_us}
+    got |= srun(cluster, "--dl-framework=generic --gpus=2").world()[1].keys() & {
+        "PET_LOCAL_RANKS_FILTER"
+    }
     ours = {name for name in got if not name.startswith(("SLURM_", "SRUN_"))}
     assert ours == set().union(*(variables(names) for _, names, _ in rows("When")))
 

@@ -69,7 +69,7 @@ def requests(seed):
             f"--gpus={total} --ntasks-per-gpu=1",
         ]
         tasks = [f"-n{nodes}", f"-n{total}", "--ntasks-per-node=1", f"--ntasks-per-node={each}"]
-        cpus = ["-c2", "-c4", "-c16", "--cpus-per-gpu=2", "--mem=1G"]
+        cpus = ["-c2", "-c4", "-c16", "--cpus-per-gpu=2", "--mem=1G", "--hint=nomultithread"]
         whole = ["--exclusive", "-p whole", "-p uneven", "--exclusive -w n[1-2]"]
         parts = [
             draw.choice([f"-N{nodes}"] * 5 + [""]),

@@ -27,7 +27,7 @@ def lines(seed):
                 [own, [{}, {}], [{"node-rank": 0}, {"node-rank": 0}], [{}, {"node-rank": 5}]]
             )
         if draw.random() < 0.5:
-            shared["rdzv-id"] = draw.choice(["7", "my job", "a/b"])
+            shared["rdzv-id"] = draw.choice(["7", "my job", "a:b"])
             fixed.add("TORCHELASTIC_RUN_ID")
         if draw.random() < 0.5:
             exported |= {"MASTER_ADDR": host, "MASTER_PORT": port}

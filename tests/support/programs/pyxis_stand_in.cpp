@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <set>
 #include <sstream>
 #include <string>
 #include <system_error>
@@ -26,7 +27,8 @@ enum Option { kImage, kMounts, kKept, kOptionCount };
 std::array<std::string, kOptionCount> given;
 
 int remember(int option, const char* value, int /*remote*/) {
-  given.at(option) = value;
+  std::string& all = given.at(option);  // Lists add up.
+  all = option == kImage || all.empty() ? value : all + "," + value;
   return 0;
 }
 
@@ -44,7 +46,7 @@ std::string variable(spank_t spank, const std::string& name) {
 }
 
 void set_variables(spank_t spank) {
-  std::map<std::string, std::string> inside{{"ENROOT_PID", "1"}};
+  std::map<std::string, std::string> inside;
   std::ifstream file(given[kImage] + "/etc/environment");
   for (std::string name, value; std::getline(file, name, '=') && std::getline(file, value);) inside[name] = value;
   const auto kept = split(given[kKept], ',');
@@ -84,7 +86,8 @@ void enter_container() {
   check(::mount("container", root.c_str(), "tmpfs", 0, nullptr), "mount the root");
   fs::copy(given[kImage], root, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
   for (const char* path : {"/proc", "/sys", "/dev/null", "/etc/hosts"}) bind(path, root + path);
-  for (const auto& entry : split(given[kMounts], ',')) {
+  const auto mounts = split(given[kMounts], ',');
+  for (const auto& entry : std::set(mounts.begin(), mounts.end())) {
     const auto parts = split(entry, ':');
     bind(parts.at(0), root + parts.at(parts.size() > 1 ? 1 : 0));
   }
