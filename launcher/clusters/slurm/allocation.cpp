@@ -112,7 +112,9 @@ std::vector<std::string> srun_for(const std::vector<Host>& hosts, int gpus, cons
                                 "--overlap",
                                 "--export=ALL",
                                 "--quiet"};
-  if (gpus > 0) srun.push_back(fmt::format("--gpus-per-node={}", gpus));
+  // Of whole nodes that differ, Slurm takes one's count for the job's on each node, and refuses a step that asks for
+  // more.
+  if (gpus > 0) srun.push_back(fmt::format("--gpus{}={}", hosts.size() > 1 ? "-per-node" : "", gpus));
   // 22.05 refuses GPUs that any node of the job lacks, unless that node is excluded.
   if (!others.empty()) srun.push_back("--exclude=" + fold_hosts(others));
   return srun;

@@ -218,12 +218,18 @@ void refuse_too_many_cpus(const TaskPlan& plan, const GivenOptions& given,
   int tasks = nodes > 0 ? (plan.gpus.total + nodes - 1) / nodes : 1;
   if (per_node != plan.set.end()) tasks = std::stoi(per_node->second);
   int most_cpus = 0;
-  for (const AllocatedNode& node : ask_candidates().nodes) most_cpus = std::max(most_cpus, node.cpus);
+  int most_per_gpu = 0;  // On a whole node, Slurm counts --cpus-per-gpu for all its GPUs.
+  for (const AllocatedNode& node : ask_candidates().nodes) {
+    most_cpus = std::max(most_cpus, node.cpus);
+    if (node.gpus > 0 && (most_per_gpu == 0 || node.cpus / node.gpus < most_per_gpu))
+      most_per_gpu = node.cpus / node.gpus;
+  }
   if (tasks < 2 || most_cpus < cpus || std::int64_t{tasks} * cpus <= most_cpus) return;
   throw usage_error(
       "--cpus-per-task={0} counts for each of a node's {1} tasks, and no node has {2} CPUs; in its place, give "
       "--cpus-per-gpu={3}",
-      cpus, tasks, std::int64_t{tasks} * cpus, std::max(cpus / (tasks * std::max(plan.gpus.per_task, 1)), 1));
+      cpus, tasks, std::int64_t{tasks} * cpus,
+      std::max(std::min(cpus / (tasks * std::max(plan.gpus.per_task, 1)), most_per_gpu), 1));
 }
 
 }  // namespace

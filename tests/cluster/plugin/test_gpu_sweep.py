@@ -30,6 +30,8 @@ def test_every_gpu_has_one_rank_or_a_true_notice(make_cluster, pytestconfig, mod
             continue
         try:
             outcome = request.run(cluster, mode)
+            if outcome.status == 1 and request.fails_in_sbatch_without_us(cluster):
+                continue
             kind = "noticed" if re.search("idle|share", " ".join(outcome.said)) else "right"
             if advised := follow_advice(request, outcome):
                 kind, outcome = "refused", advised.run(cluster, mode)

@@ -46,6 +46,10 @@ class Request:
             line = f"salloc --immediate=2 {self.flags} srun --immediate=2 true"
         return cluster.run(line).returncode == 0
 
+    def fails_in_sbatch_without_us(self, cluster):
+        """sbatch cannot refuse to wait, so it is asked only about what salloc has run."""
+        return self.command == "sbatch" and sbatch(cluster, self.flags, "srun true").status != 0
+
 
 def requests(seed):
     """Without end. Slurm itself refuses some."""
