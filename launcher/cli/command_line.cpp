@@ -111,6 +111,9 @@ Typed read_words(const std::vector<std::string>& arguments) {
     typed.flags[name] = {std::string(value), "--" + name};
   }
   typed.program.assign(arguments.begin() + (optind - 1), arguments.end());
+  const std::string& last = words[optind - 1];
+  if (last.starts_with("--") && last != "--" && last.find('=') == std::string::npos)
+    refuse_value_of_switch(last, typed.program);
   return typed;
 }
 

@@ -105,7 +105,8 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   rank.error_file = temporary_error_file(environment, fmt::format("{}-{}", ::getuid(), step.run_id), rank.global);
   node.progress->survey_notices.say(survey.notices);
   const Node& here = step.nodes.at(rank.node);
-  if (here.rank_count > 1) refuse_hidden_launcher(request.command, request.options);
+  if (here.rank_count > 1)
+    refuse_hidden_launcher(request.command, request.options, static_cast<int>(step.nodes.size()));
   const NodePlacement placed = place_task({.options = request.options, .environment = environment, .host = here.host},
                                           survey.binding, rank.local, here.rank_count);
   node.progress->placement_notices.say(placed.notices);

@@ -6,7 +6,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/frameworks/nested_launcher.hpp"
+
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
@@ -17,6 +17,7 @@
 #include "spank/api/spank.hpp"
 #include "spank/submit/flags.hpp"
 #include "spank/submit/hand_over.hpp"
+#include "spank/submit/review_program.hpp"
 #include "spank/submit/slurm_parser.hpp"
 #include "spank/submit/slurmctld.hpp"
 
@@ -113,7 +114,12 @@ slurm::Candidates find_candidates(const SlurmParser& parser, bool only_if_whole)
   if (only_if_whole && !are_whole) return {};
   const std::string& listed = given["nodelist"].value;
   const bool lists_hosts = !listed.empty() && listed.find('/') == std::string::npos;
-  return {load_configured_nodes(lists_hosts ? expand_hosts(listed) : partitions.hosts), are_whole};
+  // A site's filter may send a job that names no partition to any of them.
+  const bool may_go_anywhere = !are_whole && given["partition"].value.empty();
+  return {load_configured_nodes(lists_hosts       ? expand_hosts(listed)
+                                : may_go_anywhere ? std::vector<std::string>()
+                                                  : partitions.hosts),
+          are_whole};
 }
 
 slurm::TaskPlan plan_for(const SlurmParser& parser, const slurm::GivenOptions& given,
@@ -194,9 +200,10 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   } else if (!plan.added_gpus.empty()) {
     say(fmt::format("adding {}, since a step gets none of a whole node's GPUs unless it asks", plan.added_gpus));
   }
-  if (allocation && allocation->is_in_shell_step && parser.given({"overlap", "exclusive"}).empty()) {
+  if (allocation && allocation->is_in_shell_step && parser.given({"overlap", "exclusive", "exact"}).empty() &&
+      (environment.contains("SLURM_STEP_GPUS") || !plan.change.empty())) {
     parser.set("overlap", "");
-    say("adding --overlap, or this step would wait for the one that it was started in");
+    say("adding --overlap, so that this step does not wait for the one that it was started in");
   }
   if (!plan.advice.empty()) say(plan.advice);
   if (in_srun() && !parser.is_set("kill-on-bad-exit") && !parser.is_any_set("wait"))
@@ -283,11 +290,7 @@ void review_request(std::vector<std::string> site_arguments) {
   if (state.accepted) next.components = std::move(state.accepted->components);
   if (in_srun()) {
     user_master(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
-    if (is_first) refuse_nested_launcher(first_program());
-    // With it, srun returns before the hook in which we plan the step.
-    if (parser && !parser->given({"async"}).empty()) {
-      throw usage_error("--async would start the tasks with no ranks; leave it out, and end the line with & instead");
-    }
+    if (is_first) next.hidden_launcher = review_program(first_program(), parser, environment);
     hand_over_if_supervised(dlrun, next.settings, policy, parser);
   } else {
     pass_on(users);

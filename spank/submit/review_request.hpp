@@ -26,8 +26,9 @@ struct Submission {
   Settings settings;
   Options options;
   std::vector<Component> components;
-  Environment environment;     // The user's, before srun adds the step's variables.
-  bool starts_agents = false;  // This is the second srun of a supervised run.
+  Environment environment;                     // The user's, before srun adds the step's variables.
+  std::optional<std::string> hidden_launcher;  // In the first component's command.
+  bool starts_agents = false;                  // This is the second srun of a supervised run.
 };
 
 // Called once per component. Does nothing unless the user has named a framework. Becomes dlrun for a supervised run.

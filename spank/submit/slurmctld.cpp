@@ -177,7 +177,8 @@ std::vector<slurm::AllocatedNode> load_configured_nodes(const std::vector<std::s
   const std::set<std::string> wanted(hosts.begin(), hosts.end());
   std::vector<slurm::AllocatedNode> nodes;
   for (const auto& node : records(reply)) {
-    if (wanted.contains(text(node.name))) nodes.push_back({node.name, node.cpus, slurm::count_gpus(text(node.gres))});
+    if (wanted.empty() || wanted.contains(text(node.name)))
+      nodes.push_back({text(node.name), node.cpus, slurm::count_gpus(text(node.gres))});
   }
   return nodes;
 }

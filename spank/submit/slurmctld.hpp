@@ -36,7 +36,7 @@ std::vector<int> load_reserved_ports(const StepId& id);
 // By name: one node's or, given none, every node's. None where the site hides its nodes from users.
 std::map<std::string, std::string> load_node_addrs(std::string name = "");
 
-// With all the CPUs and GPUs that Slurm knows them to have. None where the site hides them.
+// These or, given none, all, with the CPUs and GPUs that Slurm knows them to have. None where the site hides them.
 std::vector<slurm::AllocatedNode> load_configured_nodes(const std::vector<std::string>& hosts);
 
 struct Partitions {

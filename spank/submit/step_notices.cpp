@@ -14,17 +14,28 @@ namespace {
 
 bool has_peers(const Node& node) { return node.rank_count > 1; }
 
-// sbatch gives such a job a task for each node, and nothing tells that from a count of the user's.
-std::string hint_at_made_up_count(const Component& request, int tasks) {
+std::string say_where_count_is(const Submission& submission, const Component& request, int tasks) {
   const auto& job = request.allocation;
-  if (!job || job->made_up_tasks != tasks || job->tasks_per_node > 0 || request.typed_tasks > 0) return "";
-  return ". Beside --hint or --threads-per-core Slurm makes one up, unless the job itself is given --dl-framework";
+  if (!job || request.typed_tasks > 0) return "";
+  // Nothing tells such a count from one of the user's.
+  if (job->made_up_tasks == tasks && job->tasks_per_node == 0) {
+    return ". Beside --hint or --threads-per-core Slurm makes one up, unless the job itself is given --dl-framework";
+  }
+  const Environment& environment = submission.environment;
+  const bool is_inherited = environment.contains("SLURM_NTASKS") || environment.contains("SLURM_NTASKS_PER_NODE");
+  return is_inherited && !job->count_is_ours ? ". Do that in the job's own options, such as its #SBATCH lines" : "";
 }
 
 std::optional<std::string> describe_gpus(const Submission& submission, const PlacedComponent& placed) {
   const Component& request = placed.request;
   const bool is_helper = request.typed_tasks == 1 && request.allocation && !typed_flags().contains("framework");
   if (is_helper) return std::nullopt;
+  if (submission.hidden_launcher && std::ranges::none_of(placed.nodes, has_peers)) {
+    if (placed.nodes.size() == 1) return std::nullopt;
+    return fmt::format(
+        "{} starts ranks itself, once on each node, so only its own flags can join the nodes into one world",
+        *submission.hidden_launcher);
+  }
   // A site's submit filter may have added GPUs that no option names.
   const slurm::GpuRequest gpus =
       request.gpus.is_empty() && !request.gpus.is_typed ? slurm::requested_gpus({}, placed.job) : request.gpus;
@@ -36,8 +47,9 @@ std::optional<std::string> describe_gpus(const Submission& submission, const Pla
   if (needs.ranks_per_node == 0 && !drives_all) {
     const auto mismatch = slurm::describe_mismatch(placed.nodes, gpus, placed.job);
     // Agents say for themselves where ranks share a GPU.
-    if (mismatch && submission.starts_agents && mismatch->find("share") != std::string::npos) return std::nullopt;
-    if (mismatch) return *mismatch + hint_at_made_up_count(request, tasks);
+    if (mismatch && submission.starts_agents && mismatch->find("ranks will share") != std::string::npos)
+      return std::nullopt;
+    if (mismatch) return *mismatch + say_where_count_is(submission, request, tasks);
   }
   const bool chooses_a_part = request.allocation && (gpus.is_typed || (gpus.per_task > 0 && request.typed_tasks > 0));
   return chooses_a_part ? std::nullopt : slurm::describe_surplus(gpus, tasks, placed.job);
@@ -46,8 +58,13 @@ std::optional<std::string> describe_gpus(const Submission& submission, const Pla
 std::optional<std::string> describe_dropped_list(const PlacedComponent& placed, const Environment& environment) {
   const auto list = slurm::is_in_step(environment) ? std::nullopt : slurm::users_gpu_list(environment);
   if (!list || placed.request.gpus.is_empty() || list->first == "HIP_VISIBLE_DEVICES") return std::nullopt;
-  return fmt::format("Slurm chooses a step's GPUs, so {}={} has no effect; for that many, give --gpus-per-node={}",
-                     list->first, list->second, split(list->second, ',').size());
+  const auto count = static_cast<int>(split(list->second, ',').size());
+  const bool hides_all = count == 0 || list->second == "-1";
+  const std::string advice = hides_all ? "; for none, give --gres=none"
+                             : count != placed.request.gpus.per_node
+                                 ? fmt::format("; for that many, give --gpus-per-node={}", count)
+                                 : "";
+  return fmt::format("Slurm chooses a step's GPUs, so {}={} has no effect{}", list->first, list->second, advice);
 }
 
 }  // namespace

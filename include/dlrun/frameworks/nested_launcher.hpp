@@ -13,11 +13,14 @@ namespace dlrun {
 // of the program itself.
 std::optional<std::string> find_nested_launcher(const std::vector<std::string>& command);
 
-// For srun: throws if the command would start ranks of its own in each of ours.
-void refuse_nested_launcher(const std::vector<std::string>& command);
+// The same, looking also into containers, other wrappers and the scripts that the command names. It reads files, so it
+// runs as the user. What it misses may yet meet kNestedLaunchVariable.
+std::optional<std::string> find_hidden_launcher(const std::vector<std::string>& command);
 
-// For a node with several ranks: the same, looking also into containers, other wrappers and the scripts that the
-// command names. It reads files, so it runs as the user. What it misses may yet meet kNestedLaunchVariable.
-void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options);
+// For srun: throws if the command would start ranks of its own in each of ours.
+void refuse_nested_launcher(const std::vector<std::string>& command, bool job_has_framework = false);
+
+// For one of so many nodes, which has several ranks: throws if find_hidden_launcher finds one.
+void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options, int nodes);
 
 }  // namespace dlrun

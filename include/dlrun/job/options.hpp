@@ -86,7 +86,10 @@ Settings merge_settings(std::vector<Settings> layers);
 // A usage error that names the bad value, its origin and the valid values.
 Error invalid_value(const Setting& setting, std::string_view valid_values);
 
-// Throws that for the first bad value.
+// Throws if `program` starts with what was meant as the value of the switch `flag`: /bin/true would run, and succeed.
+void refuse_value_of_switch(std::string_view flag, const std::vector<std::string>& program);
+
+// Throws invalid_value for the first bad value.
 Options parse_settings(const Settings& settings, std::string flag_prefix);
 
 }  // namespace dlrun

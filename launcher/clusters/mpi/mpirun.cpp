@@ -119,9 +119,12 @@ MpiJob ask_pals(const Environment& environment, bool explains) {
         "PALS's mpiexec does not say how many processes it has started; export PMI_SIZE with that number, or run dlrun "
         "once, without mpiexec");
   }
-  const int filled = (*size + local_size.value_or(1) - 1) / local_size.value_or(1);
+  int filled = (*size + local_size.value_or(1) - 1) / local_size.value_or(1);
+  // The last host may have fewer processes than the others, and knows its own number.
+  const int rank = require_number(environment, kPalsMark);
+  if (const auto host = number("PALS_NODEID"); host && *host < rank && local_size == *size - rank) filled = *host + 1;
   MpiJob job{.starter = "PALS's mpiexec",
-             .rank = require_number(environment, kPalsMark),
+             .rank = rank,
              .size = *size,
              .hosts = listed > 0 ? std::min(listed, filled) : filled,
              .starter_cpus = wider_cpus_of_starter(kPalsMark)};

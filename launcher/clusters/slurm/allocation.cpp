@@ -83,8 +83,8 @@ std::map<std::string, int> gpus_to_ask_for(const Environment& environment) {
   const bool must_know = std::ranges::any_of(kGpusNotByNode, counts_gpus);
   const auto per_node = lookup(environment, "SLURM_GPUS_PER_NODE");
   if (!must_know && per_node && per_node == lookup(environment, "SLURM_GPUS_ON_NODE")) return {};
-  if (!must_know && !is_on_path("scontrol", environment)) return {};
-  const Allocation job = ask_allocation(require(environment, "SLURM_JOB_ID"));
+  const Allocation job =
+      must_know ? ask_allocation(require(environment, "SLURM_JOB_ID")) : try_to_ask_allocation(environment);
   const GpuRequest request = requested_gpus({}, job);
   if (!must_know && request.per_node > 0) {
     if (const auto surplus = describe_surplus(request, 0, job)) say(*surplus);
@@ -213,7 +213,7 @@ std::optional<Error> apply_users_gpu_list(Environment& environment) {
   const std::string list = setting.substr(equals + 1);
   const std::string slurms = lookup(environment, name).value_or(list);
   const auto is_granted = [&](std::string_view gpu) { return std::ranges::count(split(slurms, ','), gpu) > 0; };
-  if (!std::ranges::all_of(split(list, ','), is_granted)) {
+  if (list != "-1" && !std::ranges::all_of(split(list, ','), is_granted)) {
     return usage_error(
         "{} names a GPU that the job does not hold on {}, where it has {}; choose among those, or unset {}",
         printable(setting), local_host_name(), printable(slurms), name);

@@ -36,8 +36,8 @@ void check_step(const ClusterQuery& query, const std::vector<Node>& nodes, int m
   if (most_tasks > 1 && !query.nproc_per_node.empty() && parse_number(query.nproc_per_node) != 1) {
     throw usage_error(
         "srun has started {} tasks on a node, and with --nproc-per-node={} each would start a full set of ranks; give "
-        "srun --ntasks-per-node=1, or leave --nproc-per-node out",
-        most_tasks, query.nproc_per_node);
+        "srun --ntasks-per-node=1 --ntasks={}, or leave --nproc-per-node out",
+        most_tasks, query.nproc_per_node, nodes.size());
   }
   if (query.nnodes && (std::ssize(nodes) < query.nnodes->min || std::ssize(nodes) > query.nnodes->max)) {
     throw usage_error(

@@ -60,6 +60,14 @@ std::map<std::string, int> ask_job_gpus(const std::string& job_id) {
   return gpus;
 }
 
+Allocation try_to_ask_allocation(const Environment& environment) {
+  try {
+    return is_on_path("scontrol", environment) ? ask_allocation(require(environment, "SLURM_JOB_ID")) : Allocation();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 std::optional<Duration> ask_kill_wait() { return parse_duration(ask_setting("KillWait")); }
 
 std::optional<PortRange> ask_srun_ports(const Environment& environment) {

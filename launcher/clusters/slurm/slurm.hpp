@@ -47,6 +47,10 @@ bool is_lost_with_container(const std::string& path, const Environment& environm
 Allocation ask_allocation(const std::string& job_id);
 std::map<std::string, int> ask_job_gpus(const std::string& job_id);
 
+// For a run that can do without: this job's, or an empty one where there is no scontrol or it fails, which it says
+// itself.
+Allocation try_to_ask_allocation(const Environment& environment);
+
 // The site's SrunPortRange, if it has one and this is not one of its compute nodes.
 std::optional<PortRange> ask_srun_ports(const Environment& environment);
 

@@ -125,12 +125,21 @@ std::optional<Cluster> detect_given_endpoint(const ClusterQuery& query) {
   if (!query.rdzv_endpoint.empty()) {
     const Endpoint endpoint = given_endpoint(query);
     if (several_nodes) return meet_at(endpoint, /*ranks_take_port=*/false, query);
+    const bool is_in_wider_step = !query.nnodes && slurm::nodes_of_own_step(query.environment).size() > 1;
+    if (is_in_wider_step && !names_loopback(endpoint.host))
+      return std::nullopt;  // The step says how many nodes there are.
     // With no --nnodes, an address of another host means that the user forgot it, not that one node is meant.
     if (!query.nnodes && !is_this_machine(endpoint.host)) {
       throw usage_error("--rdzv-endpoint={} is another host, but the job has one node; give --nnodes",
                         query.rdzv_endpoint);
     }
-    return this_machine(query);
+    Cluster alone = this_machine(query);
+    if (is_in_wider_step && lookup(query.environment, "SLURM_PROCID") == "0") {
+      alone.notices.push_back(fmt::format(
+          "with --rdzv-endpoint={}, each node of this step is a world of its own; leave it out for one world",
+          query.rdzv_endpoint));
+    }
+    return alone;
   }
   // Without a node rank, a scheduler may yet say which node this is.
   const std::string& address = query.options.master_addr;

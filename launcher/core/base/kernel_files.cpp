@@ -44,12 +44,12 @@ std::optional<ProcessStat> read_process_stat(pid_t pid) {
                      .session = parse_number(fields[3]).value_or(0)};
 }
 
-// A line is ID:CONTROLLERS:PATH, with no controllers for v2.
 bool is_in_rootless_container() {
   const std::string map = file_text("/proc/self/uid_map");
   return !map.empty() && !is_among_words("4294967295", map);
 }
 
+// A line is ID:CONTROLLERS:PATH, with no controllers for v2.
 std::optional<CgroupPath> own_cgroup(const std::string& root, std::string_view controller) {
   const std::string memberships = file_text(root + "/proc/self/cgroup");
   for (const auto line : split(memberships, '\n')) {

@@ -65,12 +65,14 @@ bool is_shell(std::string_view word) { return is_among_words(base_name(word), "s
 // image, an environment or a package may have a launcher's name too.
 Words without_other_wrappers(Words words) {
   constexpr std::string_view kContainers = "apptainer singularity enroot docker podman podman-hpc ch-run sarus";
+  constexpr std::string_view kRunners = "conda mamba micromamba uv poetry pixi pdm";
   constexpr std::string_view kOthers =
-      "shifter conda mamba micromamba uv poetry pixi pdm env exec time nice nohup stdbuf numactl taskset timeout "
+      "shifter env exec time nice nohup stdbuf numactl taskset timeout "
       "hwloc-bind setsid nsys ncu rocprof strace";
   while (!words.empty() && words[0].find('=') != std::string_view::npos) words = words.subspan(1);
   const bool is_container = !words.empty() && is_among_words(base_name(words[0]), kContainers);
-  if (words.empty() || !(is_container || is_among_words(base_name(words[0]), kOthers))) return words;
+  const bool is_runner = words.size() > 1 && words[1] == "run" && is_among_words(base_name(words[0]), kRunners);
+  if (words.empty() || !(is_container || is_runner || is_among_words(base_name(words[0]), kOthers))) return words;
   const auto is_interpreter = [](std::string_view word) {
     return is_shell(word) || base_name(word).starts_with("python");
   };
@@ -79,6 +81,7 @@ Words without_other_wrappers(Words words) {
     const bool may_be_value = before.starts_with('-') && before != "--" && before.find('=') == std::string_view::npos;
     const bool may_be_name = (may_be_value && base_name(words[i]) != "torchrun") ||
                              (is_container && is_among_words(before, "exec run start")) ||
+                             is_among_words(before, "install add show pull activate") ||
                              (i + 1 < words.size() && is_interpreter(words[i + 1]));
     if (!may_be_name && launcher_in(words.subspan(i))) return words.subspan(i);
     const bool is_script = words[i].ends_with(".sh") || words[i].ends_with(".py");
@@ -118,8 +121,8 @@ std::optional<std::string> hidden_launcher_in(const std::vector<std::string>& co
       inner.insert(inner.erase(place), arguments.begin(), arguments.end());
     }
     const auto launcher = hidden_launcher_in(inner, depth + 1);
-    const bool only_asks =
-        std::ranges::any_of(inner, [](const auto& word) { return is_among_words(word, "--help --version"); });
+    const bool only_asks = std::ranges::any_of(
+        inner, [](const auto& word) { return is_among_words(word, "-h --help --version --dry-run --doctor"); });
     if (launcher && !only_asks) return is_line ? *launcher : fmt::format("{} in {}", *launcher, printable(*source));
   }
   return std::nullopt;
@@ -135,24 +138,30 @@ std::optional<std::string> find_nested_launcher(const std::vector<std::string>& 
   return is_shell_line ? launcher_in(without_wrappers(split_words(words[2]))) : launcher_in(words);
 }
 
-void refuse_nested_launcher(const std::vector<std::string>& command) {
+std::optional<std::string> find_hidden_launcher(const std::vector<std::string>& command) {
+  return hidden_launcher_in(command, 0);
+}
+
+void refuse_nested_launcher(const std::vector<std::string>& command, bool job_has_framework) {
   const auto launcher = find_nested_launcher(command);
   if (!launcher) return;
   throw usage_error(
       "{0} starts ranks itself, and so does {1}framework: each rank would start a full set more. Run the script "
-      "directly (srun {1}framework=torch ... python train.py), or keep {0} and give {1}framework={2}",
-      *launcher, kSrunFlagPrefix, kFrameworkOff);
+      "directly (srun {1}framework=torch ... python train.py), or keep {0} and {2}",
+      *launcher, kSrunFlagPrefix,
+      job_has_framework ? fmt::format("take {}framework out of the job's options", kSrunFlagPrefix)
+                        : fmt::format("give {}framework={}", kSrunFlagPrefix, kFrameworkOff));
 }
 
-void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options) {
-  const auto launcher = hidden_launcher_in(command, 0);
+void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options, int nodes) {
+  const auto launcher = find_hidden_launcher(command);
   if (!launcher) return;
   throw usage_error(
       "{} starts ranks itself, so each of our ranks would start a full set more, on the same GPUs. Put python in "
       "that launcher's place, without the launcher's flags; or keep it, and {}",
       *launcher,
       options.flag_prefix == kSrunFlagPrefix
-          ? fmt::format("give {}={} --ntasks-per-node=1", options.flag("framework"), kFrameworkOff)
+          ? fmt::format("give {}={} --ntasks-per-node=1 --ntasks={}", options.flag("framework"), kFrameworkOff, nodes)
           : "run the command without the outer dlrun");
 }
 

@@ -75,6 +75,9 @@ std::vector<std::vector<std::string>> unconditional_commands(std::string_view sc
         std::ranges::any_of(words, [](const auto& word) { return word == "{" || word.ends_with("(){"); });
     if (depth == 0 && !opens && !follows_test) {
       sure.push_back(words);
+      const bool replaces_shell =
+          words[0] == "exec" && words.size() > 1 && words[1].find_first_of("<>") == std::string::npos;
+      if (words[0] == "exit" || replaces_shell) break;
     } else if (may_end_well(words)) {
       break;
     }

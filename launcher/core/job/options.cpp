@@ -252,6 +252,12 @@ Error invalid_value(const Setting& setting, std::string_view valid_values) {
   return usage_error("{} is not valid for {}; expected {}", quote(setting.value), setting.origin, valid_values);
 }
 
+void refuse_value_of_switch(std::string_view flag, const std::vector<std::string>& program) {
+  if (program.size() < 2 || !is_among_words(lower_case(program[0]), "true false")) return;
+  throw usage_error("{} takes no value, so {} would be run as the program; leave that word out", flag,
+                    quote(program[0]));
+}
+
 Options parse_settings(const Settings& settings, std::string flag_prefix) {
   Options options;
   options.flag_prefix = std::move(flag_prefix);

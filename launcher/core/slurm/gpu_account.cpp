@@ -131,10 +131,19 @@ int gpus_per_task(const Environment& environment) {
 std::optional<std::pair<std::string, std::string>> users_gpu_list(const Environment& environment) {
   const int granted = parse_number(lookup(environment, "SLURM_GPUS_ON_NODE").value_or("")).value_or(0);
   for (const char* name : {"HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
-    const std::string list = lookup(environment, name).value_or("");
-    const auto numbers = parse_ranges(list, 1024);  // Sites hide a login node's GPUs with "-1" or "NoDevFiles".
+    if (!environment.contains(name)) continue;
+    const std::string& list = environment.at(name);
+    // Sites hide a login node's GPUs in this way too.
+    if (granted > 0 && (list.empty() || list == "-1")) return std::pair{name, list};
+    const auto numbers = parse_ranges(list, 1024);
     if (!numbers || numbers->empty()) continue;
-    if (std::ssize(*numbers) != granted || !std::ranges::is_sorted(*numbers)) return std::pair{name, list};
+    // Slurm numbers them from 0 where a cgroup hides the others, and otherwise as the node does.
+    const auto nodes_own =
+        lookup(environment, environment.contains("SLURM_STEP_GPUS") ? "SLURM_STEP_GPUS" : "SLURM_JOB_GPUS");
+    const bool is_slurms = std::ssize(*numbers) == granted && std::ranges::is_sorted(*numbers) &&
+                           (numbers->back() == granted - 1 || !nodes_own || list == nodes_own ||
+                            list == lookup(environment, "SLURM_JOB_GPUS"));
+    if (!is_slurms) return std::pair{name, list};
   }
   return std::nullopt;
 }
@@ -167,7 +176,8 @@ std::optional<std::string> describe_surplus(const GpuRequest& request, int tasks
   if (taken >= job.gpus()) return std::nullopt;
   const auto [least, most] = std::ranges::minmax(job.nodes, {}, &AllocatedNode::gpus);
   return fmt::format(
-      "the job holds {}, but this step has {} of them, so {} will be idle; to use them, ask with {} alone",
+      "the job holds {}, but this step has {} of them, so {} will be idle; to use them, give the job {} as its only "
+      "GPU option",
       counted(job.gpus(), "GPU"), taken > 0 ? std::to_string(taken) : "none", counted(job.gpus() - taken, "GPU"),
       least.gpus == most.gpus ? fmt::format("--gpus-per-node={}", most.gpus) : fmt::format("--gpus={}", job.gpus()));
 }

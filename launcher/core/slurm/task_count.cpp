@@ -12,9 +12,11 @@ namespace {
 constexpr std::array kCountOptions{"ntasks",          "ntasks-per-node",   "ntasks-per-gpu",
                                    "ntasks-per-tres", "ntasks-per-socket", "multi-prog"};
 constexpr std::array kNodeOptions{"nodes", "nodelist", "nodefile", "exclude", "relative"};
-constexpr std::array kOtherOptions{
-    "gpus", "gpus-per-node", "gpus-per-socket", "sockets-per-node", "gpus-per-task", "tres-per-task",
-    "gres", "gpu-bind",      "tres-bind",       "cpus-per-task",    "distribution",  "overcommit"};
+constexpr std::array kOtherOptions{"gpus",          "gpus-per-node", "gpus-per-socket", "gpus-per-task",
+                                   "tres-per-task", "gres",          "gpu-bind",        "tres-bind",
+                                   "cpus-per-task", "distribution",  "overcommit"};
+// Beside one of these Slurm makes up a count of tasks from the count of nodes.
+constexpr std::array kShapeOptions{"hint", "threads-per-core", "cores-per-socket", "sockets-per-node"};
 
 // Before this release --ntasks-per-gpu does not put the tasks where the GPUs are, but --gpus-per-task does.
 constexpr int kTasksFollowGpusSince = 2302;
@@ -56,6 +58,12 @@ bool counts_nodes(const GivenOptions& given) {
   return given.contains("nodes") || given.contains("nodelist") || given.contains("nodefile");
 }
 
+// Of --nodes, or 0.
+int least_nodes(const GivenOptions& given) {
+  const std::string range = value_of(given, "nodes");
+  return parse_number(range.substr(0, range.find_first_of("-,")), 1, 1 << 16).value_or(0);
+}
+
 bool inherits_right_count(const GivenOptions& given, const std::vector<std::string>& ours, int tasks_per_node) {
   return !ours.empty() && value_of(given, "ntasks-per-node") == std::to_string(tasks_per_node) &&
          !chooses_nodes(typed_only(given));
@@ -95,7 +103,9 @@ void set_per_gpu(TaskPlan& plan, const GivenOptions& given, bool in_allocation, 
   const GpuRequest& gpus = plan.gpus;
   plan.set.emplace_back("ntasks", std::to_string(gpus.total));
   const std::string one_gpu = gpus.type.empty() ? "1" : gpus.type + ":1";
-  if (release >= kTasksFollowGpusSince && !in_allocation) {
+  // With --ntasks-per-gpu Slurm finds no place for GPUs that the nodes cannot give in equal parts.
+  const bool is_even = gpus.total % std::max(least_nodes(given), 1) == 0;
+  if (release >= kTasksFollowGpusSince && !in_allocation && (is_even || gpus.several_types)) {
     plan.set.emplace_back("ntasks-per-gpu", "1");
   } else if (gpus.several_types) {
     throw usage_error(
@@ -167,9 +177,12 @@ TaskPlan plan_count(const GivenOptions& given, const std::optional<Allocation>& 
     set_per_node(plan, tasks_per_node);
     // A new job that counts no nodes would be sized for one task: Slurm has already worked that total out.
     const int nodes = gpus.per_node > 0 ? gpus.total / gpus.per_node : 0;
+    const bool has_shape = std::ranges::any_of(kShapeOptions, [&](const char* name) { return given.contains(name); });
     const bool slurm_counts_nodes = gpus.per_node == 0 && gpus.total > 0;
     if (nodes > 1 || (!allocation && !counts_nodes(given) && !slurm_counts_nodes)) {
       plan.set.emplace_back("ntasks", std::to_string(std::max(nodes, 1) * tasks_per_node));
+    } else if (!allocation && has_shape && least_nodes(given) > 0) {
+      plan.set.emplace_back("ntasks", std::to_string(least_nodes(given) * tasks_per_node));
     }
   } else if (gpus.total == 0 || counts_itself) {
     return plan;
@@ -187,7 +200,8 @@ TaskPlan plan_count(const GivenOptions& given, const std::optional<Allocation>& 
 bool may_take_all_gpus(const GivenOptions& given, const Allocation& allocation) {
   const GivenOptions typed = typed_only(given);
   const auto count = [&](const char* name) { return parse_number(value_of(typed, name)).value_or(0); };
-  return !user_gave_count(typed, {}) || count("ntasks") >= allocation.gpus() || count("ntasks-per-node") > 1;
+  return !user_gave_count(typed, {}) || count("ntasks") >= allocation.gpus() ||
+         count("ntasks-per-node") >= std::max(gpus_on_each(allocation.nodes), 2);
 }
 
 // A job that gets whole nodes holds their GPUs unasked, but Slurm gives a step only those that an option names.
@@ -224,7 +238,7 @@ void refuse_too_many_cpus(const TaskPlan& plan, const GivenOptions& given,
     if (node.gpus > 0 && (most_per_gpu == 0 || node.cpus / node.gpus < most_per_gpu))
       most_per_gpu = node.cpus / node.gpus;
   }
-  if (tasks < 2 || most_cpus < cpus || std::int64_t{tasks} * cpus <= most_cpus) return;
+  if (tasks < 2 || most_per_gpu == 0 || most_cpus < cpus || std::int64_t{tasks} * cpus <= most_cpus) return;
   throw usage_error(
       "--cpus-per-task={0} counts for each of a node's {1} tasks, and no node has {2} CPUs; in its place, give "
       "--cpus-per-gpu={3}",
@@ -238,6 +252,7 @@ std::vector<std::string> task_option_names() {
   std::vector<std::string> names(kCountOptions.begin(), kCountOptions.end());
   names.insert(names.end(), kNodeOptions.begin(), kNodeOptions.end());
   names.insert(names.end(), kOtherOptions.begin(), kOtherOptions.end());
+  names.insert(names.end(), kShapeOptions.begin(), kShapeOptions.end());
   return names;
 }
 

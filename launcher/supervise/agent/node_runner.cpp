@@ -42,7 +42,9 @@ Ready NodeRunner::prepare(const Prepare& order) {
     placement_ = place_node(request, order.node_rank_count);
     const bool has_gpus = !placement_.ranks.at(0).gpus.empty();
     if (order.node_rank_count > 1 && (has_gpus || launch_.environment().contains(slurm::kHandedOver))) {
-      refuse_hidden_launcher(resolve_command(launch_.program, launch_.environment()), launch_.options());
+      refuse_hidden_launcher(
+          resolve_command(launch_.program, launch_.environment()), launch_.options(),
+          parse_number(lookup(launch_.environment(), "SLURM_STEP_NUM_NODES").value_or("")).value_or(1));
     }
     for (const auto& text : placement_.notices) sinks_.notice(text);
     if (!setting_.place.one_rank) cgroups_ = RankCgroups::create(placement_.ranks, launch_.environment());

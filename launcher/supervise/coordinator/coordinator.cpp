@@ -49,7 +49,10 @@ void Coordinator::on_hello(AgentId agent, Member member) {
     effects_.send(agent, {.body = Finish{kExitUsage, {"refused by the coordinator: " + *objection}, /*refused=*/true}});
     effects_.disconnect(agent);
     if (is_irreplaceable) {
-      finish({kExitUsage, {"refused a node of this step: " + *objection}, {Cause::Kind::kCannotRun}});
+      finish({kExitUsage,
+              {"refused a node of this step: " + *objection,
+               "srun's tasks know their places, so --node-rank, --rdzv-id and the address can be left out"},
+              {Cause::Kind::kCannotRun}});
     } else if (phase_ != Phase::kFinished) {
       say_once("refused a node: " + *objection);
     }

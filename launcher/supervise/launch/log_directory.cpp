@@ -12,10 +12,11 @@ namespace dlrun {
 namespace {
 
 // Of two rows for a pattern, the first whose variable is set counts.
-constexpr std::array<std::pair<std::string_view, const char*>, 8> kPatterns{{{"%j", "SLURM_JOB_ID"},
+constexpr std::array<std::pair<std::string_view, const char*>, 9> kPatterns{{{"%j", "SLURM_JOB_ID"},
                                                                              {"%j", "PBS_JOBID"},
                                                                              {"%j", "LSB_JOBID"},
                                                                              {"%x", "SLURM_JOB_NAME"},
+                                                                             {"%u", "SLURM_JOB_USER"},
                                                                              {"%u", "USER"},
                                                                              {"%A", "SLURM_ARRAY_JOB_ID"},
                                                                              {"%A", "SLURM_JOB_ID"},
@@ -52,7 +53,7 @@ std::string run_directory(const Launch& launch, const std::string& run_name, Env
 
 std::optional<std::string> describe_log_trouble(const Launch& launch) {
   const std::string& given = launch.options().log_dir;
-  if (given.empty() || launch.environment().contains(slurm::kHandedOver)) return std::nullopt;
+  if (given.empty()) return std::nullopt;
   const std::string directory = std::filesystem::path(run_directory(launch, "run")).parent_path();
   if (slurm::is_lost_with_container(directory, launch.environment())) {
     return fmt::format(
@@ -60,7 +61,10 @@ std::optional<std::string> describe_log_trouble(const Launch& launch) {
         "--container-mounts=HOST_DIRECTORY:{0}",
         printable(directory));
   }
-  const std::string filled = fill_in_patterns(given, job_variables(launch.environment()));
+  Environment job = job_variables(launch.environment());
+  if (launch.environment().contains(slurm::kHandedOver))
+    job.insert({{"SLURM_JOB_ID", ""}, {"SLURM_JOB_NAME", ""}});  // Yet to come.
+  const std::string filled = fill_in_patterns(given, job);
   for (const auto& [pattern, name] : kPatterns) {
     if (filled.find(pattern) == std::string::npos) continue;
     return fmt::format("{} is not set, so {} stays in the name of the log directory", name, pattern);

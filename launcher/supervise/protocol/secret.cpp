@@ -53,7 +53,8 @@ void create_secret_file(const std::string& path) {
   ::unlink(draft.c_str());
 }
 
-// The kinds of file system that clusters keep homes on. A tmpfs is one where the nodes are namespaces of one machine.
+// The kinds of file system that clusters keep homes on. A tmpfs on /home is one where the nodes are namespaces of one
+// machine.
 bool is_shared_by_nodes(const std::string& directory, const Environment& environment) {
   constexpr std::array<std::uint32_t, 8> kNetworkTypes{
       0x6969 /* NFS */,      0x0bd00bd0 /* Lustre */, 0x47504653 /* GPFS */, 0x19830326 /* BeeGFS */,
@@ -68,7 +69,8 @@ bool is_shared_by_nodes(const std::string& directory, const Environment& environ
   }
   const auto type = static_cast<std::uint32_t>(system.f_type);
   const bool is_in_container = is_in_rootless_container() || environment.contains("SINGULARITY_NAME");
-  return std::ranges::count(kNetworkTypes, type) > 0 || (type == kTmpfs && !is_in_container);
+  return std::ranges::count(kNetworkTypes, type) > 0 ||
+         (type == kTmpfs && directory.starts_with("/home/") && !is_in_container);
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ void refuse_if_srun_is_forgotten(const Launch& launch, const Endpoint& endpoint,
   }
   throw usage_error(
       "--nnodes asks for {}, but the script of Slurm job {} runs dlrun once, and nothing starts it on the others; put "
-      "`srun --ntasks-per-node=1` before it. If they do come later, give --rdzv-conf=join_timeout=900",
-      counted(launch.query.nnodes->min, "node"), job_id);
+      "`srun --ntasks-per-node=1 --ntasks={}` before it. If they do come later, give --rdzv-conf=join_timeout=900",
+      counted(launch.query.nnodes->min, "node"), job_id, launch.query.nnodes->min);
 }
 
 }  // namespace dlrun

@@ -47,13 +47,8 @@ void warn_of_no_kill(const Launch& launch) {
 // As srun's task, dlrun has only the GPUs that the step has asked for.
 void warn_of_surplus(const Environment& environment) {
   const auto step = slurm::nodes_of_own_step(environment);
-  if (step.empty() || !is_on_path("scontrol", environment)) return;
-  slurm::Allocation job;
-  try {
-    job = slurm::ask_allocation(require(environment, "SLURM_JOB_ID"));
-  } catch (const Error&) {
-    return;  // scontrol has said why, and the run does not need it.
-  }
+  if (step.empty()) return;
+  const slurm::Allocation job = slurm::try_to_ask_allocation(environment);
   slurm::GpuRequest request = slurm::requested_gpus({}, job);
   request.per_task = slurm::count_gpus(job.tres_per_task);
   const int here = parse_number(lookup(environment, "SLURM_GPUS_ON_NODE").value_or("")).value_or(0);

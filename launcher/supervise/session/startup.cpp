@@ -132,7 +132,12 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
 void meet_at_endpoint(const Launch& launch, const Rendezvous& rendezvous, MainProcessSetup& setup) {
   const Endpoint& endpoint = *rendezvous.endpoint;
   setup.secret = find_secret(launch.environment());
-  if (setup.secret.empty() && rendezvous.fills_slurm_step) setup.secret = find_step_secret(launch.environment());
+  // A node that joins later, from another step, would not know to use the step's.
+  const auto& nodes = launch.query.nnodes;
+  const bool takes_latecomers =
+      !rendezvous.shared_console && (launch.options().max_restarts > 0 || (nodes && nodes->min < nodes->max));
+  if (setup.secret.empty() && rendezvous.fills_slurm_step && !takes_latecomers)
+    setup.secret = find_step_secret(launch.environment());
   const bool is_here = is_this_machine(endpoint.host);
   // Behind a service or a translated address, node 0 does not have the endpoint's address itself.
   if (rendezvous.role == Rendezvous::Role::kCoordinator ||

@@ -73,10 +73,18 @@ def test_the_users_list_of_gpus_holds_on_every_node(cluster):
     assert (alone.layout(), alone.value("CUDA_VISIBLE_DEVICES")) == ([2], "2,3")
 
 
+@pytest.mark.parametrize("none", ["", "-1"])
+def test_a_list_of_no_gpus_holds_too(cluster, none):
+    outcome = sbatch(
+        cluster, "-N2 --gpus-per-node=2", f"CUDA_VISIBLE_DEVICES={none} dlrun {REPORT}"
+    )
+    assert (outcome.layout(), outcome.value("CUDA_VISIBLE_DEVICES")) == ([1, 1], none)
+
+
 def test_a_list_with_another_jobs_gpu_is_refused(cluster):
-    outcome = sbatch(cluster, "-N2 --gpus-per-node=2", f"CUDA_VISIBLE_DEVICES=5 dlrun {REPORT}")
+    outcome = sbatch(cluster, "-N2 --gpus-per-node=2", f"CUDA_VISIBLE_DEVICES=1,5 dlrun {REPORT}")
     assert (outcome.status, outcome.tasks) == (2, []), outcome.stderr
-    assert "CUDA_VISIBLE_DEVICES=5 names a GPU that the job does not hold" in outcome.stderr
+    assert "CUDA_VISIBLE_DEVICES=1,5 names a GPU that the job does not hold" in outcome.stderr
 
 
 def test_srun_says_that_it_drops_the_users_list(cluster):

@@ -57,3 +57,10 @@ def test_the_real_torchrun_behind_a_variable_stops_the_job(cluster, torch_python
 )
 def test_one_rank_may_launch(cluster, script):
     assert in_job(cluster, f"srun {TORCH}", script).layout() == [1]
+
+
+def test_one_launcher_on_each_node_runs_and_no_gpu_is_called_idle(cluster):
+    script = cluster.write("hides.sh", f"#!/bin/sh\ndlrun {REPORT}\n", mode=0o755)
+    outcome = run(cluster, f"srun {TORCH} {FOUR_RANKS} --ntasks-per-node=1 {script}")
+    assert (len(outcome.tasks), "idle" in outcome.stderr) == (4, False)
+    assert "only its own flags can join the nodes" in outcome.said[0]

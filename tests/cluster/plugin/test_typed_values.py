@@ -55,3 +55,13 @@ def test_a_runs_logs_are_named_after_the_job_that_srun_gets(cluster):
     run_id = json.loads((directory / "summary.json").read_text())["run_id"]
     assert run_id == outcome.value("TORCHELASTIC_RUN_ID")
     assert run_id.split("-")[0] == directory.name.split("-")[0] == outcome.value("SLURM_JOB_ID")
+
+
+@pytest.mark.parametrize("line", ["srun --dl-framework=torch --dl-check", "dlrun --standalone"])
+def test_a_switchs_value_is_not_run_as_the_program(cluster, line):
+    run(cluster, f"{line} true {REPORT}").assert_refused("takes no value", "'true'")
+
+
+def test_a_script_without_python_before_it(cluster):
+    script = cluster.write("bare.py", "print(1)")
+    run(cluster, f"srun --dl-framework=torch {script}").assert_refused("put python before it")

@@ -21,9 +21,18 @@ def test_the_exported_master_port_may_be_the_endpoints(cluster, nnodes):
 
 
 def test_several_tasks_on_a_node_are_refused_with_an_endpoint_too(cluster):
-    line = f"srun {JOB} --ntasks-per-node={{}} dlrun {C10D} --rdzv-endpoint=n1:29501 {REPORT}"
-    assert_stopped(run(cluster, line.format(2)), "give srun --ntasks-per-node=1")
-    run(cluster, line.format(1)).assert_rank_per_gpu([2, 2])
+    job, line = f"{JOB} --ntasks-per-node=2", f"dlrun {C10D} --rdzv-endpoint=n1:29501 {REPORT}"
+    advice = "srun --ntasks-per-node=1 --ntasks=2"
+    assert_stopped(sbatch(cluster, job, f"srun {line}"), f"give {advice}")
+    sbatch(cluster, job, f"{advice} {line}").assert_rank_per_gpu([2, 2])
+
+
+def test_without_nnodes_the_step_counts_the_nodes(cluster):
+    line = f"srun {JOB} dlrun --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint={{}} {REPORT}"
+    run(cluster, line.format("n1:29507")).assert_rank_per_gpu([2, 2])
+    run(cluster, line.format("localhost:0")).assert_said(
+        "each node of this step is a world of its own"
+    )
 
 
 def test_a_loopback_endpoint_stops_at_once(cluster):
@@ -35,8 +44,10 @@ def test_a_loopback_endpoint_stops_at_once(cluster):
 @pytest.mark.parametrize("submit", [sbatch, salloc])
 def test_a_forgotten_srun_is_named(cluster, submit):
     line = f"dlrun {C10D} --rdzv-endpoint=n1:29503 {REPORT}"
-    assert_stopped(submit(cluster, JOB, line), "put `srun --ntasks-per-node=1` before it")
-    submit(cluster, JOB, f"srun --ntasks-per-node=1 {line}").assert_rank_per_gpu([2, 2])
+    assert_stopped(
+        submit(cluster, JOB, line), "put `srun --ntasks-per-node=1 --ntasks=2` before it"
+    )
+    submit(cluster, JOB, f"srun --ntasks-per-node=1 --ntasks=2 {line}").assert_rank_per_gpu([2, 2])
 
 
 def test_a_script_may_run_the_first_nodes_line_itself(cluster):
@@ -67,3 +78,15 @@ def test_the_tasks_share_a_secret_and_speak_once(cluster):
     line = f"srun {JOB} dlrun {C10D} --rdzv-endpoint=n1:29506 --monitor-interval=5 {REPORT}"
     run(cluster, line).assert_said("no effect in dlrun: --monitor-interval")
     assert cluster.outside(".config/dlrun/slurm-secret").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_home_that_the_nodes_do_not_share_gives_no_secret(cluster):
+    outcome = run(cluster, f"srun {JOB} dlrun {REPORT}", env={"HOME": "/tmp"}, timeout=30)
+    outcome.assert_rank_per_gpu([2, 2])
+    assert "with no DLRUN_SECRET" in outcome.stderr
+
+
+def test_a_job_that_does_not_need_scontrol_runs_when_it_fails(cluster):
+    cluster.write("broken/scontrol", "#!/bin/sh\nexit 1\n", mode=0o755)
+    outcome = sbatch(cluster, "-N2 --gres=gpu:2", f"PATH=$HOME/broken:$PATH dlrun {REPORT}")
+    outcome.assert_rank_per_gpu([2, 2])
