@@ -79,7 +79,7 @@ Words without_other_wrappers(Words words) {
   for (std::size_t i = 1; i < words.size(); ++i) {
     const std::string_view before = words[i - 1];
     const bool may_be_value = before.starts_with('-') && before != "--" && before.find('=') == std::string_view::npos;
-    const bool may_be_name = (may_be_value && base_name(words[i]) != "torchrun") ||
+    const bool may_be_name = (may_be_value && is_among_words(base_name(words[i]), "deepspeed dlrun")) ||
                              (is_container && is_among_words(before, "exec run start")) ||
                              is_among_words(before, "install add show pull activate") ||
                              (i + 1 < words.size() && is_interpreter(words[i + 1]));

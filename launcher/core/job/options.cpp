@@ -45,7 +45,7 @@ bool is_module_name(std::string_view text) {
 }
 
 constexpr const char* kCount = "a number from 1 to 1024";
-constexpr const char* kDuration = "seconds, or a time such as 90s, 10min, 1h30m or 00:10:00";
+constexpr const char* kDuration = "seconds, or a number with ms, s, m or h, or a time such as 1h30m or 00:10:00";
 
 constexpr std::array kOptions{
     OptionSpec{"framework", "NAME", "Start the program as the ranks of this framework.", "a framework's name", false,

@@ -184,6 +184,10 @@ TaskPlan plan_count(const GivenOptions& given, const std::optional<Allocation>& 
     } else if (!allocation && has_shape && least_nodes(given) > 0) {
       plan.set.emplace_back("ntasks", std::to_string(least_nodes(given) * tasks_per_node));
     }
+  } else if (counts_itself && gpus.total > gpus.per_task && !allocation && release >= kTasksFollowGpusSince) {
+    // These releases size the job by the quotient, but srun would start one task on each node.
+    plan.set.emplace_back("ntasks", std::to_string(gpus.total / gpus.per_task));
+    plan.change = "--ntasks=" + plan.set.back().second;
   } else if (gpus.total == 0 || counts_itself) {
     return plan;
   } else if (allocation && takes_whole_allocation(given, *allocation, gpus.total)) {

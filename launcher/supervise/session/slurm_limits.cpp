@@ -51,6 +51,7 @@ void warn_of_surplus(const Environment& environment) {
   const slurm::Allocation job = slurm::try_to_ask_allocation(environment);
   slurm::GpuRequest request = slurm::requested_gpus({}, job);
   request.per_task = slurm::count_gpus(job.tres_per_task);
+  if (request.per_task > 0) request.total = 0;  // Some releases start fewer tasks than --gpus allows.
   const int here = parse_number(lookup(environment, "SLURM_GPUS_ON_NODE").value_or("")).value_or(0);
   const bool has_own_request = request.total == 0 && request.per_task == 0 && here != request.per_node;
   if (step.size() < job.nodes.size() || has_own_request) return;

@@ -45,7 +45,7 @@ TEST(CommandLine, BadInputIsNamed) {
   const std::map<std::vector<std::string>, std::string> cases{
       {{"--nnodes=0", "a"}, "'0' is not valid for --nnodes"},
       {{"--tee=4", "a"}, "3 (both)"},
-      {{"--grace=1d", "a"}, "ms, s, m or h"},
+      {{"--grace=1h30", "a"}, "ms, s, m or h"},
       {{"--label=1", "a"}, "--label takes no value"},
       {{"--nnodes"}, "needs a value"},
       {{"-x", "a"}, "'-x' is not a flag"},
