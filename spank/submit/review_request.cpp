@@ -116,10 +116,8 @@ slurm::Candidates find_candidates(const SlurmParser& parser, bool only_if_whole)
   const bool lists_hosts = !listed.empty() && listed.find('/') == std::string::npos;
   // A site's filter may send a job that names no partition to any of them.
   const bool may_go_anywhere = !are_whole && given["partition"].value.empty();
-  return {load_configured_nodes(lists_hosts       ? expand_hosts(listed)
-                                : may_go_anywhere ? std::vector<std::string>()
-                                                  : partitions.hosts),
-          are_whole};
+  if (may_go_anywhere && !lists_hosts) return {load_configured_nodes({})};
+  return {load_configured_nodes(lists_hosts ? expand_hosts(listed) : partitions.hosts), are_whole};
 }
 
 slurm::TaskPlan plan_for(const SlurmParser& parser, const slurm::GivenOptions& given,
@@ -224,6 +222,12 @@ void let_job_outlive_nodes(const SlurmParser& parser, const Options& options) {
   if (parser.value("no-kill") == "set") ::setenv(slurm::kJobHasNoKill, "1", 1);
 }
 
+// Slurm does not tell a job's steps of these options.
+void prepare_job(const SlurmParser& parser, const Options& options) {
+  let_job_outlive_nodes(parser, options);
+  if (parser.is_set("signal")) ::setenv(slurm::kJobHasSignal, "1", 1);
+}
+
 void hand_over_if_supervised(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,
                              const std::optional<SlurmParser>& parser) {
   const auto reason = reason_to_supervise(settings);
@@ -294,8 +298,7 @@ void review_request(std::vector<std::string> site_arguments) {
     hand_over_if_supervised(dlrun, next.settings, policy, parser);
   } else {
     pass_on(users);
-    if (parser) let_job_outlive_nodes(*parser, next.options);
-    if (parser && parser->is_set("signal")) ::setenv(slurm::kJobHasSignal, "1", 1);
+    if (parser) prepare_job(*parser, next.options);
   }
   next.components.push_back(parser ? review_component(*parser, next.options, environment)
                                    : review_without_parser(environment));

@@ -60,10 +60,9 @@ std::optional<std::string> describe_dropped_list(const PlacedComponent& placed, 
   if (!list || placed.request.gpus.is_empty() || list->first == "HIP_VISIBLE_DEVICES") return std::nullopt;
   const auto count = static_cast<int>(split(list->second, ',').size());
   const bool hides_all = count == 0 || list->second == "-1";
-  const std::string advice = hides_all ? "; for none, give --gres=none"
-                             : count != placed.request.gpus.per_node
-                                 ? fmt::format("; for that many, give --gpus-per-node={}", count)
-                                 : "";
+  std::string advice = hides_all ? "; for none, give --gres=none" : "";
+  if (!hides_all && count != placed.request.gpus.per_node)
+    advice = fmt::format("; for that many, give --gpus-per-node={}", count);
   return fmt::format("Slurm chooses a step's GPUs, so {}={} has no effect{}", list->first, list->second, advice);
 }
 

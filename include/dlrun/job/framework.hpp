@@ -31,7 +31,7 @@ struct FrameworkNeeds {
   bool supervised = false;
 
   // Whether fewer ranks than GPUs on a node leave some idle.
-  bool counts_on_rank_per_gpu(int ranks) const { return ranks_per_node == 0 && !(takes_several_gpus && ranks == 1); }
+  bool counts_on_rank_per_gpu(int ranks) const { return ranks_per_node == 0 && (!takes_several_gpus || ranks > 1); }
 };
 
 struct Framework {

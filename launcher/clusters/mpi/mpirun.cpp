@@ -179,7 +179,8 @@ bool is_under_mpirun(const Environment& environment) {
 std::optional<Cluster> detect_mpirun(const ClusterQuery& query) {
   if (!is_under_mpirun(query.environment)) return std::nullopt;
   const Environment environment = without_leftovers(query.environment);
-  const auto ask = is_under_open_mpi(environment) ? ask_open_mpi : is_under_hydra(environment) ? ask_hydra : ask_pals;
+  auto* ask = is_under_hydra(environment) ? ask_hydra : ask_pals;
+  if (is_under_open_mpi(environment)) ask = ask_open_mpi;
   const MpiJob job = ask(environment, query.options.explain);
   if (const auto error = objection(query, job)) {
     if (job.rendezvous.leave) job.rendezvous.leave();

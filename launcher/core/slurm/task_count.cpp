@@ -215,9 +215,8 @@ std::optional<std::pair<std::string, std::string>> ask_for_held_gpus(
     const std::function<Candidates()>& ask_candidates) {
   if (mentions_gpus(given) || !requested_gpus(given, allocation).is_empty()) return std::nullopt;
   if (allocation && !may_take_all_gpus(given, *allocation)) return std::nullopt;
-  const Candidates whole = allocation       ? Candidates{allocation->nodes, true}
-                           : ask_candidates ? ask_candidates()
-                                            : Candidates();
+  Candidates whole = !allocation && ask_candidates ? ask_candidates() : Candidates();
+  if (allocation) whole = {allocation->nodes, /*are_given_whole=*/true};
   if (!whole.are_given_whole) return std::nullopt;
   if (const int each = gpus_on_each(whole.nodes); each > 0) return std::pair{"gpus-per-node", std::to_string(each)};
   if (allocation && allocation->gpus() > 0 && takes_whole_allocation(given, *allocation, allocation->gpus())) {

@@ -7,6 +7,7 @@
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/slurm_environment.hpp"
+#include "dlrun/placement/read_node.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 
 namespace dlrun {
@@ -56,7 +57,8 @@ void warn_of_surplus(const Environment& environment) {
   const bool has_own_request = request.total == 0 && request.per_task == 0 && here != request.per_node;
   if (step.size() < job.nodes.size() || has_own_request) return;
   const auto surplus = slurm::describe_surplus(request, require_number(environment, "SLURM_STEP_NUM_TASKS"), job);
-  if (surplus) say(*surplus);
+  // Without ConstrainDevices, a step that has asked for no GPU can use them all.
+  if (surplus && (here > 0 || count_gpus({.environment = environment}) == 0)) say(*surplus);
 }
 
 }  // namespace

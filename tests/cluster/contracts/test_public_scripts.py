@@ -33,66 +33,66 @@ SCRIPTS = {
         "--ntasks=2 --gpus-per-task=4 --cpus-per-task=16",
         f"ip={ADDRESS}",
         "srun {}",
-        f'--nnodes 2 --nproc_per_node 4 --rdzv_id 101 {C10D} --rdzv_endpoint "$ip:29500"',
+        f'--nnodes 2 --nproc_per_node 4 --rdzv_id 1 {C10D} --rdzv_endpoint "$ip:29500"',
     ),
     "PyTorch's DDP tutorial": Script(
         "--ntasks=2 --gpus-per-task=4 --cpus-per-task=4",
         f"ip={ADDRESS}; export LOGLEVEL=INFO",
         "srun {}",
-        f"--nnodes 2 --nproc_per_node 4 --rdzv_id $RANDOM {C10D} --rdzv_endpoint $ip:29500",
-    ),
-    "Megatron-LM": Script(
-        "--ntasks-per-node=1 --gpus-per-node=4",
-        f"master={FIRST}; export CUDA_DEVICE_MAX_CONNECTIONS=1",
-        'srun bash -c "{}"',
-        r"--nproc_per_node 4 --nnodes 2 --node_rank \$SLURM_NODEID "
-        "--master_addr $master --master_port 6000",
-    ),
-    "nanotron": Script(
-        "--ntasks-per-node=1 --gres=gpu:4 --exclusive --cpus-per-task=16",
-        f"{EXPORTS}=12356 WORLD_SIZE=8",
-        'srun --wait=0 --kill-on-bad-exit=1 bash -c "{}"',
-        "--nproc_per_node 4 --nnodes $SLURM_NNODES --rdzv_backend=c10d "
-        "--rdzv_endpoint=$MASTER_ADDR:$MASTER_PORT --max_restarts 0 --tee 3",
-    ),
-    "BigScience": Script(
-        "--ntasks-per-node=1 --gres=gpu:4 --cpus-per-task=8 --hint=nomultithread",
-        f"{EXPORTS}=6000",
-        'srun --wait=60 --jobid $SLURM_JOB_ID bash -c "{}"',
-        rf"--nproc_per_node 4 --nnodes 2 --rdzv_endpoint $MASTER_ADDR:$MASTER_PORT {C10D} "
-        r"--node_rank \$SLURM_PROCID --role \$(hostname -s): --tee 3",
-    ),
-    "LUMI's guide": Script(
-        "--gpus-per-node=4 --tasks-per-node=1 --cpus-per-task=14 --mem=1G",
-        f"{EXPORTS}=29500",
-        "srun {}",
-        "--nnodes=$SLURM_JOB_NUM_NODES --nproc_per_node=$SLURM_GPUS_ON_NODE "
-        "--rdzv_id=$SLURM_JOB_ID --rdzv_backend=c10d --rdzv_endpoint=$MASTER_ADDR:$MASTER_PORT",
-    ),
-    "NERSC's guide": Script(
-        "--ntasks-per-node=1 --gpus-per-node=4 --cpus-per-task=16",
-        "export MASTER_ADDR=$(hostname) MASTER_PORT=29507 OMP_NUM_THREADS=8",
-        "srun -u {}",
-        "--nnodes=$SLURM_JOB_NUM_NODES --nproc-per-node=$SLURM_GPUS_PER_NODE --rdzv-backend=c10d "
-        "--rdzv-endpoint=$MASTER_ADDR:$MASTER_PORT",
+        f"--nnodes 2 --nproc_per_node 4 --rdzv_id 2 {C10D} --rdzv_endpoint $ip:29500",
     ),
     "torchtune": Script(
         "--ntasks=2 --gpus-per-task=4 --cpus-per-task=12",
-        f"ip={ADDRESS}",
+        f"ip={ADDRESS}; export TORCH_DIST_INIT_BARRIER=1",
         "srun {}",
-        f"--nnodes 2 --nproc_per_node gpu --rdzv_id 101 {C10D} --rdzv_endpoint $ip:29500",
+        f"--nnodes 2 --nproc_per_node 4 --rdzv_id 3 {C10D} --rdzv_endpoint $ip:29500",
     ),
-    "OpenCLIP": Script(
-        "--gres=gpu:4 --ntasks-per-node=1 --cpus-per-task=6",
+    # It has no header and no node rank, and leaves both to its user. This user adds --hint.
+    "Megatron-LM": Script(
+        "--gres=gpu:4 --ntasks-per-node=1 --cpus-per-task=8 --hint=nomultithread",
+        f"master={FIRST}; export CUDA_DEVICE_MAX_CONNECTIONS=1",
+        "srun {}",
+        "--nproc_per_node 4 --nnodes 2 --master_addr $master --master_port 6000",
+    ),
+    "nanotron": Script(
+        "--ntasks-per-node=1 --gres=gpu:4 --exclusive --cpus-per-task=16 --mem-per-cpu=1G",
+        f"master={FIRST}",
+        'srun -u bash -c "{}"',
+        f"--nproc_per_node 4 --nnodes $SLURM_NNODES --rdzv_endpoint $master:6000 {C10D} "
+        r"--max_restarts 0 --tee 3 --node_rank \$SLURM_PROCID --role \$SLURMD_NODENAME:",
+    ),
+    "the ml-engineering book": Script(
+        "--ntasks-per-node=1 --gres=gpu:4 --exclusive --cpus-per-task=16",
+        f"set -o pipefail; master={FIRST}",
+        'srun --wait=60 --kill-on-bad-exit=1 --jobid $SLURM_JOB_ID bash -c "{}" 2>&1 | tee -a log',
+        f"--nproc_per_node 4 --nnodes 2 --rdzv_endpoint $master:6000 {C10D} "
+        "--max_restarts 0 --role $(hostname -s): --tee 3",
+    ),
+    "LUMI's guide": Script(
+        "--gpus-per-node=4 --tasks-per-node=1 --cpus-per-task=14 --mem=1G",
+        f"{EXPORTS}=10042",
+        "srun bash -c '{}'",
+        "--numa-binding=exclusive --nnodes=$SLURM_JOB_NUM_NODES --nproc_per_node=4 "
+        r"--rdzv_id=\$SLURM_JOB_ID --rdzv_backend=c10d --rdzv_endpoint=$MASTER_ADDR:$MASTER_PORT",
+    ),
+    "scripts for NERSC's Perlmutter": Script(
+        "--ntasks-per-node=1 --gpus-per-node=4",
+        f"{EXPORTS}=29500 OMP_NUM_THREADS=8",
+        "srun -l {}",
+        "--nnodes=$SLURM_JOB_NUM_NODES --nproc-per-node=$SLURM_GPUS_PER_NODE --rdzv-backend=c10d "
+        "--rdzv-endpoint=$MASTER_ADDR:$MASTER_PORT",
+    ),
+    "a fine-tuning script with a port beside the endpoint": Script(
+        "--gpus-per-node=4 --ntasks-per-node=1 --cpus-per-task=4",
         f"{EXPORTS}=12802",
-        "srun --cpu_bind=v {}",
-        "--nproc_per_node=4 --nnodes=2 --node_rank=$SLURM_NODEID --rdzv_backend=c10d "
-        "--rdzv_endpoint=$MASTER_ADDR",
+        "srun --exclusive -c $SLURM_CPUS_PER_TASK {}",
+        "--nnodes=$SLURM_NNODES --nproc-per-node=$SLURM_GPUS_PER_NODE --rdzv-endpoint=$MASTER_ADDR "
+        "--master-port=$MASTER_PORT --rdzv-id=$SLURM_JOB_NAME --rdzv-backend=c10d",
     ),
-    "AWS's samples": Script(
+    "AWS's FSDP sample": Script(
         "--exclusive",
         "",
-        "srun -l --gpus-per-node=4 {}",
+        "srun -l {}",
         "--nproc_per_node=4 --nnodes=$SLURM_JOB_NUM_NODES --rdzv_id=$SLURM_JOB_ID "
         "--rdzv_backend=c10d --rdzv_endpoint=$(hostname)",
     ),
@@ -109,7 +109,13 @@ def site(plugin):
 @each_script
 def test_with_the_launchers_name_replaced(site, script):
     line = script.launch.format(f"dlrun {script.flags} {REPORT}")
-    sbatch(site, f"-N2 {script.header}", f"{script.setup}\n{line}").assert_rank_per_gpu([4, 4])
+    outcome = sbatch(site, f"-N2 {script.header}", f"{script.setup}\n{line}")
+    if script.header == "--exclusive":
+        # Slurm gives that step no GPU. The script counts on a site that lets it see them anyway.
+        assert outcome.layout() == [4, 4]
+        advice = re.search(r"give the job (\S+)", outcome.stderr)[1]
+        outcome = sbatch(site, f"-N2 --exclusive {advice}", line)
+    outcome.assert_rank_per_gpu([4, 4])
 
 
 @each_script

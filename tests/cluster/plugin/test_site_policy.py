@@ -116,3 +116,22 @@ def test_a_mistyped_policy_allows_nothing(cluster, plugstack, site_file, words, 
     srun(cluster, "-n1").assert_refused("plugstack.conf", *parts)
     run(cluster, f"dlrun {REPORT}").assert_refused(SITE_FILE, *parts)
     assert cluster.run("srun --quiet hostname", check=True).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffrestart-limit=1\r\n",
+        "# Ours\r\nrestart-limit = 1\r\n",
+        "bind=None\rrestart-limit=1\r",
+    ],
+)
+def test_a_site_file_as_editors_save_it(cluster, site_file, text):
+    site_file(text)
+    assert "this site allows 1 restart" in cluster.run("dlrun --max-restarts=2 true").stderr
+
+
+def test_a_comment_that_swallows_the_lines_after_it_is_an_error(cluster, site_file):
+    site_file("# Ours\rrestart-limit=1\r")
+    result = cluster.run("dlrun true")
+    assert (result.returncode, "save it with Unix line ends" in result.stderr) == (2, True)
