@@ -6,6 +6,7 @@
 #include "clusters/host_file.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/nested_launcher.hpp"
+#include "dlrun/frameworks/shell_script.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
@@ -89,6 +90,7 @@ void values(std::string_view input) {
 void program(std::string_view input) {
   const auto words = split(as_c_string(input), '\n');
   expect_printable(find_nested_launcher({words.begin(), words.end()}).value_or(""));
+  for (const auto& command : unconditional_commands(input)) expect(!command.empty(), "a command has a word");
 }
 
 // What srun sends to the nodes, which a user can forge.

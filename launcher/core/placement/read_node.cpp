@@ -1,6 +1,8 @@
 // Reads what planning needs from a node, and no more than that.
 #include "dlrun/placement/read_node.hpp"
 
+#include <unistd.h>
+
 #include "dlrun/job/placement.hpp"
 
 #include "dlrun/base/error.hpp"
@@ -53,6 +55,12 @@ NodeFindings find_node(const NodeRequest& request) {
 
 // Then counting the GPUs loads no library.
 bool has_driver_files(const NodeRequest& request) { return !read_gpu_inventory(request.root).gpus.empty(); }
+
+// NVML works through one of these devices, the second on WSL2. Without them it cannot hang, and needs no child.
+bool may_hide_driver_files(const NodeRequest& request) {
+  const auto exists = [&](const char* path) { return ::access((request.root + path).c_str(), F_OK) == 0; };
+  return (exists("/dev/nvidiactl") || exists("/dev/dxg")) && !has_driver_files(request);
+}
 
 std::string read_in_child(const NodeRequest& request, const std::function<std::string()>& work) {
   const std::string& file = request.options.topology;
@@ -107,7 +115,7 @@ NodePlacement place_node(const NodeRequest& request, int rank_count) {
   if (named.host.empty()) {
     named.host = request.from_file_only ? std::string(base_name(request.options.topology)) : local_host_name();
   }
-  if (!request.from_file_only && request.options.bind == Bind::kNone && has_driver_files(request))
+  if (!request.from_file_only && request.options.bind == Bind::kNone && !may_hide_driver_files(request))
     return plan_node(named, read_node(request, {}, {}), rank_count);
   return decode_node_placement(
       read_in_child(request, [&] { return encode(plan_node(named, find_node(request), rank_count)); }));

@@ -119,3 +119,10 @@ def test_the_sbatch_example(cluster, env, form):
 def test_without_us_the_image_wins(cluster, env):
     line = f"MASTER_ADDR=n1 srun apptainer exec {IMAGE} {REPORT}"
     assert run(cluster, line, env=env, timeout=180).value("MASTER_ADDR") == "localhost"
+
+
+@both_modes
+def test_a_launcher_inside_the_container_is_refused(cluster, env, mode):
+    line = f"srun {FOUR_RANKS} {mode} apptainer exec --cleanenv {IMAGE} torchrun train.py"
+    outcome = run(cluster, line, env=env)
+    assert (outcome.status, "torchrun starts ranks itself" in outcome.stderr) == (2, True)

@@ -1,12 +1,13 @@
 """srun hands a supervised run over to dlrun, and the user's options keep their meaning."""
 
+import re
 import signal
 from dataclasses import replace
 
 import pytest
 
 from sandbox import HOME
-from task_report import REPORT, TORCH, run, salloc, srun
+from task_report import REPORT, TORCH, run, salloc, sbatch, srun
 from waiting_ranks import WaitingRanks, jobs, wait_until
 
 GRACE = "--dl-grace=2"
@@ -155,3 +156,14 @@ def test_a_queued_job_goes_with_dlrun(cluster, name):
         cluster.run(f"kill -{name} {pid}", check=True)
         assert job.wait(20) != 0
     wait_until(lambda: not jobs(cluster))
+
+
+@pytest.mark.parametrize(
+    ("header", "launch"),
+    [("--dl-framework=torch", "srun --dl-grace=90"), ("--no-requeue", "dlrun --grace=90")],
+)
+def test_a_job_that_has_a_warning_signal_is_not_told_to_add_one(cluster, header, launch):
+    told = sbatch(cluster, header, f"{launch} {REPORT}")
+    advice = re.search(r"such as (--signal=\S+)", told.stderr)[1]
+    followed = sbatch(cluster, header, f"#SBATCH {advice}\n{launch} {REPORT}")
+    assert (followed.layout(), "KillWait" in followed.stderr) == ([1], False)

@@ -91,6 +91,7 @@ def test_srun_says_that_it_drops_the_users_list(cluster):
     outcome = srun(cluster, "-N1 --gpus-per-node=4", env={"CUDA_VISIBLE_DEVICES": "2,3"})
     outcome.assert_said("one task per GPU", "CUDA_VISIBLE_DEVICES=2,3 has no effect")
     assert outcome.value("CUDA_VISIBLE_DEVICES") == "0,1,2,3"
+    srun(cluster, f"-N1 {advised(outcome, '--gpus-per-node')}").assert_rank_per_gpu([2])
 
 
 @pytest.mark.parametrize("mode", [TORCH, SUPERVISED])

@@ -64,3 +64,10 @@ def test_one_launcher_on_each_node_runs_and_no_gpu_is_called_idle(cluster):
     outcome = run(cluster, f"srun {TORCH} {FOUR_RANKS} --ntasks-per-node=1 {script}")
     assert (len(outcome.tasks), "idle" in outcome.stderr) == (4, False)
     assert "only its own flags can join the nodes" in outcome.said[0]
+
+
+def test_a_job_with_the_framework_is_told_to_drop_it_for_a_launcher(cluster):
+    line = f"srun dlrun {REPORT}"
+    refused = salloc(cluster, f"{TORCH} {FOUR_RANKS}", line)
+    assert "take --dl-framework out of the job's options" in refused.said[-1]
+    salloc(cluster, FOUR_RANKS, line).assert_rank_per_gpu([2, 2])

@@ -57,3 +57,17 @@ def test_async_is_refused(cluster, slurm_version):
     assert (outcome.status != 0, outcome.tasks) == (True, [])
     known = "--async would start the tasks with no ranks"
     assert (known if slurm_version >= (26, 5) else "unrecognized option") in outcome.stderr
+
+
+def test_the_first_reserved_port_is_left_to_crays_pmi(make_cluster):
+    cluster = make_cluster(gpus=(2,), slurm_conf=["MpiParams=ports=12000-12999"])
+    outcome = srun(cluster, "--gpus-per-node=2 --resv-ports=3")
+    first, last = map(int, outcome.value("SLURM_STEP_RESV_PORTS").split("-"))
+    assert first < int(outcome.value("MASTER_PORT")) <= last
+
+
+def test_no_step_takes_nccls_own_port(cluster):
+    outcome = salloc(
+        cluster, "-N1", f"for i in 1 2; do srun {TORCH} --dl-port-range=28028-28029 {REPORT}; done"
+    )
+    assert (len(outcome.tasks), outcome.value("MASTER_PORT")) == (2, "28029")
