@@ -101,7 +101,7 @@ void SlurmParser::reset(const std::string& name) const { reset_(options_, name.c
 
 std::vector<std::string> first_program() {
   const std::string line = read_file("/proc/self/cmdline").value_or("");
-  const auto words = split(line, '\0');
+  const auto words = split(std::string_view(line).substr(0, line.size() - 1), '\0');  // Each word ends in a null.
   // getopt has stopped at the first word that is not srun's.
   const auto first = words.begin() + std::min<std::ptrdiff_t>(optind, std::ssize(words));
   return {first, std::find(first, words.end(), ":")};

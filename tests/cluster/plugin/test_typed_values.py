@@ -65,3 +65,9 @@ def test_a_switchs_value_is_not_run_as_the_program(cluster, line):
 def test_a_script_without_python_before_it(cluster):
     script = cluster.write("bare.py", "print(1)")
     run(cluster, f"srun --dl-framework=torch {script}").assert_refused("put python before it")
+
+
+def test_true_itself_may_be_the_program(cluster):
+    cluster.run(
+        "srun --dl-framework=torch --dl-supervise true && dlrun --standalone true", check=True
+    )
