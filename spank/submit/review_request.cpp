@@ -122,8 +122,9 @@ slurm::Candidates find_candidates(const SlurmParser& parser, bool only_if_whole)
 
 slurm::TaskPlan plan_for(const SlurmParser& parser, const slurm::GivenOptions& given,
                          const std::optional<slurm::Allocation>& allocation, const Options& options) {
-  return slurm::plan_tasks(given, allocation, slurm_release(), framework_needs(options).ranks_per_node,
-                           [&] { return find_candidates(parser, /*only_if_whole=*/!given.contains("cpus-per-task")); });
+  return slurm::plan_tasks(given, allocation, slurm_release(), framework_needs(options).ranks_per_node, [&] {
+    return find_candidates(parser, /*only_if_whole=*/!given.contains("cpus-per-task") && !given.contains("gpus"));
+  });
 }
 
 // A later component with no count of its own inherits the first one's. Takes those out, and returns their names.

@@ -107,6 +107,7 @@ std::vector<std::string> srun_for(const std::vector<Host>& hosts, int gpus, cons
                                 fmt::format("--nodes={}", hosts.size()),
                                 fmt::format("--ntasks={}", hosts.size()),
                                 "--ntasks-per-node=1",
+                                "--distribution=block",  // Only then does Slurm 26.05 follow the network.
                                 "--nodelist=" + fold_hosts(names),
                                 "--whole",
                                 "--overlap",

@@ -98,14 +98,24 @@ void set_like_allocation(TaskPlan& plan, const Allocation& allocation) {
   plan.change = fmt::format("--ntasks={}, each task on its GPU's node", hosts.size());
 }
 
+// With --ntasks-per-gpu, Slurm finds no place for GPUs that the nodes cannot give in equal parts.
+bool splits_evenly(int gpus, const GivenOptions& given, const std::function<Candidates()>& ask_candidates) {
+  const int nodes = std::max(least_nodes(given), 1);
+  if (gpus % nodes != 0) return false;
+  const auto known = nodes > 1 && ask_candidates ? ask_candidates().nodes : std::vector<AllocatedNode>();
+  return known.empty() ||
+         std::ranges::count_if(known, [&](const auto& node) { return node.gpus >= gpus / nodes; }) >= nodes;
+}
+
 // Slurm decides how many of the GPUs each node gives, so it must also deal out the tasks.
-void set_per_gpu(TaskPlan& plan, const GivenOptions& given, bool in_allocation, int release) {
+void set_per_gpu(TaskPlan& plan, const GivenOptions& given, bool in_allocation, int release,
+                 const std::function<Candidates()>& ask_candidates) {
   const GpuRequest& gpus = plan.gpus;
   plan.set.emplace_back("ntasks", std::to_string(gpus.total));
   const std::string one_gpu = gpus.type.empty() ? "1" : gpus.type + ":1";
-  // With --ntasks-per-gpu Slurm finds no place for GPUs that the nodes cannot give in equal parts.
-  const bool is_even = gpus.total % std::max(least_nodes(given), 1) == 0;
-  if (release >= kTasksFollowGpusSince && !in_allocation && (is_even || gpus.several_types)) {
+
+  if (release >= kTasksFollowGpusSince && !in_allocation &&
+      (gpus.several_types || splits_evenly(gpus.total, given, ask_candidates))) {
     plan.set.emplace_back("ntasks-per-gpu", "1");
   } else if (gpus.several_types) {
     throw usage_error(
@@ -160,7 +170,7 @@ void overcommit_if_short(TaskPlan& plan, const GivenOptions& given, const Alloca
 }
 
 TaskPlan plan_count(const GivenOptions& given, const std::optional<Allocation>& allocation, int release,
-                    int ranks_per_node) {
+                    int ranks_per_node, const std::function<Candidates()>& ask_candidates) {
   TaskPlan plan{.gpus = requested_gpus(given, allocation)};
   const GpuRequest& gpus = plan.gpus;
   const auto ours = our_inherited_options(given, allocation);
@@ -193,7 +203,7 @@ TaskPlan plan_count(const GivenOptions& given, const std::optional<Allocation>& 
   } else if (allocation && takes_whole_allocation(given, *allocation, gpus.total)) {
     set_like_allocation(plan, *allocation);
   } else {
-    set_per_gpu(plan, given, allocation.has_value(), release);
+    set_per_gpu(plan, given, allocation.has_value(), release, ask_candidates);
   }
   plan.reset = ours;
   if (allocation) overcommit_if_short(plan, given, *allocation, tasks_per_node);
@@ -264,7 +274,7 @@ TaskPlan plan_tasks(const GivenOptions& given, const std::optional<Allocation>& 
   const auto held = ask_for_held_gpus(given, allocation, ask_candidates);
   GivenOptions completed = given;
   if (held) completed[held->first] = {held->second, /*inherited=*/true};
-  TaskPlan plan = plan_count(completed, allocation, release, ranks_per_node);
+  TaskPlan plan = plan_count(completed, allocation, release, ranks_per_node, ask_candidates);
   if (!allocation && ask_candidates && !plan.change.empty()) refuse_too_many_cpus(plan, completed, ask_candidates);
   if (held) {
     plan.set.insert(plan.set.begin(), *held);

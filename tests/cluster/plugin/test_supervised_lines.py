@@ -57,7 +57,7 @@ def test_binding_is_the_same_in_both_modes(make_cluster):
     [
         ("-m cyclic", ["numbered node by node; --distribution=cyclic"]),
         ("-m block:cyclic --kill-on-bad-exit=1 --mpi=none --gpu-bind=verbose,none", []),
-        ("--mem-bind=sort,map_mem:0", []),
+        ("--mem-bind=prefer,map_mem:0", []),
         ("--wait=60 --kill-on-bad-exit=1", ["--wait has no effect"]),
         ("--kill-on-bad-exit=0", ["--kill-on-bad-exit=0 has no effect"]),
         ("--task-prolog=/bin/true", ["what --task-prolog exports for its first task"]),
