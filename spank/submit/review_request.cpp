@@ -109,15 +109,15 @@ std::optional<slurm::Allocation> enclosing_allocation(const SlurmParser& parser,
 slurm::Candidates find_candidates(const SlurmParser& parser, bool only_if_whole) {
   auto given = parser.given({"partition", "exclusive", "nodelist"});
   const Partitions partitions = load_partitions(given["partition"].value);
-  // With =user or =mcs, other jobs share the node. sbatch's job gets its count from each srun.
-  const bool are_whole = in_srun() && (partitions.are_exclusive || given["exclusive"].value == "exclusive");
+  // With =user or =mcs, other jobs share the node.
+  const bool are_whole = partitions.are_exclusive || given["exclusive"].value == "exclusive";
   if (only_if_whole && !are_whole) return {};
   const std::string& listed = given["nodelist"].value;
   const bool lists_hosts = !listed.empty() && listed.find('/') == std::string::npos;
   // A site's filter may send a job that names no partition to any of them.
   const bool may_go_anywhere = !are_whole && given["partition"].value.empty();
   if (may_go_anywhere && !lists_hosts) return {load_configured_nodes({})};
-  return {load_configured_nodes(lists_hosts ? expand_hosts(listed) : partitions.hosts), are_whole};
+  return {load_configured_nodes(lists_hosts ? expand_hosts(listed) : partitions.hosts), are_whole, in_srun()};
 }
 
 slurm::TaskPlan plan_for(const SlurmParser& parser, const slurm::GivenOptions& given,

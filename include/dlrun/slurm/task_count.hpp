@@ -26,6 +26,7 @@ struct TaskPlan {
 struct Candidates {
   std::vector<AllocatedNode> nodes;
   bool are_given_whole = false;  // By --exclusive, or by their partition.
+  bool are_for_a_step = false;   // As with a bare srun. In a job of sbatch, each srun asks for its own GPUs.
 };
 
 // `release` is such as 2205 for 22.05. Throws, with a command that works, where it cannot give the layout.

@@ -24,6 +24,9 @@ constexpr int kTasksFollowGpusSince = 2302;
 // Before this release, --tres-per-task takes "gres:gpu" for "gres/gpu".
 constexpr int kSlashInTresSince = 2311;
 
+// From this release, a new job with a GPU for each task waits for ever for whole nodes that cannot give equal parts.
+constexpr int kWholeNodesMustMatchSince = 2605;
+
 // The inherited counts that are no wish of the user's: an enclosing shell's, or what we set for the job as a whole.
 std::vector<std::string> our_inherited_options(const GivenOptions& given, const std::optional<Allocation>& allocation) {
   if (!allocation || !(allocation->count_is_ours || allocation->is_in_shell_step)) return {};
@@ -107,6 +110,18 @@ bool splits_evenly(int gpus, const GivenOptions& given, const std::function<Cand
          std::ranges::count_if(known, [&](const auto& node) { return node.gpus >= gpus / nodes; }) >= nodes;
 }
 
+void refuse_uneven_whole_nodes(const GpuRequest& gpus, const GivenOptions& given, const Candidates& candidates) {
+  const int nodes = std::max(least_nodes(given), 1);
+  const auto has_its_part = [&](const auto& node) { return node.gpus * nodes >= gpus.total; };
+  if (!candidates.are_given_whole || gpus_on_each(candidates.nodes) > 0 || candidates.nodes.empty() ||
+      std::ranges::count_if(candidates.nodes, has_its_part) >= nodes) {
+    return;
+  }
+  throw usage_error(
+      "this Slurm cannot place a task on each GPU of whole nodes that differ; get the job with salloc or sbatch "
+      "first, and give --dl-framework only to the srun in it");
+}
+
 // Slurm decides how many of the GPUs each node gives, so it must also deal out the tasks.
 void set_per_gpu(TaskPlan& plan, const GivenOptions& given, bool in_allocation, int release,
                  const std::function<Candidates()>& ask_candidates) {
@@ -122,6 +137,8 @@ void set_per_gpu(TaskPlan& plan, const GivenOptions& given, bool in_allocation, 
         "this Slurm cannot place a task on each of several types of GPU from --gpus; ask for each type apart: "
         "srun --dl-framework=NAME -N1 --gpus-per-node=TYPE:COUNT PROGRAM : -N1 --gpus-per-node=TYPE:COUNT PROGRAM");
   } else if (release >= kTasksFollowGpusSince) {
+    if (!in_allocation && release >= kWholeNodesMustMatchSince && ask_candidates)
+      refuse_uneven_whole_nodes(gpus, given, ask_candidates());
     plan.set.emplace_back("tres-per-task", (release >= kSlashInTresSince ? "gres/gpu:" : "gres:gpu:") + one_gpu);
   } else {
     plan.set.emplace_back("gpus-per-task", one_gpu);
@@ -226,8 +243,8 @@ std::optional<std::pair<std::string, std::string>> ask_for_held_gpus(
   if (mentions_gpus(given) || !requested_gpus(given, allocation).is_empty()) return std::nullopt;
   if (allocation && !may_take_all_gpus(given, *allocation)) return std::nullopt;
   Candidates whole = !allocation && ask_candidates ? ask_candidates() : Candidates();
-  if (allocation) whole = {allocation->nodes, /*are_given_whole=*/true};
-  if (!whole.are_given_whole) return std::nullopt;
+  if (allocation) whole = {allocation->nodes, /*are_given_whole=*/true, /*are_for_a_step=*/true};
+  if (!whole.are_given_whole || !whole.are_for_a_step) return std::nullopt;
   if (const int each = gpus_on_each(whole.nodes); each > 0) return std::pair{"gpus-per-node", std::to_string(each)};
   if (allocation && allocation->gpus() > 0 && takes_whole_allocation(given, *allocation, allocation->gpus())) {
     return std::pair{"gpus", std::to_string(allocation->gpus())};

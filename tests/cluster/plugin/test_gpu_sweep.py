@@ -12,6 +12,8 @@ from sandbox import SandboxError
 
 def follow_advice(request, outcome):
     """The request as a refusal says to write it. None if the refusal says nothing of the kind."""
+    if outcome.status == 2 and "get the job with salloc or sbatch first" in outcome.stderr:
+        return replace(request, command="salloc", framework_in_job=False)
     advice = re.search(r"in its place, give (--cpus-per-gpu=\d+)", outcome.stderr)
     if outcome.status != 2 or not advice:
         return None

@@ -22,7 +22,7 @@ def test_whole_nodes_get_a_rank_for_each_gpu(cluster, launch):
     sbatch(cluster, "-N2 --exclusive", f"{launch} {REPORT}").assert_rank_per_gpu([8, 8])
 
 
-def test_a_partition_of_whole_nodes(make_cluster):
+def test_a_partition_of_whole_nodes(make_cluster, slurm_version):
     partitions = [
         f"PartitionName={name} OverSubscribe=EXCLUSIVE"
         for name in ("even Nodes=n[1-2]", "odd Nodes=n[2-3]")
@@ -32,7 +32,12 @@ def test_a_partition_of_whole_nodes(make_cluster):
     salloc(cluster, "-N2 -p odd", f"srun {TORCH} {REPORT}").assert_rank_per_gpu([4, 2])
     unknown = srun(cluster, "-N2 -p odd")
     unknown.assert_said("the job holds 6 GPUs, but this step has none")
-    srun(cluster, f"-N2 -p odd {advised(unknown, '--gpus')}").assert_rank_per_gpu([4, 2])
+    flags = f"-N2 -p odd {advised(unknown, '--gpus')}"
+    followed = srun(cluster, flags)
+    if slurm_version >= (26, 5):
+        followed.assert_refused("get the job with salloc or sbatch first")
+        followed = salloc(cluster, flags, f"srun {TORCH} {REPORT}")
+    followed.assert_rank_per_gpu([4, 2])
 
 
 @every_launch
