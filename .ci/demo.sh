@@ -15,6 +15,20 @@ available_mib() {
     echo "$mib"
 }
 
+# Runs in the sandbox.
+show_a_hang() {
+    local line="srun --dl-framework=torch -N2 --gpus-per-node=2 python hang.py" job
+    cp /run/share/src/docs/examples/torch_hang.py hang.py
+    printf "\nNow a job in which one rank's data loader hangs:\n\$ %s &\n" "$line"
+    exec 3< <($line 2>hang.err)
+    sed '/^step 4/q' <&3
+    sleep 5
+    job=$(squeue --noheader --states=running --format=%A)
+    echo "\$ dlrun --inspect $job"
+    dlrun --inspect "$job" || cat hang.err
+    scancel "$job"
+}
+
 demo() {
     local torch mib nodes=4 gpus=8
     prepare_sandbox
@@ -32,5 +46,6 @@ demo() {
     say "the sandbox's GPUs are stand-ins, so the ranks train on this machine's $(nproc) CPUs"
     echo "\$ $line"
     sandbox --path "$torch/bin" -- \
-        bash -c "cp /run/share/src/docs/examples/torch_ddp.py train.py && $line"
+        bash -c "$(declare -f show_a_hang)
+            cp /run/share/src/docs/examples/torch_ddp.py train.py && $line && show_a_hang"
 }

@@ -22,12 +22,14 @@ dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protoco
              LIBRARIES util)  # openpty, before glibc 2.34.
 dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch
              LIBRARIES ${SODIUM_LIBRARY} ${CMAKE_DL_LIBS})
+dlrun_folder(supervise/watch USES ${core_folders} io clusters supervise/protocol)
 dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
-             supervise/etcd)
+             supervise/etcd supervise/watch)
 dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
-             supervise/etcd supervise/coordinator supervise/agent LIBRARIES Threads::Threads)
+             supervise/etcd supervise/coordinator supervise/watch supervise/agent LIBRARIES Threads::Threads)
 dlrun_folder(doctor USES ${core_folders} io clusters)
-dlrun_folder(cli USES ${core_folders} clusters supervise/protocol supervise/launch supervise/coordinator doctor)
+dlrun_folder(inspect USES ${core_folders} io clusters supervise/protocol)
+dlrun_folder(cli USES ${core_folders} clusters supervise/protocol supervise/launch supervise/coordinator doctor inspect)
 
 target_include_directories(dlrun_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
 target_include_directories(dlrun_supervise_etcd SYSTEM PRIVATE ${BEAST_INCLUDE_DIR} ${OPENSSL_INCLUDE_DIR})
@@ -39,10 +41,6 @@ target_compile_definitions(dlrun_supervise_etcd PRIVATE BOOST_ASIO_HAS_STD_INVOK
 # Only the headers: the library is loaded under Open MPI's mpirun, and without either the nodes meet through a file.
 pkg_check_modules(pmix QUIET pmix)
 target_include_directories(dlrun_clusters SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
-include(python/embed.cmake)
-embed_python(sitecustomize)
-embed_python(dlrun_preload)
-target_include_directories(dlrun_supervise_agent PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include
           DOC "Where the CUDA toolkit's cuda.h is, or OFF")
 if(CUDA_INCLUDE_DIR)

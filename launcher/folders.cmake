@@ -33,7 +33,7 @@ function(dlrun_folder name)
   dlrun_use(${target} ${folder_USES})
   dlrun_compile_as_one_unit(${target})
   # The other folders spend their time in system calls, so optimising them fully would only lengthen the build.
-  if(NOT name MATCHES "^(dlrun/(base|job|placement)|supervise/(protocol|output))$")
+  if(NOT name MATCHES "^(dlrun/(base|job|placement|diagnosis)|supervise/(protocol|output))$")
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
 endfunction()

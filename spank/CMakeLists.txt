@@ -5,7 +5,7 @@ endfunction()
 
 plugin_folder(api)
 target_include_directories(dlrun_spank_api SYSTEM INTERFACE ${SLURM_INCLUDE_DIR})
-plugin_folder(submit USES ${core_folders} spank/api LIBRARIES ${CMAKE_DL_LIBS})
+plugin_folder(submit USES ${core_folders} spank/api LIBRARIES ${CMAKE_DL_LIBS} Threads::Threads)
 target_compile_definitions(dlrun_spank_submit PRIVATE DLRUN_INSTALLED_PATH="${CMAKE_INSTALL_FULL_BINDIR}/dlrun")
 # The plugin calls srun's own option parser, which is in no public header. submit/slurm_parser.hpp lists the calls.
 set(DLRUN_CHECKED_SLURM "21.08 22.05 23.02 23.11 24.05 24.11 25.05 25.11 26.05" CACHE STRING

@@ -26,6 +26,8 @@ def pytest_addoption(parser):
     parser.addoption("--at-once", type=int, default=8, help="the load test's steps at once")
     parser.addoption("--requests", type=int, default=12, help="the GPU sweep's size in each mode")
     parser.addoption("--lines", type=int, default=4, help="command lines to compare with torchrun")
+    parser.addoption("--culprits", type=int, default=2, help="the faults to plant in real training")
+    parser.addoption("--samples", type=int, default=0, help="samples for each slowdown")
     parser.addoption("--pyxis", type=Path, help="a prefix with the real pyxis and enroot")
     parser.addoption("--seed", type=int, default=1, help="the campaigns' seed")
     parser.addoption(
@@ -38,7 +40,11 @@ def pytest_report_header():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--samples"):
+        long = [item for item in items if item.get_closest_marker("campaign")]
+        config.hook.pytest_deselected(items=long)
+        items[:] = [item for item in items if item not in long]
     for item in items:
         if "torch_python" in item.fixturenames:
             item.add_marker(pytest.mark.torch)

@@ -48,6 +48,7 @@ Error unknown_flag(const std::string& word, const std::vector<option>& table) {
   std::vector<std::string> candidates;
   for (const option& entry : table) {
     const std::string flag = fmt::format("--{}", entry.name != nullptr ? entry.name : "");
+    if (flag == name && name == "--inspect") return usage_error("put a space, not =, between --inspect and the job");
     if (flag == name) return usage_error("{} takes no value", name);
     if (flag.starts_with(name) || name == "--dl-" + flag.substr(2)) candidates.push_back(flag);
   }
@@ -57,7 +58,8 @@ Error unknown_flag(const std::string& word, const std::vector<option>& table) {
 
 // An abbreviation that was released keeps its meaning when a later flag begins the same way.
 void expand_released_abbreviation(std::string& word) {
-  constexpr std::array kShortestAndFlag{std::pair<std::string_view, std::string_view>{"--nod", "--node-rank"}};
+  using Row = std::pair<std::string_view, std::string_view>;
+  constexpr std::array kShortestAndFlag{Row{"--nod", "--node-rank"}, Row{"--i", "--iface"}, Row{"--pr", "--preload"}};
   const std::string name = word.substr(0, word.find('='));
   for (const auto& [shortest, flag] : kShortestAndFlag) {
     if (name.starts_with(shortest) && flag.starts_with(name)) word.replace(0, name.size(), flag);
@@ -193,7 +195,7 @@ void check_combination(const Launch& launch) {
     throw usage_error("{} describes a machine for --dry-run; a real run reads the one it is on",
                       topology->second.origin);
   }
-  if (launch.json && !launch.dry_run) throw usage_error("--json goes with --dry-run or --doctor");
+  if (launch.json && !launch.dry_run) throw usage_error("--json goes with --dry-run, --doctor or --inspect");
   if (launch.program.words.empty()) throw usage_error("no program to run; usage: dlrun [FLAG...] SCRIPT [ARGUMENT...]");
   const Setting& framework = launch.settings.at("framework");
   if (framework.value == kFrameworkOff) {
@@ -286,6 +288,38 @@ doctor::DoctorRequest to_doctor_request(Typed typed, Environment environment, co
   return doctor_request;
 }
 
+// No program follows, so flags may also come after the job.
+inspect::InspectRequest to_inspect_request(Typed typed, Environment environment) {
+  inspect::InspectRequest request;
+  if (!typed.program.empty()) {
+    request.job = expand_home(std::string(trim(typed.program[0])), environment);
+    Typed rest = read_words({typed.program.begin() + 1, typed.program.end()});
+    if (!rest.program.empty()) throw usage_error("--inspect takes one job; leave out {}", quote(rest.program[0]));
+    typed.flags.merge(rest.flags);
+  }
+  for (const auto& [name, setting] : typed.flags) {
+    if (name == "sample") {
+      const auto duration = parse_duration(trim(setting.value));
+      if (duration < std::chrono::seconds(1) || duration > std::chrono::hours(1)) {
+        throw invalid_value(setting, "a time from 1s to 1h, such as 30s");
+      }
+      request.sample = *duration;
+    } else if (name == "profile") {
+      if (setting.value.empty()) throw invalid_value(setting, "a file's path");
+      request.profile = expand_home(setting.value, environment);
+    } else if (!is_among_words(name, "inspect json watch")) {
+      throw usage_error("{} does not go with --inspect, which takes --json, --watch, --sample and --profile",
+                        setting.origin);
+    }
+  }
+  request.json = typed.flags.contains("json");
+  request.watch = typed.flags.contains("watch");
+  if (request.watch && !request.profile.empty()) throw usage_error("give only one of --watch and --profile");
+  if (!request.profile.empty() && request.sample == Duration(0)) request.sample = std::chrono::seconds(10);
+  request.environment = std::move(environment);
+  return request;
+}
+
 }  // namespace
 
 Parsed parse_command_line(const std::vector<std::string>& arguments, Environment environment,
@@ -296,6 +330,7 @@ Parsed parse_command_line(const std::vector<std::string>& arguments, Environment
     return Answer{(typed.program == std::vector<std::string>{kProtocolsWord} ? own_release() : own_release_name()) +
                   "\n"};
   }
+  if (typed.flags.contains("inspect")) return to_inspect_request(std::move(typed), std::move(environment));
   if (typed.flags.contains("doctor")) return to_doctor_request(std::move(typed), std::move(environment), site_file);
 
   if (auto hand_over = slurm::hand_over_from_variables(environment)) typed.flags.merge(hand_over->settings);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "doctor/doctor.hpp"
+#include "inspect/inspect.hpp"
 #include "supervise/launch/launch.hpp"
 
 namespace dlrun {
@@ -15,7 +16,7 @@ struct Answer {
   std::string text;
 };
 
-using Parsed = std::variant<Launch, Answer, doctor::DoctorRequest>;
+using Parsed = std::variant<Launch, Answer, doctor::DoctorRequest, inspect::InspectRequest>;
 
 // Flags end at the first word that is not one, so all that follows the program is the program's. Throws a usage error.
 Parsed parse_command_line(const std::vector<std::string>& arguments, Environment environment,

@@ -14,6 +14,12 @@
 namespace dlrun {
 namespace {
 
+// The holder's id and the journal's inode are not known yet, and stand as 0.
+ProbeFiles foresee_probe_files(const Options& options) {
+  return {.archive = options.probe || !options.preload.empty() ? kFirstProbeDescriptor : -1,
+          .journal = options.probe ? kFirstProbeDescriptor + 1 : -1};
+}
+
 constexpr int kFormatVersion = 1;
 
 // Stands for an address that only a run can find. A variable that holds it is left out.
@@ -148,7 +154,9 @@ class DryRun {
         {.place = node.place,
          .placement = can_place(node) ? placements_[count] : unplaced,
          .interface = interfaces_[node.is_here],
-         .hook_directory = needs_python_hook(job_.options) ? hook_directory_pattern(launch_.environment()) : ""});
+         .heartbeat_directory =
+             job_.options.hang_timeout > Duration(0) ? heartbeat_directory_pattern(launch_.environment()) : "",
+         .probe = foresee_probe_files(job_.options)});
   }
 
   const Launch& launch_;

@@ -53,7 +53,8 @@ std::vector<HelpEntry> paddle_entries() {
 }
 
 std::string help_text() {
-  return "Usage: dlrun [FLAG...] SCRIPT|PROGRAM [ARGUMENT...]\n\n"
+  return "Usage: dlrun [FLAG...] SCRIPT|PROGRAM [ARGUMENT...]\n"
+         "       dlrun --inspect [JOB]\n\n"
          "Starts a rank per GPU, here or on every node of the allocation or host list. Takes torchrun's flags.\n" +
          section("Options, also srun's --dl-NAME and the variable DLRUN_NAME", option_entries()) +
          section("Nodes, program and output", flag_entries()) +

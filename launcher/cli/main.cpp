@@ -6,6 +6,7 @@
 #include "cli/dry_run.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/probe/step_evidence.hpp"
 #include "io/child_process.hpp"
 #include "supervise/session/startup.hpp"
 
@@ -41,12 +42,20 @@ int run(const std::vector<std::string>& arguments) {
   if (arguments.size() == 1 && arguments[0].starts_with(kAgentFlag)) {
     run_as_started_agent(std::string_view(arguments[0]).substr(kAgentFlag.size()), std::move(environment));
   }
+  if (arguments == std::vector<std::string>{inspect::kAnswerFlag}) {
+    answer_for_node(require(environment, kQuestionVariable), require(environment, "SLURMD_NODENAME"));
+    return 0;
+  }
   const auto parsed = parse_command_line(arguments, std::move(environment), DLRUN_SITE_FILE);
   if (const auto* answer = std::get_if<Answer>(&parsed)) return print(answer->text);
   if (const auto* doctor_request = std::get_if<doctor::DoctorRequest>(&parsed)) {
     const doctor::Report report = doctor::examine(*doctor_request);
     print(report.text);
     return report.exit_code;
+  }
+  if (const auto* inspect_request = std::get_if<inspect::InspectRequest>(&parsed)) {
+    inspect::run_inspection(*inspect_request);
+    return 0;
   }
   const auto& launch = std::get<Launch>(parsed);
   const Cluster cluster = find_cluster(launch.query);

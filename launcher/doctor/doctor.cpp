@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 
+#include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/slurm_environment.hpp"
@@ -25,12 +25,7 @@ using namespace std::chrono_literals;
 constexpr Duration kTimeout = 30s;
 constexpr Duration kCudaTimeout = 1min;  // Without persistence mode, a driver takes seconds for each GPU.
 
-std::string own_path() {
-  std::string path(PATH_MAX, '\0');
-  const ssize_t size = ::readlink("/proc/self/exe", path.data(), path.size());
-  if (size < 0) throw system_failure("find dlrun's own path");
-  return path.substr(0, size);
-}
+std::string own_path() { return link_target("/proc/self/exe"); }
 
 class Examination {
  public:

@@ -21,21 +21,6 @@ constexpr auto kStepTime = 3min;
 constexpr int kMebibytes = 2048;
 constexpr std::string_view kMark = "dlrun-doctor step=";
 
-// They say which cluster and job, and who pays. Any other of Slurm's or ours would shape the step.
-constexpr std::array<std::string_view, 9> kKeptVariables{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET",
-                                                         "SLURM_JWT",  "SLURM_JOB_ID",      "SLURM_ACCOUNT",
-                                                         "SLURM_QOS",  "SLURM_RESERVATION", "SLURM_WCKEY"};
-constexpr std::array<std::string_view, 7> kDroppedPrefixes{"SLURM",   "_SLURM", "SRUN_",       "DLRUN_",
-                                                           "MASTER_", "DL_",    "CUDA_VISIBLE"};
-
-Environment for_srun(Environment environment) {
-  std::erase_if(environment, [](const auto& entry) {
-    const auto starts = [&](std::string_view prefix) { return entry.first.starts_with(prefix); };
-    return std::ranges::any_of(kDroppedPrefixes, starts) && std::ranges::count(kKeptVariables, entry.first) == 0;
-  });
-  return environment;
-}
-
 // Empty if the node is in none that this user can submit to.
 std::string partition_of(const SlurmSite& site, const SlurmNode& node, const Environment& environment) {
   const auto wanted = lookup(environment, "SLURM_PARTITION");
@@ -203,8 +188,8 @@ Findings examine_nodes(const SlurmSite& site, const StepRequest& request) {
                   format_duration(request.wait)));
   for (std::size_t first = 0; first < commands.size(); first += kStepsAtOnce) {
     const auto batch = std::span(commands).subspan(first, std::min(kStepsAtOnce, commands.size() - first));
-    const auto outcomes =
-        run_commands({batch.begin(), batch.end()}, for_srun(request.environment), request.wait + kStepTime);
+    const auto outcomes = run_commands({batch.begin(), batch.end()}, slurm::for_helper_step(request.environment),
+                                       request.wait + kStepTime);
     for (std::size_t i = 0; i < outcomes.size(); ++i) {
       for (Finding& finding : read_step(names[first + i], outcomes[i], request)) findings.push_back(std::move(finding));
     }

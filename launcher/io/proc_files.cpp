@@ -49,16 +49,6 @@ int count_oom_kills(const std::string& root) {
   }
 }
 
-std::set<pid_t> stopped_processes_and_sessions() {
-  std::set<pid_t> pids;
-  for (const std::string& name : directory_entries("/proc")) {
-    const auto pid = parse_number(name);
-    const auto stat = pid ? read_process_stat(*pid) : std::nullopt;
-    if (stat && stat->is_stopped) pids.insert({*pid, stat->session});
-  }
-  return pids;
-}
-
 bool is_slurmstepd(pid_t pid) { return file_text(fmt::format("/proc/{}/comm", pid)) == "slurmstepd"; }
 
 WriteProgress read_write_progress(pid_t pid) {

@@ -12,9 +12,6 @@ namespace dlrun {
 // How many processes the kernel has killed in our memory cgroup for want of memory. 0 where it does not say.
 int count_oom_kills(const std::string& root = "");
 
-// The processes that a signal or a debugger has stopped, and the leaders of their sessions.
-std::set<pid_t> stopped_processes_and_sessions();
-
 // Whether the process is Slurm's, which then is the sender of a signal that the user asked Slurm for.
 bool is_slurmstepd(pid_t pid);
 

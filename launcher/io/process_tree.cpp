@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <cstdlib>
 
 #include "dlrun/base/file_descriptor.hpp"
@@ -13,9 +13,13 @@
 namespace dlrun {
 namespace {
 
-std::string link_target(const std::string& path) {
-  std::array<char, 4096> target{};
-  return ::readlink(path.c_str(), target.data(), target.size() - 1) < 0 ? "" : target.data();
+// Leaves out those of our probe, which every Python has.
+int count_threads(const std::string& directory, int all) {
+  if (all == 1) return all;
+  const auto is_ours = [&](const std::string& thread) {
+    return file_text(directory + "task/" + thread + "/comm") == "dlrun-probe";
+  };
+  return all - static_cast<int>(std::ranges::count_if(directory_entries(directory + "task"), is_ours));
 }
 
 }  // namespace
@@ -31,7 +35,7 @@ ProcessInfo read_process(pid_t pid) {
                       // An upgrade adds " (deleted)" to the path of a program that runs.
                       .executable = std::string(base_name(executable.substr(0, executable.rfind(" (deleted)")))),
                       .input = read_open_file(pid, STDIN_FILENO),
-                      .threads = parse_number(field(status, "Threads:")).value_or(0),
+                      .threads = count_threads(directory, parse_number(field(status, "Threads:")).value_or(0)),
                       .caught = signals("SigCgt:"),
                       .ignored = signals("SigIgn:"),
                       .blocked = signals("SigBlk:"),
@@ -55,10 +59,7 @@ std::string read_root_mount(pid_t pid) {
 }
 
 ProcessTree::ProcessTree() {
-  for (const std::string& name : directory_entries("/proc")) {
-    const auto pid = parse_number(name);
-    if (const auto stat = pid ? read_process_stat(*pid) : std::nullopt) children_.emplace(stat->parent, *pid);
-  }
+  for (const auto& [pid, stat] : read_all_processes()) children_.emplace(stat.parent, pid);
 }
 
 std::vector<ProcessInfo> ProcessTree::children(pid_t parent) const {

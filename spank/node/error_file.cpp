@@ -14,8 +14,7 @@ void note_error_file(TaskRecord& record) {
                           ::readlink("/proc/self/fd/2", record.error_file.data(), record.error_file.size() - 1) > 0;
 }
 
-bool append_to_error_file(const TaskRecord& record, const TaskRecord& first, std::string_view line) {
-  if (record.error_file == first.error_file) return false;
+bool append_to_error_file(const TaskRecord& record, std::string_view line) {
   const FileDescriptor file(::open(record.error_file.data(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK));
   return file && write_all(file.get(), line);
 }

@@ -11,7 +11,7 @@ namespace dlrun::spank {
 // In a task: records its standard error, if Slurm has opened a file for that.
 void note_error_file(TaskRecord& record);
 
-// In an unprivileged child of slurmstepd. False if it cannot be done, or if the first task has the same file.
-bool append_to_error_file(const TaskRecord& record, const TaskRecord& first, std::string_view line);
+// In an unprivileged child of slurmstepd. False if it cannot be done.
+bool append_to_error_file(const TaskRecord& record, std::string_view line);
 
 }  // namespace dlrun::spank

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "dlrun/base/file_descriptor.hpp"
 #include "spank/node/address_exchange.hpp"
 #include "spank/node/once_per_node.hpp"
 
@@ -16,6 +17,9 @@ struct TaskRecord {
   std::atomic<int> rank;
   std::atomic<int> pid;
   std::atomic<bool> started;
+  std::atomic<bool> has_ended;  // slurmstepd sets these two.
+  std::atomic<int> wait_status;
+  std::atomic<std::size_t> journal_bytes;  // That noted its start. 0 if srun takes no reports.
   std::atomic<bool> has_error_file;
   std::array<char, 4096> error_file;  // Only the user's processes read it.
   std::size_t placement_size;
@@ -38,7 +42,9 @@ struct NodeState {
   int survey_exit_code = 0;
   std::span<TaskRecord> tasks;
   NodeProgress* progress = nullptr;  // Shared too. Null if there was no memory for it.
-  bool has_finished_task = false;
+  FileDescriptor journal;            // Root never reads it.
+  std::size_t finished_tasks = 0;
+  bool srun_is_unreachable = false;
   bool ending = false;
 };
 

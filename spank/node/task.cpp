@@ -1,5 +1,6 @@
 #include "spank/node/task.hpp"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -18,6 +19,9 @@
 #include "dlrun/placement/explain.hpp"
 #include "dlrun/placement/granted_resources.hpp"
 #include "dlrun/placement/records.hpp"
+#include "dlrun/probe/journal.hpp"
+#include "dlrun/probe/memory_files.hpp"
+#include "dlrun/probe/step_evidence.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/node/address_exchange.hpp"
@@ -88,6 +92,11 @@ void explain_when_last(const NodeState& node, TaskRecord& own, const Job& job, i
   write_all(STDERR_FILENO, explain_ranks(job, ranks));
 }
 
+// slurmstepd's own descriptor closes on exec, so that its other children never have it.
+int inherit_journal(const NodeState& node) {
+  return ::fcntl(node.journal.get(), F_SETFD, 0) == 0 ? node.journal.get() : -1;
+}
+
 void plan_and_apply(spank_t spank, const NodeState& node) {
   if (!node.survey_error.empty()) throw Error(node.survey_exit_code, node.survey_error);
   const Survey survey = decode_survey(node.survey);
@@ -115,7 +124,11 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
 
   const Framework& framework = find_framework(request.options.framework);
   const Job job = framework.layout(std::move(request));
-  const RankPlan plan = plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0)}, environment);
+  const int journal = inherit_journal(node);
+  const ProbeFiles probe =
+      job.options.probe ? describe_probe_files(make_probe_archive().release(), journal) : ProbeFiles();
+  const RankPlan plan =
+      plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0), nullptr, probe}, environment);
   apply(spank, plan);
   // Where pyxis comes after us, it will set LOCAL_RANK to SLURM_LOCALID, which may name no GPU that the rank sees.
   const auto local_rank = lookup(plan.set, "LOCAL_RANK");
@@ -128,6 +141,16 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   record.rank = rank.global;
   record.pid = ::getpid();
   note_error_file(record);
+  const auto srun = lookup(environment, "SLURM_LAUNCH_NODE_IPADDR");
+  const bool reports = srun && !step.report_to.empty();
+  const std::size_t noted = note_start(journal, rank.global, ::getpid(),
+                                       {.run = step.run_id,
+                                        .name = step.run_id,
+                                        .slurm_job = std::to_string(job_item<std::uint32_t>(spank, S_JOB_ID)),
+                                        .world_size = job.world_size,
+                                        .host = here.host,
+                                        .srun = reports ? *srun + " " + step.report_to : ""});
+  record.journal_bytes = reports ? noted : 0;
   if (job.options.explain) explain_when_last(node, record, job, rank.node, plan.placement);
   record.started = true;
 }
@@ -147,6 +170,20 @@ void prepare_agent(spank_t spank, const Environment& gpu_variables) {
                        job_item<int>(spank, S_TASK_ID) != 0;
   if (is_idle) ::_exit(0);
   for (const auto& [name, value] : gpu_variables) spank_setenv(spank, name.c_str(), value.c_str(), /*overwrite=*/0);
+}
+
+void answer_if_asked(spank_t spank) {
+  std::array<char, 256> question{};
+  std::array<char, 256> host{};
+  if (spank_getenv(spank, kQuestionVariable, question.data(), question.size()) != ESPANK_SUCCESS) return;
+  become_stoppable();
+  try {
+    spank_getenv(spank, "SLURMD_NODENAME", host.data(), host.size());
+    answer_for_node(question.data(), host.data());
+  } catch (const std::exception& error) {
+    say(error.what());
+  }
+  ::_exit(0);
 }
 
 void start_rank(spank_t spank, const NodeState& node) {

@@ -13,4 +13,7 @@ void prepare_agent(spank_t spank, const Environment& gpu_variables);
 // Applies the rank's plan, or says why it cannot and ends the task.
 void start_rank(spank_t spank, const NodeState& node);
 
+// In a task of a step that only collects evidence: answers for this node, and exits.
+void answer_if_asked(spank_t spank);
+
 }  // namespace dlrun::spank

@@ -7,7 +7,8 @@
 //   local_user_init   srun                     submit/plan_step        assign ranks, choose the master and ports
 //   user_init         slurmstepd, as root      root/slurmstepd         have an unprivileged child survey the node
 //   task_init         each task, as the user   node/task               apply the rank's plan
-//   task_exit         slurmstepd, as root      root/slurmstepd         name the node's first rank to fail
+//   task_exit         slurmstepd, as root      root/slurmstepd         have an unprivileged child tell srun of the exit
+//   exit              srun                     submit/step_report      print the report, last on the screen
 //
 // No hook returns an error: an optional plugin's is ignored, and a required one's drains the node.
 #include <cstdlib>
@@ -22,6 +23,7 @@
 #include "spank/submit/flags.hpp"
 #include "spank/submit/plan_step.hpp"
 #include "spank/submit/review_request.hpp"
+#include "spank/submit/step_report.hpp"
 
 namespace {
 
@@ -83,6 +85,7 @@ int slurm_spank_user_init(spank_t spank, int /*argc*/, char** /*argv*/) {
 
 int slurm_spank_task_init(spank_t spank, int /*argc*/, char** /*argv*/) {
   return guarded([&] {
+    answer_if_asked(spank);
     prepare_agent(spank, remembered_step_gpus());
     if (const NodeState* node = node_state()) start_rank(spank, *node);
   });
@@ -90,6 +93,12 @@ int slurm_spank_task_init(spank_t spank, int /*argc*/, char** /*argv*/) {
 
 int slurm_spank_task_exit(spank_t spank, int /*argc*/, char** /*argv*/) {
   return guarded([&] { report_task_exit(spank); });
+}
+
+int slurm_spank_exit(spank_t /*spank*/, int /*argc*/, char** /*argv*/) {
+  return guarded([&] {
+    if (spank_context() == S_CTX_LOCAL) finish_step_report();
+  });
 }
 
 }  // extern "C"

@@ -41,6 +41,11 @@ void register_flags(spank_t spank) {
                         .val = index++,
                         .cb = remember_flag};
     spank_option_register(spank, &option);
+    if (spec.name != std::string_view("preload")) continue;
+    // This abbreviation was released before other flags began the same way.
+    option.name = keep("dl-pr");
+    option.usage = keep("The same as --dl-preload.");
+    spank_option_register(spank, &option);
   }
 }
 

@@ -1,7 +1,9 @@
 #include "spank/root/slurmstepd.hpp"
 
+#include <fcntl.h>
 #include <slurm/slurm.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,8 +17,10 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/probe/memory_files.hpp"
 #include "spank/node/error_file.hpp"
 #include "spank/node/node_state.hpp"
+#include "spank/node/report_to_srun.hpp"
 #include "spank/node/step_environment.hpp"
 #include "spank/node/survey.hpp"
 #include "spank/root/received_step.hpp"
@@ -27,6 +31,7 @@ namespace {
 constexpr Duration kSurveyTimeout = std::chrono::seconds(20);
 constexpr Duration kKillTimeout = std::chrono::milliseconds(500);
 constexpr Duration kWriteTimeout = std::chrono::seconds(2);
+constexpr Duration kReportTimeout = std::chrono::seconds(30);
 constexpr std::size_t kMaxSurveySize = 1 << 20;
 
 std::optional<NodeState>& state() {
@@ -66,7 +71,7 @@ bool are_others_killed(const TaskRecord& ended) {
     siginfo_t exit{};
     return &task != &ended && ::waitid(P_PID, task.pid, &exit, WEXITED | WNOHANG | WNOWAIT) == 0 && exit.si_pid == 0;
   };
-  if (state()->has_finished_task) return false;
+  if (state()->finished_tasks > 0) return false;
   for (const auto deadline = Clock::now() + kKillTimeout; Clock::now() < deadline; ::usleep(5000)) {
     if (std::ranges::none_of(state()->tasks, is_running)) return true;
   }
@@ -76,11 +81,38 @@ bool are_others_killed(const TaskRecord& ended) {
 bool write_as_user(spank_t spank, const TaskRecord& task, const std::string& line) {
   try {
     return run_unprivileged("writing to a task's file", {job_user(spank), kWriteTimeout, kMaxSurveySize}, [&] {
-             return std::string(append_to_error_file(task, state()->tasks[0], line + "\n") ? "1" : "0");
+             const bool has_own_file = task.error_file != state()->tasks[0].error_file;
+             return std::string(has_own_file && append_to_error_file(task, line + "\n") ? "1" : "0");
            }) == "1";
   } catch (const Error&) {
     return false;
   }
+}
+
+bool report_as_user(spank_t spank, const TaskRecord& task, Duration timeout) {
+  if (task.journal_bytes == 0 || state()->srun_is_unreachable) return false;
+  try {
+    const ChildLimits limits{job_user(spank), timeout, kMaxSurveySize, state()->journal.get()};
+    if (run_unprivileged("reporting to srun", limits,
+                         [&] { return std::string(report_to_srun(*state(), task) ? "1" : "0"); }) == "1")
+      return true;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller says so, where it matters.
+  }
+  state()->srun_is_unreachable = true;
+  return false;
+}
+
+// srun wants to know when the first rank has left, when most have, and at the end, but only if any had last words.
+void report_success(spank_t spank, const TaskRecord& task) {
+  const std::size_t finished = ++state()->finished_tasks;
+  const std::size_t all = state()->tasks.size();
+  std::size_t starts = 0;
+  for (const TaskRecord& each : state()->tasks) starts += each.journal_bytes;
+  struct stat journal {};
+  const bool has_last_words =
+      ::fstat(state()->journal.get(), &journal) == 0 && std::cmp_greater(journal.st_size, starts);
+  if (has_last_words && (finished == 1 || finished == all / 2 + 1 || finished == all))
+    report_as_user(spank, task, kWriteTimeout);
 }
 
 }  // namespace
@@ -94,6 +126,8 @@ void prepare_node(spank_t spank) {
     node.received = received_variables();
     node.progress = share_with_tasks<NodeProgress>(1).data();
     node.tasks = share_with_tasks<TaskRecord>(job_item<std::uint32_t>(spank, S_JOB_LOCAL_TASK_COUNT));
+    node.journal = make_journal();
+    ::fcntl(node.journal.get(), F_SETFD, FD_CLOEXEC);
     const std::string host = node_name();
     const int cpu_count = job_item<std::uint16_t>(spank, S_JOB_NCPUS);
     const std::string what = fmt::format(
@@ -113,12 +147,17 @@ void report_task_exit(spank_t spank) {
   if (!state() || state()->ending) return;
   const auto status = job_item<int>(spank, S_TASK_EXIT_STATUS);
   const auto index = static_cast<std::size_t>(job_item<int>(spank, S_TASK_ID));
-  state()->has_finished_task |= status == 0;
-  if (status == 0 || index >= state()->tasks.size()) return;
+  if (index >= state()->tasks.size()) return;
+  TaskRecord& task = state()->tasks[index];
+  task.wait_status = status;
+  task.has_ended = true;
+  if (status == 0) {
+    report_success(spank, task);
+    return;
+  }
   state()->ending = true;
   // A task that we refused has said why. SIGTERM is how Slurm stops the survivors of a failure elsewhere, and
   // a shell reports it as an exit code.
-  const TaskRecord& task = state()->tasks[index];
   if (!task.started || exit_code_of_wait_status(status) == 128 + SIGTERM) return;
   std::string line =
       fmt::format("dlrun: rank {} on {} {}", task.rank.load(), node_name(), describe_wait_status(status));
@@ -127,6 +166,10 @@ void report_task_exit(spank_t spank) {
                ? line + ", as when its step is cancelled or out of memory"
                : fmt::format("dlrun: the step was cancelled, or is out of memory: all its ranks on {} ended at once",
                              node_name());
+  } else if (report_as_user(spank, task, kReportTimeout)) {
+    return;
+  } else if (task.journal_bytes > 0) {
+    line += "; it may only have lost a peer, but srun could not be reached to find that out";
   }
   if (index == 0 || !task.has_error_file || !write_as_user(spank, task, line)) slurm_spank_log("%s", line.c_str());
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
@@ -19,9 +20,13 @@
 #include "spank/submit/slurm_parser.hpp"
 #include "spank/submit/slurmctld.hpp"
 #include "spank/submit/step_notices.hpp"
+#include "spank/submit/step_report.hpp"
 
 namespace dlrun::spank {
 namespace {
+
+// In a smaller range, the port for reports would too often be another step's.
+constexpr int kSmallestSharedRange = 100;
 
 // Slurm calls us for just one component of a heterogeneous step, and not always for the first.
 std::vector<StepId> component_steps(spank_t spank, const std::vector<Component>& components) {
@@ -86,6 +91,29 @@ int most_ranks(const std::vector<Node>& nodes) {
   return most;
 }
 
+// Where a range of ports was chosen, a firewall may leave no others open. The step's own come first in it.
+std::string take_reports(const Submission& submission, const std::vector<StepId>& ids,
+                         const std::vector<PlacedComponent>& components, const slurm::Step& step) {
+  std::map<std::uint32_t, std::set<std::string>> hosts;
+  int world_size = 0;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    for (const Node& node : components[i].nodes) {
+      hosts[ids[i].job].insert(node.host);
+      world_size += node.rank_count;
+    }
+  }
+  std::vector<JobNodes> jobs;
+  jobs.reserve(hosts.size());
+  for (const auto& [job, names] : hosts) jobs.push_back({std::to_string(job), {names.begin(), names.end()}});
+  const PortRange range = submission.options.port_range;
+  const int count = static_cast<int>(step.ports.size()) + 1;
+  const bool uses_range =
+      submission.settings.contains("port-range") && range.size() >= kSmallestSharedRange && range.size() > count;
+  const int port = uses_range ? step_ports(range, ids[0].job, ids[0].step, count).back() : 0;
+  return begin_step_report(std::move(jobs), step.run_id, world_size,
+                           std::ranges::count(step.ports, port) > 0 ? 0 : port);
+}
+
 }  // namespace
 
 void plan_step(spank_t spank) {
@@ -140,6 +168,7 @@ void plan_step(spank_t spank) {
   // Each task chooses the master again, from its own environment. What all of them would refuse is refused here, once.
   choose_master(accepted.options, without_leftovers(environment), slurm::master_facts(step));
   if (step.is_in_pyxis) keep_variables_in_container(environment);
+  if (accepted.options.probe) step.report_to = take_reports(accepted, steps, components, step);
   Environment variables = slurm::step_to_variables(step);
   variables.merge(user_binding.to_variables());
   send_to_nodes(variables, /*heterogeneous=*/steps.size() > 1);

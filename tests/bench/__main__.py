@@ -8,7 +8,7 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(REPO / "tests"), str(REPO / "slurm_configs")]
 
-from bench import coordinator, local, planning, steps, training, wheel  # noqa: E402
+from bench import coordinator, diagnosis, local, planning, steps, training, wheel  # noqa: E402
 from bench.harness import UnavailableError, measure  # noqa: E402
 from sandbox import SandboxError, slurm_version  # noqa: E402
 
@@ -23,6 +23,8 @@ ROWS = {
     "agents": local.agents,
     "slow-logs": local.slow_logs,
     "coordinator": coordinator.growth,
+    "probe": diagnosis.probe,
+    "inspect": diagnosis.inspect,
     "large-node": planning.large_node,
     "large-job": planning.large_job,
 }

@@ -1,5 +1,6 @@
 // Usage: plan_bench [FLAG...] [XML_FILE]
-// Times planning a node, beside hwloc's own load of it and in large jobs. Without a file, the node is this machine.
+// Times planning a node, beside hwloc's own load of it and in large jobs, and diagnosing a large job.
+// Without a file, the node is this machine.
 #include <benchmark/benchmark.h>
 #include <hwloc.h>
 
@@ -9,10 +10,12 @@
 #include "cli/command_line.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/unprivileged_child.hpp"
+#include "dlrun/diagnosis/blame.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/placement/read_node.hpp"
 #include "dlrun/slurm/step_variables.hpp"
+#include "made_up_ranks.hpp"
 #include "supervise/launch/local_ranks.hpp"
 
 namespace {
@@ -91,6 +94,15 @@ void plan_as_tasks(benchmark::State& state) {
   }
 }
 
+// From the ranks' records to the lines of the report.
+void diagnose(benchmark::State& state) {
+  const dlrun::JobEvidence job = dlrun::job_with_rank_behind(static_cast<int>(state.range(0)), 17);
+  while (state.KeepRunning()) {
+    if (describe_hang(job, {}, "output").cause.rank != 17) state.SkipWithError("the wrong rank was named");
+  }
+}
+
+BENCHMARK(diagnose)->Arg(8192)->Arg(131072);
 BENCHMARK(plan_as_agent)->Arg(1024)->Arg(16384);
 BENCHMARK(plan_as_tasks)->Arg(1024)->Arg(16384);
 BENCHMARK_CAPTURE(hwloc_load, with_devices, true)->UseManualTime();

@@ -7,10 +7,13 @@
 #include "clusters/detectors.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/blame.hpp"
-#include "dlrun/diagnosis/hang_report.hpp"
+#include "dlrun/diagnosis/slow_ranks.hpp"
+#include "dlrun/diagnosis/stacks.hpp"
+#include "dlrun/diagnosis/step_blame.hpp"
 #include "dlrun/placement/gpu_inventory.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 #include "dlrun/placement/granted_resources.hpp"
+#include "dlrun/probe/records.hpp"
 #include "doctor/node_steps.hpp"
 #include "doctor/plugin_file.hpp"
 #include "fuzz.hpp"
@@ -63,11 +66,21 @@ void rank_errors(std::string_view input) {
   Blame blame;
   blame.rank_ended({.wait_status = 1 << 8, .last_errors = std::string(input)}, "n1");
   for (const auto& line : blame.verdict().report) expect_printable(line);
-  Hang hang;
-  for (const auto stack : split(input, '\f')) {
-    hang.stacks.push_back({.rank = static_cast<int>(hang.stacks.size()), .host = "n1", .stack = std::string(stack)});
+  JobEvidence job;
+  for (const auto dump : split(input, '\f')) {
+    job.ranks.push_back({.rank = job.world_size++, .host = "n1", .stack = parse_stack_dump(dump)});
   }
-  for (const auto& line : describe_hang(hang).report) expect_printable(line);
+  for (const auto& line : describe_hang(job, {}, "output").report) expect_printable(line);
+}
+
+// Any process of a job can write evidence.
+void evidence(std::string_view input) {
+  const auto job = from_json<JobEvidence>(Json::parse(input));
+  for (const auto& line : describe_hang(job, {}, "output").report) expect_printable(line);
+  for (const Suspect& suspect : find_slow_ranks(job).suspects) expect_printable(suspect.text);
+  StepBlame blame(job.world_size);
+  blame.add(job);
+  for (const auto& line : blame.verdict().report) expect_printable(line);
 }
 
 void plugin_file(std::string_view input) {
@@ -116,7 +129,7 @@ void rank_output(std::string_view input) {
 Targets node_targets() {
   return {{"kernel_files", kernel_files},         {"gpu_variables", gpu_variables}, {"pod_hosts", pod_hosts},
           {"rank_errors", rank_errors},           {"rank_output", rank_output},     {"plugin_file", plugin_file},
-          {"scontrol_answers", scontrol_answers}, {"doctors_step", doctors_step}};
+          {"scontrol_answers", scontrol_answers}, {"doctors_step", doctors_step},   {"evidence", evidence}};
 }
 
 }  // namespace dlrun::fuzz

@@ -127,5 +127,21 @@ def restart(machine: Machine) -> str:
     return "after a crash in mid-training, the rank was named and all trained again"
 
 
-CHECKS = {check.__name__: check for check in (address, doctor, training, fork, restart)}
-TRAINING_CHECKS = ("training", "fork", "restart")
+def recorder(machine: Machine) -> str:
+    """The probe reads the flight recorder. With several GPUs, the rank that is late is named."""
+    device, group = ("cpu", "gloo:0") if machine.on_cpus else ("cuda", "nccl:0")
+    reports, _ = machine.launch(str(PROGRAMS / "late.py"), device, machine.dlrun)
+    answer, last = reports[-1]["answer"], machine.ranks - 1
+    record = {each["name"]: each for each in answer["ranks"][last]["groups"]}.get(group, {})
+    call = {"operation": "all_reduce", "elements": 1024, "type": "Float"}
+    if [record.get(name) for name in ("queued", "finished", "kinds")] != [5, 5, [call]]:
+        raise CheckError(f"{group} does not show five finished all_reduces: {answer}")
+    if [each["rank"] for each in answer["suspects"]] != ([last] if last > 0 else []):
+        raise CheckError(f"the suspect should be rank {last}, if it has peers: {answer}")
+    return f"dlrun --inspect read the record of {group}" + (
+        ", and named the late rank" if last else ""
+    )
+
+
+CHECKS = {check.__name__: check for check in (address, doctor, training, fork, restart, recorder)}
+TRAINING_CHECKS = ("training", "fork", "restart", "recorder")

@@ -105,7 +105,7 @@ def test_the_gpu_checks_need_only_the_wheel_and_pytorch(site, torch_python):
     verdicts = [line.split(":")[0].split() for line in rehearsal.stdout.splitlines()[1:]]
     assert [" ".join(words) for words in verdicts] == [
         *("not run address", "not run doctor"),
-        *("ok training", "ok fork", "ok restart"),
+        *("ok training", "ok fork", "ok restart", "ok recorder"),
     ], rehearsal
     assert rehearsal.returncode == 0
     real = site.run(f"{torch_python} gpu dist/*.whl")

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,10 +26,17 @@ struct ProcessStat {
   bool is_stopped = false;  // By a signal or a debugger.
   pid_t parent = 0;
   pid_t session = 0;
+  bool is_traced = false;          // It is a debugger that has stopped it.
+  std::string start_time;          // Tells it from a later process with the same id.
+  std::optional<int> wait_status;  // If it has ended, and has not been reaped.
 };
 
 // Nothing if there is no such process.
 std::optional<ProcessStat> read_process_stat(pid_t pid);
+std::map<pid_t, ProcessStat> read_all_processes();
+
+// Empty if the path is no link, or cannot be read.
+std::string link_target(const std::string& path);
 
 // In a user namespace, which is how enroot and Apptainer run a container without root. enroot leaves no other mark.
 bool is_in_rootless_container();

@@ -21,7 +21,10 @@ struct ChildLimits {
   std::optional<Credentials> become;  // Taken on for good before the work starts.
   Duration timeout;
   std::size_t max_record_size;
+  int kept_descriptor = -1;  // All others are closed. The child has this one as kKeptDescriptor.
 };
+
+inline constexpr int kKeptDescriptor = 4;
 
 // Returns the bytes that `work` returned, unread. Rethrows its Error, and throws a failure that starts with `what`
 // if it crashes, returns too much or outlasts the timeout. Never waits for a child that cannot be killed.

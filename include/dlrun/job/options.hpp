@@ -20,6 +20,15 @@ namespace dlrun {
 enum class Bind { kAuto, kStrict, kNone };
 enum class GpuVisibility { kAll, kOwn };
 
+// What the hang timer takes for life.
+struct ProgressSigns {
+  bool output = true;
+  bool heartbeat = true;
+  bool collectives = true;
+
+  std::string describe() const;  // "output, heartbeat or collective"
+};
+
 struct Options {
   std::string flag_prefix = "--";  // How the front end in use spells a flag, for messages.
   std::string framework;
@@ -41,6 +50,8 @@ struct Options {
   int spares = 0;
   Duration node_timeout = std::chrono::seconds(300);  // As Slurm's SlurmdTimeout.
   Duration hang_timeout{};                            // 0 for none.
+  ProgressSigns progress;
+  bool probe = true;
   bool check = false;
   std::string check_command;
   std::vector<std::string> preload;  // Python modules.

@@ -1,6 +1,7 @@
 // The paths of the files that a rank is told about.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -11,10 +12,21 @@ namespace dlrun {
 // For Rank::error_file, where a run has no log directory.
 std::string temporary_error_file(const Environment& environment, std::string_view run_name, int rank);
 
-// An agent's private directory, as a pattern for mkdtemp. It holds our sitecustomize, and the two files below.
-std::string hook_directory_pattern(const Environment& environment);
-bool is_hook_directory_name(std::string_view name);
-std::string heartbeat_file(const std::string& hook_directory);
-std::string stack_file(const std::string& hook_directory, int rank);
+// An agent's private directory, as a pattern for mkdtemp. It holds the heartbeat file.
+std::string heartbeat_directory_pattern(const Environment& environment);
+bool is_heartbeat_directory_name(std::string_view name);
+std::string heartbeat_file(const std::string& directory);
+
+// Two files in memory. A rank inherits their descriptors, and behind a wrapper that closes those it reaches them
+// through the process that holds them.
+struct ProbeFiles {
+  int holder = 0;
+  int archive = -1;  // Our Python modules. -1 if the run needs none.
+  int journal = -1;  // See probe/journal.hpp. -1 if the probe is off.
+  std::uint64_t journal_inode = 0;
+};
+
+// Their descriptors are the first free ones from here on, out of the way of those that scripts choose.
+inline constexpr int kFirstProbeDescriptor = 900;
 
 }  // namespace dlrun

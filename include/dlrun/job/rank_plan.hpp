@@ -10,6 +10,7 @@
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/job.hpp"
 #include "dlrun/job/placement.hpp"
+#include "dlrun/job/rank_files.hpp"
 
 namespace dlrun {
 
@@ -24,7 +25,7 @@ inline constexpr const char* kNestedLaunchRefusal =
 // What an agent adds to the ranks that it forks.
 struct Supervision {
   FoldedNodes nodes;                          // The job's, as Slurm writes them.
-  std::string hook_directory;                 // See rank_files.hpp. Empty if the run needs none.
+  std::string heartbeat_directory;            // See rank_files.hpp. Empty if the run needs none.
   std::vector<std::string> secret_variables;  // No rank may inherit them.
   Environment starter_variables;              // What an mpirun set to say who the agent is.
   bool agent_has_one_rank = false;            // The starter has started an agent for each rank.
@@ -35,6 +36,7 @@ struct RankContext {
   std::string interface;  // Leads to the other nodes. Empty if there are none, or if no route is known.
   Placement placement;
   const Supervision* supervision = nullptr;  // Null in a plain run.
+  ProbeFiles probe;
 };
 
 struct RankPlan {

@@ -43,4 +43,7 @@ bool is_carrier(std::string_view variable);
 // The variables that make a rank look like the task that srun would have started. `inherited` is its agent's.
 Environment task_variables(const Job& job, const FoldedNodes& nodes, const Rank& rank, const Environment& inherited);
 
+// For an srun of our own, which nothing that was meant for the user's steps may shape.
+Environment for_helper_step(Environment environment);
+
 }  // namespace dlrun::slurm

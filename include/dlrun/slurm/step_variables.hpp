@@ -27,6 +27,7 @@ struct Step {
   std::string run_id;
   bool in_blocks = true;
   bool gpus_are_unmanaged = false;  // Slurm knows of no GPU on these nodes.
+  std::string report_to;            // "PORT TOKEN", where srun takes the nodes' reports. Empty if it does not.
   bool is_in_pyxis = false;
 };
 

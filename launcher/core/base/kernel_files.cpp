@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
 
 #include "dlrun/base/file_descriptor.hpp"
@@ -38,10 +40,30 @@ std::optional<ProcessStat> read_process_stat(pid_t pid) {
   const std::string text = file_text(fmt::format("/proc/{}/stat", pid));
   // The name may hold anything. After it come the state, the parent, the group and the session.
   const auto fields = split_words(std::string_view(text).substr(text.rfind(')') + 1));
-  if (fields.size() < 4) return std::nullopt;
+  constexpr std::size_t kStartTime = 19;
+  constexpr std::size_t kExitStatus = 49;
+  if (fields.size() <= kStartTime) return std::nullopt;
+  const bool has_ended = fields[0] == "Z" && fields.size() > kExitStatus;
   return ProcessStat{.is_stopped = fields[0] == "T" || fields[0] == "t",
                      .parent = parse_number(fields[1]).value_or(0),
-                     .session = parse_number(fields[3]).value_or(0)};
+                     .session = parse_number(fields[3]).value_or(0),
+                     .is_traced = fields[0] == "t",
+                     .start_time = std::string(fields[kStartTime]),
+                     .wait_status = has_ended ? parse_number(fields[kExitStatus]) : std::nullopt};
+}
+
+std::map<pid_t, ProcessStat> read_all_processes() {
+  std::map<pid_t, ProcessStat> processes;
+  for (const std::string& name : directory_entries("/proc")) {
+    const auto pid = parse_number(name);
+    if (auto stat = pid ? read_process_stat(*pid) : std::nullopt) processes.emplace(*pid, *std::move(stat));
+  }
+  return processes;
+}
+
+std::string link_target(const std::string& path) {
+  std::array<char, 4096> target{};
+  return ::readlink(path.c_str(), target.data(), target.size() - 1) < 0 ? "" : target.data();
 }
 
 bool is_in_rootless_container() {

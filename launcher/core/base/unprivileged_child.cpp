@@ -26,15 +26,17 @@ void drop_privileges(const Credentials& user) {
   ::prctl(PR_SET_DUMPABLE, 0);  // The change of user may have reset it.
 }
 
-void keep_only(int record) {
+void keep_only(int record, int kept) {
+  if (kept >= 0) kept = ::fcntl(kept, F_DUPFD, kKeptDescriptor + 1);
   ::dup2(record, kRecordFd);
+  if (kept >= 0) ::dup2(kept, kKeptDescriptor);
   const int null = ::open("/dev/null", O_RDWR);
   for (int fd = 0; fd < kRecordFd; ++fd) ::dup2(null, fd);
-  close_descriptors_from(kRecordFd + 1);
+  close_descriptors_from(kept >= 0 ? kKeptDescriptor + 1 : kRecordFd + 1);
 }
 
 [[noreturn]] void run_as_child(int record, const ChildLimits& limits, const std::function<std::string()>& work) {
-  keep_only(record);
+  keep_only(record, limits.kept_descriptor);
   std::string bytes;
   int exit_code = 0;
   try {

@@ -44,6 +44,18 @@ bool is_module_name(std::string_view text) {
   return !parts.empty() && std::all_of(parts.begin(), parts.end(), is_identifier);
 }
 
+bool store_progress(Options& options, std::string_view value) {
+  options.progress = {false, false, false};
+  for (const auto word : split(value, ',')) {
+    const std::string sign = lower_case(trim(word));
+    if (!is_among_words(sign, "output heartbeat collectives")) return false;
+    options.progress.output |= sign == "output";
+    options.progress.heartbeat |= sign == "heartbeat";
+    options.progress.collectives |= sign == "collectives";
+  }
+  return !value.empty();
+}
+
 constexpr const char* kCount = "a number from 1 to 1024";
 constexpr const char* kDuration = "seconds, or a number with ms, s, m or h, or a time such as 1h30m or 00:10:00";
 
@@ -108,6 +120,10 @@ constexpr std::array kOptions{
                [](Options& options, std::string_view value) {
                  return store_choice(options.explain, value, {"0", "1"});
                }},
+    OptionSpec{
+        "probe", "on|off", "Put dlrun's probe into each Python rank, for reports and --inspect. Default: on.",
+        "on or off", true,
+        [](Options& options, std::string_view value) { return store_if_valid(options.probe, parse_switch(value)); }},
     OptionSpec{"supervise", nullptr,
                "Under srun, have an agent on each node watch the ranks, and name the one at fault.", "1 or 0", false,
                [](Options& options, std::string_view value) {
@@ -143,10 +159,13 @@ constexpr std::array kOptions{
                  return timeout >= std::chrono::seconds(1) && store_if_valid(options.node_timeout, timeout);
                },
                true},
-    OptionSpec{"hang-timeout", "DURATION", "Take this long without output or heartbeat for a hang.", kDuration, true,
+    OptionSpec{"hang-timeout", "DURATION", "Take this long without a sign of progress for a hang.", kDuration, true,
                [](Options& options, std::string_view value) {
                  return store_if_valid(options.hang_timeout, parse_duration(value));
                },
+               true},
+    OptionSpec{"progress", "SIGN,...", "The signs for hang-timeout: output, heartbeat, collectives. Default: all.",
+               "one or more of output, heartbeat and collectives, with commas between them", true, store_progress,
                true},
     OptionSpec{"check", nullptr, "Check each node's GPUs and network before each attempt.", "1 or 0", true,
                [](Options& options, std::string_view value) {
@@ -205,6 +224,15 @@ std::string site_option_names() {
 }
 
 }  // namespace
+
+std::string ProgressSigns::describe() const {
+  std::vector<std::string> names;
+  if (output) names.emplace_back("output");
+  if (heartbeat) names.emplace_back("heartbeat");
+  if (collectives) names.emplace_back("collective");
+  std::string text = join(names, ", ");
+  return names.size() > 1 ? text.replace(text.rfind(','), 1, " or") : text;
+}
 
 std::span<const OptionSpec> option_table() { return kOptions; }
 
@@ -266,6 +294,11 @@ Options parse_settings(const Settings& settings, std::string flag_prefix) {
     if (found != settings.end() && !spec.store(options, usual_spelling(spec, found->second.value))) {
       throw invalid_value(found->second, spec.valid_values);
     }
+  }
+  options.progress.collectives &= options.probe;
+  if (options.hang_timeout > Duration(0) && options.progress.describe().empty()) {
+    throw usage_error("{}=collectives needs the probe, which {} has turned off; add output or heartbeat, or give {}=on",
+                      options.flag("progress"), settings.at("probe").origin, options.flag("probe"));
   }
   return options;
 }

@@ -7,7 +7,7 @@
 namespace dlrun {
 namespace {
 
-constexpr std::string_view kHookPattern = "dlrun-XXXXXX";
+constexpr std::string_view kHeartbeatPattern = "dlrun-XXXXXX";
 
 std::string temporary_directory(const Environment& environment) {
   return lookup(environment, "TMPDIR").value_or("/tmp");
@@ -19,18 +19,15 @@ std::string temporary_error_file(const Environment& environment, std::string_vie
   return fmt::format("{}/dlrun-{}-rank{}-error.json", temporary_directory(environment), run_name, rank);
 }
 
-std::string hook_directory_pattern(const Environment& environment) {
-  return (std::filesystem::absolute(temporary_directory(environment)) / kHookPattern).lexically_normal();
+std::string heartbeat_directory_pattern(const Environment& environment) {
+  return (std::filesystem::absolute(temporary_directory(environment)) / kHeartbeatPattern).lexically_normal();
 }
 
-bool is_hook_directory_name(std::string_view name) {
-  return name.size() == kHookPattern.size() && name.starts_with(kHookPattern.substr(0, kHookPattern.find('X')));
+bool is_heartbeat_directory_name(std::string_view name) {
+  return name.size() == kHeartbeatPattern.size() &&
+         name.starts_with(kHeartbeatPattern.substr(0, kHeartbeatPattern.find('X')));
 }
 
-std::string heartbeat_file(const std::string& hook_directory) { return hook_directory + "/heartbeat"; }
-
-std::string stack_file(const std::string& hook_directory, int rank) {
-  return fmt::format("{}/stack-{}", hook_directory, rank);
-}
+std::string heartbeat_file(const std::string& heartbeat_directory) { return heartbeat_directory + "/heartbeat"; }
 
 }  // namespace dlrun

@@ -132,14 +132,23 @@ void guard_against_nested_launch(RankPlan& plan, const Rank& rank, const Environ
   }
 }
 
-void add_python_hook(RankPlan& plan, const Job& job, const Rank& rank, const std::string& directory,
-                     const Environment& inherited) {
-  // Our sitecustomize takes the directory off the path again.
-  const auto path = lookup(plan.set.contains("PYTHONPATH") ? plan.set : inherited, "PYTHONPATH");
-  plan.set["PYTHONPATH"] = path ? directory + ":" + *path : directory;
-  if (job.options.hang_timeout == Duration(0)) return;
-  plan.set["DL_HEARTBEAT_FILE"] = heartbeat_file(directory);
-  plan.set["DL_STACK_FILE"] = stack_file(directory, rank.global);
+// As an enclosing run has put on PYTHONPATH.
+bool is_probe_archive(std::string_view path) {
+  const auto parts = split(path, '/');
+  return parts.size() == 5 && path.starts_with("/proc/") && parts[3] == "fd" &&
+         parse_number(parts[4], kFirstProbeDescriptor);
+}
+
+void add_probe(RankPlan& plan, const Rank& rank, const ProbeFiles& files, const Environment& inherited) {
+  if (files.archive < 0) return;
+  std::string path = fmt::format("/proc/self/fd/{0}:/proc/{1}/fd/{0}", files.archive, files.holder);
+  const std::string users = lookup(plan.set.contains("PYTHONPATH") ? plan.set : inherited, "PYTHONPATH").value_or("");
+  for (const auto entry : split(users, ':')) {
+    if (!is_probe_archive(entry)) path.append(":").append(entry);
+  }
+  plan.set["PYTHONPATH"] = path;
+  if (files.journal < 0) return;
+  plan.set["DL_PROBE"] = fmt::format("{}:{}:{}:{}", files.journal_inode, rank.global, files.holder, files.journal);
 }
 
 }  // namespace
@@ -151,8 +160,10 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
   if (const Supervision* supervision = context.supervision) {
     plan.unset.insert(plan.unset.end(), supervision->secret_variables.begin(), supervision->secret_variables.end());
     settle_starter_variables(plan, job, *supervision);
-    if (!supervision->hook_directory.empty()) add_python_hook(plan, job, rank, supervision->hook_directory, inherited);
+    const std::string& directory = supervision->heartbeat_directory;
+    if (!directory.empty()) plan.set["DL_HEARTBEAT_FILE"] = heartbeat_file(directory);
   }
+  add_probe(plan, rank, context.probe, inherited);
   guard_against_nested_launch(plan, rank, inherited);
   pass_into_apptainer(plan, inherited);  // Last, since it copies all the others.
   return plan;

@@ -2,11 +2,21 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
 
 namespace dlrun::slurm {
 namespace {
+
+// They say which cluster and job, and who pays. Any other of Slurm's or ours would shape the step.
+constexpr std::array<std::string_view, 9> kKeptVariables{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET",
+                                                         "SLURM_JWT",  "SLURM_JOB_ID",      "SLURM_ACCOUNT",
+                                                         "SLURM_QOS",  "SLURM_RESERVATION", "SLURM_WCKEY"};
+constexpr std::array<std::string_view, 8> kDroppedPrefixes{"SLURM",   "_SLURM", "SRUN_",        "DLRUN_",
+                                                           "MASTER_", "DL_",    "CUDA_VISIBLE", "PYXIS_"};
 
 // A batch script inherits every variable of a step in which sbatch was run, so only the processes can tell.
 bool is_below_batch_script(const Environment& environment) {
@@ -48,6 +58,14 @@ bool is_below_rank(const Environment& environment) {
 std::string step_name(const Environment& environment) {
   return lookup(environment, "SLURM_JOB_ID").value_or("") + "." +
          lookup(environment, "SLURM_STEP_ID").value_or("batch");
+}
+
+Environment for_helper_step(Environment environment) {
+  std::erase_if(environment, [](const auto& entry) {
+    const auto starts = [&](std::string_view prefix) { return entry.first.starts_with(prefix); };
+    return std::ranges::any_of(kDroppedPrefixes, starts) && std::ranges::count(kKeptVariables, entry.first) == 0;
+  });
+  return environment;
 }
 
 bool is_carrier(std::string_view variable) {

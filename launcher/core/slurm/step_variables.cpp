@@ -20,6 +20,7 @@ constexpr const char* kAddresses = "SLURM_DL_ADDRESSES";
 constexpr const char* kScattered = "SLURM_DL_SCATTERED";
 constexpr const char* kUnmanagedGpus = "SLURM_DL_UNMANAGED_GPUS";
 constexpr const char* kInPyxis = "SLURM_DL_IN_PYXIS";
+constexpr const char* kReportTo = "SLURM_DL_REPORT_TO";
 constexpr const char* kPorts = "SLURM_DL_PORTS";
 
 }  // namespace
@@ -34,6 +35,7 @@ Environment step_to_variables(const Step& step) {
   variables[kAddresses] = addresses.at(0).empty() ? "" : fold_hosts(addresses);
   variables[kScattered] = step.in_blocks ? "" : "1";
   variables[kUnmanagedGpus] = step.gpus_are_unmanaged ? "1" : "";
+  variables[kReportTo] = step.report_to;
   variables[kInPyxis] = step.is_in_pyxis ? "1" : "";
   for (const auto& [name, setting] : step.settings) variables[variable_name(kOptionPrefix, name)] = setting.value;
   return variables;
@@ -57,6 +59,7 @@ Step step_from_variables(const Environment& environment) {
   if (step.ports.empty()) throw damaged();
   step.in_blocks = !lookup(environment, kScattered);
   step.gpus_are_unmanaged = lookup(environment, kUnmanagedGpus).has_value();
+  step.report_to = lookup(environment, kReportTo).value_or("");
   step.is_in_pyxis = lookup(environment, kInPyxis).has_value();
   if (const auto list = lookup(environment, kAddresses)) {
     const auto addresses = expand_hosts(*list);

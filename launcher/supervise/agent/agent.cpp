@@ -45,7 +45,7 @@ void Agent::on_message(const Message& message) {
           effects_.report_activity();
         }
       },
-      [&](const AskStacks&) { effects_.report_stacks(); },
+      [&](const AskEvidence& order) { effects_.report_evidence(order); },
       [&](const Relay& order) { relay(order.signal); },
       [&](const Notice& notice) {
         if (config_.has_own_console) effects_.say(printable(notice.text));

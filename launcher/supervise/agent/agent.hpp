@@ -38,7 +38,7 @@ class AgentEffects {
   // Each sends its own answer, in its own time.
   virtual void check(const Check& order) = 0;
   virtual void report_activity() = 0;
-  virtual void report_stacks() = 0;
+  virtual void report_evidence(const AskEvidence& order) = 0;
 
   virtual int running_ranks() const = 0;  // With those whose shell has ended, but not yet the program that it started.
   virtual void signal_ranks(int signal, bool to_stop) = 0;

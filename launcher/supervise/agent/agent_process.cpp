@@ -208,8 +208,8 @@ class AgentProcess final : public AgentEffects {
     });
   }
   void start_ranks(const Start& order) override { node_.start(order, answer()); }
-  void report_activity() override { answer()(node_.activity()); }
-  void report_stacks() override { node_.collect_stacks(answer()); }
+  void report_activity() override { node_.report_activity(answer()); }
+  void report_evidence(const AskEvidence& order) override { node_.report_evidence(order, answer()); }
   int running_ranks() const override { return node_.running(); }
 
   void signal_ranks(int signal, bool to_stop) override {

@@ -22,7 +22,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kJoinPollInterval = 20ms;
-constexpr Duration kTimeToDumpStacks = 500ms;
 constexpr Duration kTimeToRemoveFiles = 1s;
 
 }  // namespace
@@ -75,23 +74,21 @@ bool NodeRunner::needs_output(const Job& job) const {
 std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
   const auto interface = choose_interface(job.options, setting_.host, peers_in(order));
   return plan_ranks(launch_, job, order,
-                    {setting_.place, placement_, interface ? interface->name : "", hook_ ? hook_->directory() : ""});
+                    {setting_.place, placement_, interface ? interface->name : "",
+                     heartbeat_ ? heartbeat_->directory() : "", probes_.files()});
 }
 
 bool NodeRunner::load(const Start& order, const Callback& loaded) {
-  return task_streams_.are_complete(loaded) && load_hook(order, loaded) && load_logs(order, loaded) &&
+  return task_streams_.are_complete(loaded) && load_heartbeat(loaded) && load_logs(order, loaded) &&
          load_modules(order, loaded);
 }
 
-bool NodeRunner::load_hook(const Start& order, const Callback& loaded) {
-  const Options& options = launch_.options();
-  if (!needs_python_hook(options)) return true;
-  if (!hook_) hook_.emplace(loop_, launch_.environment(), sinks_.notice);
+bool NodeRunner::load_heartbeat(const Callback& loaded) {
+  if (launch_.options().hang_timeout == 0ms) return true;
+  if (!heartbeat_) heartbeat_.emplace(loop_, launch_.environment(), sinks_.notice);
   // An attempt that was stopped while loading may have left its own request under way.
-  if (!hook_->is_preparing() && !std::exchange(hook_was_asked_, true)) {
-    hook_->prepare(order.first_rank, options.hang_timeout > 0ms ? order.rank_count : 0, loaded);
-  }
-  return !hook_->is_preparing();
+  if (!heartbeat_->is_preparing() && !std::exchange(heartbeat_was_asked_, true)) heartbeat_->prepare(loaded);
+  return !heartbeat_->is_preparing();
 }
 
 // Only the job's first start waits for its logs, to refuse a directory that is bad from the beginning.
@@ -131,8 +128,8 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
                                            job.world_size == 1);
   }
   if (job.options.hang_timeout > 0ms) {
-    hang_evidence_ = std::make_unique<HangEvidence>(loop_, *hook_, job.options.hang_timeout,
-                                                    [this] { return output_->take_activity(); });
+    const auto take_output = [this] { return output_->take_activity(); };
+    activity_ = std::make_unique<ActivityWatch>(loop_, *heartbeat_, probes_, job.options, take_output);
   }
   for (const PlannedRank& planned : ranks) {
     if (planned.log_directory.empty()) error_files_.push_back(planned.rank.error_file);
@@ -140,6 +137,7 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
   if (setting_.place.copy_stdin && ranks.size() > 1) input_ = std::make_unique<InputCopier>(loop_);
   for (FoundPort& port : ports_) port.listener.reset();
   earlier_oom_kills_ = count_oom_kills();
+  probes_.clear();
 
   ranks_.start(ranks, {.environment = launch_.environment(),
                        .output = output_.get(),
@@ -147,6 +145,17 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
                        .cgroups = cgroups_.get(),
                        .foreground_group = setting_.owns_terminal ? ::getpgid(::getppid()) : 0,
                        .preloader = preloader_ && !preloader_->obstacle() ? &*preloader_ : nullptr});
+  const Environment& environment = launch_.environment();
+  const bool is_in_slurm = slurm::is_in_job(environment);
+  probes_.note_started(ranks_.ranks_by_pid(),
+                       {.run = order.run_name,
+                        .name = is_in_slurm ? slurm::step_name(environment) : order.run_id,
+                        .slurm_job = is_in_slurm ? environment.at("SLURM_JOB_ID") : "",
+                        .world_size = job.world_size,
+                        .host = setting_.host},
+                       [answer](JobEvidence node) {
+                         answer(Evidence{Evidence::kOfLoneRanks, std::move(node)});
+                       });
   if (job.start_rule && order.first_rank == 0) {
     report_connections({*job.start_rule, job.master.port, static_cast<int>(job.nodes.size())}, answer);
   }
@@ -162,30 +171,18 @@ void NodeRunner::report_connections(ConnectionCount count, const Answer& answer)
   joins_timer_.after(kJoinPollInterval, [this, count, answer] { report_connections(count, answer); });
 }
 
-Activity NodeRunner::activity() { return hang_evidence_ ? hang_evidence_->activity() : Activity(); }
+void NodeRunner::report_activity(const Answer& answer) {
+  if (activity_) {
+    activity_->report(answer);
+  } else {
+    answer(Activity());
+  }
+}
 
-void NodeRunner::collect_stacks(const Answer& answer, int round) {
-  if (round == 0) ranks_.signal(SIGURG, false);
-  const auto report = [this, answer, round](const std::map<int, std::string>& dumps) {
-    const auto stopped = stopped_processes_and_sessions();
-    Stacks stacks;
-    for (const auto& [pid, rank] : ranks_.ranks_by_pid()) {
-      stacks.ranks.push_back({rank, setting_.host, stopped.contains(pid), dumps.contains(rank) ? dumps.at(rank) : ""});
-    }
-    // On a busy node, a rank that is slow to answer would look like the odd one out.
-    const auto is_late = [](const RankStack& rank) { return !rank.stopped && rank.stack.empty(); };
-    if (round < 8 && std::ranges::any_of(stacks.ranks, is_late)) {
-      collect_stacks(answer, round + 1);
-    } else {
-      answer(std::move(stacks));
-    }
-  };
-  stacks_timer_.after(kTimeToDumpStacks, [this, report] {
-    if (hang_evidence_) {
-      hook_->read_stacks(report);
-    } else {
-      report({});
-    }
+void NodeRunner::report_evidence(const AskEvidence& order, const Answer& answer) {
+  probes_.ask({.sample = Duration(order.sample_ms)}, [this, answer, question = order.question](JobEvidence node) {
+    for (RankEvidence& rank : node.ranks) rank.sign = output_ ? output_->sign(rank.rank) : Sign::kNone;
+    answer(Evidence{question, std::move(node)});
   });
 }
 
@@ -196,6 +193,8 @@ void NodeRunner::reap(const std::function<void(RankExit)>& ended) {
     auto rank = ranks_.note_ended(child, status, output_.get());
     if (!rank) return;
     rank->out_of_memory = exit_code_of_wait_status(status) == 128 + SIGKILL && count_oom_kills() > earlier_oom_kills_;
+    rank->last_words = probes_.note_ended(rank->rank, status);
+    if (output_) rank->last_words.sign = output_->sign(rank->rank);
     ended(*std::move(rank));
   });
 }
@@ -210,9 +209,9 @@ void NodeRunner::clear(const Callback& cleared) {
 }
 
 void NodeRunner::finish_output(const Callback& cleared) {
-  hang_evidence_.reset();
+  activity_.reset();
   remove_error_files();
-  hook_was_asked_ = logs_were_asked_ = false;
+  heartbeat_was_asked_ = logs_were_asked_ = false;
   const auto written = [this, cleared] {
     earlier_loss_ = describe_loss();
     output_.reset();
@@ -248,11 +247,11 @@ void NodeRunner::abandon() {
   check_.reset();
   preloader_.reset();
   kill_descendants();
-  hang_evidence_.reset();
+  activity_.reset();
   cgroups_.reset();
   const auto deadline = Clock::now() + kTimeToRemoveFiles;
   remove_error_files();
-  if (hook_) hook_->remove(deadline);
+  if (heartbeat_) heartbeat_->remove(deadline);
   cleaner_.wait_until(deadline);
 }
 

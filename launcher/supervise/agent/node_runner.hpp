@@ -11,10 +11,10 @@
 #include "dlrun/diagnosis/evidence.hpp"
 #include "io/file_thread.hpp"
 #include "io/port_finder.hpp"
-#include "supervise/agent/hang_evidence.hpp"
 #include "supervise/agent/leftovers.hpp"
 #include "supervise/agent/node_check.hpp"
 #include "supervise/agent/rank_group.hpp"
+#include "supervise/watch/activity_watch.hpp"
 
 namespace dlrun {
 
@@ -36,8 +36,8 @@ class NodeRunner {
   void start(const Start& order, const Answer& answer);
 
   void check(const Check& order, const Answer& answer);
-  Activity activity();
-  void collect_stacks(const Answer& answer, int round = 0);
+  void report_activity(const Answer& answer);
+  void report_evidence(const AskEvidence& order, const Answer& answer);
 
   int running() const { return ranks_.running(); }
   void signal(int signal, bool to_stop) { ranks_.signal(signal, to_stop); }
@@ -60,7 +60,7 @@ class NodeRunner {
     std::optional<int> reported;
   };
 
-  bool load_hook(const Start& order, const Callback& loaded);
+  bool load_heartbeat(const Callback& loaded);
   bool load_logs(const Start& order, const Callback& loaded);
   bool load_modules(const Start& order, const Callback& loaded);
   void finish_output(const Callback& cleared);
@@ -76,7 +76,8 @@ class NodeRunner {
   RankOutput::Sinks sinks_;
   NodePlacement placement_;
   std::unique_ptr<RankCgroups> cgroups_;
-  std::optional<PythonHook> hook_;
+  std::optional<HeartbeatDirectory> heartbeat_;
+  RankProbes probes_{loop_, launch_.options()};
   std::optional<Preloader> preloader_;
   RankLogs logs_{loop_, sinks_.notice};
   TaskStreams task_streams_{loop_, launch_.environment()};
@@ -84,19 +85,18 @@ class NodeRunner {
   std::optional<std::string> earlier_loss_;
 
   // Of the current attempt.
-  bool hook_was_asked_ = false;
+  bool heartbeat_was_asked_ = false;
   bool logs_were_asked_ = false;
   std::vector<std::string> error_files_;  // The temporary ones.
   std::vector<FoundPort> ports_;
   std::unique_ptr<NodeCheck> check_;
-  std::unique_ptr<HangEvidence> hang_evidence_;
+  std::unique_ptr<ActivityWatch> activity_;
   RankGroup ranks_{loop_, sinks_.notice};
   Leftovers leftovers_{loop_, sinks_.notice};
   std::unique_ptr<RankOutput> output_;
   std::unique_ptr<InputCopier> input_;
   int earlier_oom_kills_ = 0;
   Timer joins_timer_{loop_};
-  Timer stacks_timer_{loop_};
 };
 
 }  // namespace dlrun

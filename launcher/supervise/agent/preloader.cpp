@@ -52,7 +52,7 @@ RankProcess parent_of(const std::vector<RankProcess>& ranks) {
       return found == rank.spec.environment.end() || found->second != entry.second;
     });
   }
-  parent.spec.environment.erase("DL_STACK_FILE");
+  parent.spec.environment.erase("DL_PROBE");
   return parent;
 }
 

@@ -1,5 +1,5 @@
 // Starts and directs the Python process that imports the modules of --preload and forks the node's ranks. Runs in the
-// agent process. python/dlrun_preload.py is the other side, and describes the protocol.
+// agent process. python/probe/dlrun_preload.py is the other side, and describes the protocol.
 #pragma once
 
 #include <map>

@@ -105,7 +105,7 @@ int RankGroup::running() const {
 void RankGroup::signal(int signal, bool to_stop) {
   // A process in a session of its own ignores SIGTSTP.
   const int sent = signal == SIGTSTP ? SIGSTOP : signal;
-  if (sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT || sent == SIGURG) {
+  if (sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT) {
     for (const auto& [pid, process] : ranks_) ::kill(process.leads_group ? -pid : pid, sent);
     if (sent == SIGKILL) stopping_programs_.clear();
   } else if (to_stop) {

@@ -6,7 +6,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
-#include "dlrun/diagnosis/hang_report.hpp"
+#include "dlrun/diagnosis/job_report.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "supervise/protocol/job_event.hpp"
@@ -21,9 +21,6 @@ constexpr Duration kWaitForCause = 5s;
 
 // On top of the grace: an agent's time to kill its ranks and write their output, or to say that it is still writing.
 constexpr Duration kWaitForIdle = 20s;
-
-// Rank 0 often goes on for a while after the others, to save the model.
-constexpr Duration kWarnAfterFirstSuccess = 5min;
 
 constexpr std::size_t kExplainedChecks = 5;
 
@@ -59,9 +56,7 @@ void Attempt::on_message(AgentId agent, const Body& body) {
         if (phase_ == Phase::kStopping && give_up_at_)
           give_up_at_ = std::max(*give_up_at_, effects_.now() + kWaitForIdle);
       },
-      [&](const Stacks& stacks) {
-        if (is_watched) follow(hang_timer_->on_stacks(agent, stacks));
-      },
+      [&](const Evidence& evidence) { on_evidence(agent, evidence); },
       [&](const Fault& fault) { on_fault(participant, fault); },
       [&](const Abandoned&) {
         // Either end of the link may be at fault, so the cause has no host.
@@ -72,6 +67,8 @@ void Attempt::on_message(AgentId agent, const Body& body) {
       },
       [&](const Idle&) {
         if (started_at_) awaited_.erase(agent);
+        // All its ranks' exits are in, so its answer to an open question would add nothing.
+        for (const int question : {Evidence::kOfFailure, Evidence::kOfEarlyExit}) on_evidence(agent, {question});
         end_if_idle();
       },
       [](const auto& /*the job's business, or not meant for a coordinator*/) {},
@@ -139,6 +136,7 @@ void Attempt::start() {
   phase_ = Phase::kRunning;
   give_up_at_.reset();
   started_at_ = effects_.now();
+  blame_ = Blame(job.world_size);
   // First, so that a coordinator that takes over never gives this attempt's number out again.
   effects_.record({.kind = JobEvent::Kind::kAttemptStarted,
                    .hosts = fold_nodes(job.nodes).hosts,
@@ -187,9 +185,39 @@ void Attempt::on_rank_ended(const Participant& participant, const RankExit& ende
   blame_.rank_ended(ended, participant.member.hello.host);
   if (hang_timer_) hang_timer_->note_activity(effects_.now());
   if (phase_ != Phase::kRunning) return;
+  if (ended.wait_status == 0 && ended.last_words.trains_alone) {
+    warn(warnings_.note_alone({.rank = ended.rank, .trains_alone = true}));
+  }
   if (end_by_rule(ended)) return;
-  if (is_first_success && blame_.first_success()) warn_at_ = effects_.now() + kWarnAfterFirstSuccess;
+  if (is_first_success && blame_.first_success()) warnings_.note_first_success(effects_.now());
   react_to_failure();
+}
+
+void Attempt::on_evidence(AgentId agent, const Evidence& evidence) {
+  if (phase_ != Phase::kRunning) return;
+  if (evidence.question == Evidence::kOfHang && hang_timer_) follow(hang_timer_->on_evidence(agent, evidence.node));
+  if (evidence.question == Evidence::kOfEarlyExit) warn(warnings_.on_evidence(agent, evidence.node, blame_));
+  if (evidence.question == Evidence::kOfLoneRanks) {
+    for (const RankEvidence& rank : evidence.node.ranks) warn(warnings_.note_alone(rank));
+  }
+  if (evidence.question != Evidence::kOfFailure || asked_for_cause_.erase(agent) == 0) return;
+  blame_.note_running(evidence.node.ranks);
+  if (asked_for_cause_.empty() && blame_.is_settled()) stop({SIGTERM, false});
+}
+
+void Attempt::ask_all(const Body& question) {
+  for (const AgentId agent : awaited_) effects_.send(agent, {number_, question});
+}
+
+void Attempt::warn(const std::optional<std::string>& warning) {
+  if (warning) effects_.say(*warning);
+}
+
+std::map<AgentId, std::string> Attempt::running_agents() const {
+  std::map<AgentId, std::string> agents;
+  if (!started_at_) return agents;
+  for (const AgentId agent : awaited_) agents[agent] = plan_.participant_of(agent)->member.hello.host;
+  return agents;
 }
 
 // True if this was the last rank that had to finish, under the framework's own rule.
@@ -253,6 +281,9 @@ void Attempt::react_to_failure() {
     stop({SIGTERM, false});
   } else if (!give_up_at_) {
     give_up_at_ = effects_.now() + kWaitForCause;
+    warnings_.stop();
+    asked_for_cause_ = awaited_;
+    ask_all(AskEvidence{Evidence::kOfFailure});
   }
 }
 
@@ -270,7 +301,7 @@ bool Attempt::stop(Stop order) {
   was_stopped_ = true;
   give_up_at_ = order.is_slurms ? std::nullopt : std::optional(give_up_at);
   try_start_at_.reset();
-  warn_at_.reset();
+  warnings_.stop();
   hang_timer_.reset();
   end_if_idle();
   return true;
@@ -279,24 +310,21 @@ bool Attempt::stop(Stop order) {
 void Attempt::stop_to_resize() {
   if (!stop({SIGTERM, false})) return;
   is_resizing_ = true;
-  blame_ = {};  // The peers of a node that leaves may have been heard of first.
+  blame_ = Blame();  // The peers of a node that leaves may have been heard of first.
 }
 
 std::optional<Clock::time_point> Attempt::deadline() const {
   if (!silent_.empty()) return phase_ == Phase::kRunning ? give_up_at_ : std::nullopt;
-  return earliest({try_start_at_, give_up_at_, warn_at_, hang_timer_ ? hang_timer_->deadline() : std::nullopt});
+  return earliest(
+      {try_start_at_, give_up_at_, warnings_.deadline(), hang_timer_ ? hang_timer_->deadline() : std::nullopt});
 }
 
 void Attempt::on_deadline() {
   const auto is_due = [this](const std::optional<Clock::time_point>& time) { return time && *time <= effects_.now(); };
   if (!is_due(deadline())) return;
   if (is_due(try_start_at_)) start_once_recorded();
-  if (is_due(warn_at_)) {
-    warn_at_.reset();
-    effects_.say(fmt::format(
-        "{} exited with code 0 {} ago, and others still run; if they wait for it, {} would end them",
-        *blame_.first_success(), format_duration(kWarnAfterFirstSuccess), plan_.job().options.flag("hang-timeout")));
-  }
+  if (warnings_.begins_look(effects_.now(), blame_, awaited_)) ask_all(AskEvidence{Evidence::kOfEarlyExit});
+  warn(warnings_.on_deadline(effects_.now(), blame_, plan_.job().options));
   if (silent_.empty() && hang_timer_ && is_due(hang_timer_->deadline()))
     follow(hang_timer_->on_deadline(effects_.now(), awaited_));
   if (!is_due(give_up_at_)) return;
@@ -310,13 +338,13 @@ void Attempt::on_deadline() {
 void Attempt::follow(HangTimer::Step step) {
   if (step == HangTimer::Step::kWait) return;
   if (step == HangTimer::Step::kDeclareHang) {
-    blame_.fault(describe_hang(
-        {hang_timer_->silence(), hang_timer_->stacks(), hosts_of(hang_timer_->unanswered()), blame_.first_success()}));
+    JobEvidence job = blame_.evidence_with(hang_timer_->ranks());
+    job.silent_hosts = hosts_of(hang_timer_->unanswered());
+    blame_.fault(describe_hang(job, hang_timer_->silence(), plan_.job().options.progress.describe()));
     react_to_failure();
     return;
   }
-  const Body question = step == HangTimer::Step::kAskActivity ? Body(AskActivity()) : Body(AskStacks());
-  for (const AgentId agent : awaited_) effects_.send(agent, {number_, question});
+  ask_all(step == HangTimer::Step::kAskActivity ? Body(AskActivity()) : Body(AskEvidence{Evidence::kOfHang}));
 }
 
 void Attempt::give_up_on_busy_agents() {
@@ -330,7 +358,9 @@ void Attempt::give_up_on_busy_agents() {
 }
 
 void Attempt::end_if_idle() {
-  if (awaited_.empty() && (phase_ == Phase::kRunning || phase_ == Phase::kStopping)) phase_ = Phase::kOver;
+  if (!awaited_.empty() || (phase_ != Phase::kRunning && phase_ != Phase::kStopping)) return;
+  phase_ = Phase::kOver;
+  if (has_completed()) warn(warn_of_mismatch(blame_.evidence()));
 }
 
 std::vector<std::string> Attempt::hosts_of(const std::set<AgentId>& agents) const {

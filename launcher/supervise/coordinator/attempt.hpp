@@ -13,6 +13,7 @@
 #include "dlrun/diagnosis/verdict.hpp"
 #include "supervise/coordinator/attempt_plan.hpp"
 #include "supervise/coordinator/hang_timer.hpp"
+#include "supervise/coordinator/job_warnings.hpp"
 #include "supervise/protocol/job_event.hpp"
 
 namespace dlrun {
@@ -27,6 +28,7 @@ class CoordinatorEffects : public Resolver {
   virtual void say(const std::string& text) = 0;
   virtual void record(const JobEvent& event) = 0;
   virtual bool may_start_ranks() const = 0;  // False until etcd, if the job has one, holds the attempt's start.
+  virtual void inspected(const Evidence& /*evidence*/) {}
   virtual void finish(const Verdict& verdict) = 0;
 };
 
@@ -63,6 +65,10 @@ class Attempt {
   // Stops the ranks for a change of nodes. However they exit after that, it does not count as a failure.
   void stop_to_resize();
 
+  // The agents that have ranks running, with their hosts.
+  std::map<AgentId, std::string> running_agents() const;
+  const std::vector<RankEvidence>& ended_ranks() const { return blame_.evidence().ranks; }
+
   bool is_over() const { return phase_ == Phase::kOver; }
   bool is_training() const { return phase_ == Phase::kRunning && !blame_.has_failure() && !blame_.first_success(); }
 
@@ -88,6 +94,9 @@ class Attempt {
   void start_participants(std::optional<int> connections_to_master);
   void on_fault(const Participant& participant, const Fault& fault);
   void on_rank_ended(const Participant& participant, const RankExit& ended);
+  void on_evidence(AgentId agent, const Evidence& evidence);
+  void ask_all(const Body& question);
+  void warn(const std::optional<std::string>& warning);
   bool end_by_rule(const RankExit& ended);
   void react_to_failure();
   void follow(HangTimer::Step step);
@@ -107,9 +116,10 @@ class Attempt {
   std::optional<Clock::time_point> started_at_;
   std::optional<Clock::time_point> try_start_at_;
   std::optional<Clock::time_point> give_up_at_;  // On an answer, or on hearing of a failure's cause.
-  std::optional<Clock::time_point> warn_at_;     // That some ranks have ended and the others have not.
+  JobWarnings warnings_;
   std::optional<HangTimer> hang_timer_;
   Blame blame_;
+  std::set<AgentId> asked_for_cause_;  // They have yet to say what their ranks were doing at the failure.
   bool was_stopped_ = false;
   bool is_resizing_ = false;
   bool has_succeeded_ = false;

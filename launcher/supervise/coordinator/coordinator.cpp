@@ -93,6 +93,9 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
   } else if (const auto* testimony = std::get_if<Testimony>(&message.body)) {
     silent_.on_testimony(agent, *testimony);
     if (review_at_ && !testimony->was_heard) review_at_ = effects_.now();
+  } else if (const auto* evidence = std::get_if<Evidence>(&message.body);
+             evidence != nullptr && evidence->question < 0) {
+    effects_.inspected(*evidence);
   } else if (attempt_ && message.attempt == attempt_->number()) {
     attempt_->on_message(agent, message.body);
     go_on_if_attempt_ended();
@@ -167,6 +170,20 @@ void Coordinator::request_stop(int signal, bool is_slurms) {
 
 void Coordinator::relay(int signal) {
   if (attempt_) broadcast(Relay{signal});
+}
+
+JobEvidence Coordinator::describe_run() const {
+  JobEvidence run{config_.run_name, config_.run_id};
+  if (!attempt_) return run;
+  run.world_size = attempt_->plan().job().world_size;
+  for (const auto& [agent, host] : attempt_->running_agents()) run.silent_hosts.push_back(host);
+  run.ranks = attempt_->ended_ranks();
+  return run;
+}
+
+void Coordinator::inspect(const AskEvidence& question) {
+  if (!attempt_) return;
+  for (const auto& [agent, host] : attempt_->running_agents()) effects_.send(agent, {attempt_->number(), question});
 }
 
 void Coordinator::note_awake() {

@@ -50,6 +50,11 @@ class Coordinator {
   void relay(int signal);
   void note_awake();  // This process was stopped, and most likely the whole job.
 
+  // For --inspect. The first gives the run, with the hosts that have ranks as its silent ones. Each of those answers
+  // the second through CoordinatorEffects::inspected.
+  JobEvidence describe_run() const;
+  void inspect(const AskEvidence& question);
+
   void say_once(const std::string& text, const std::string& host = "");
   bool has_members() const { return !roster_.members().empty(); }
   // Some node was lost or given up, so a starter such as srun may wait for it for ever.

@@ -35,7 +35,7 @@ void HangTimer::start_over(Clock::time_point now) {
     start_ = now;
   }
   phase_ = Phase::kWatching;
-  stacks_.clear();
+  ranks_.clear();
   deadline_ = due();
 }
 
@@ -45,7 +45,7 @@ HangTimer::Step HangTimer::ask(Phase phase, Clock::time_point now, const std::se
   asked_ = running;
   has_an_answer_ = false;
   deadline_ = now + kAnswerTimeout;
-  return phase == Phase::kAskedActivity ? Step::kAskActivity : Step::kAskStacks;
+  return phase == Phase::kAskedActivity ? Step::kAskActivity : Step::kAskEvidence;
 }
 
 HangTimer::Step HangTimer::on_deadline(Clock::time_point now, const std::set<AgentId>& running) {
@@ -73,17 +73,17 @@ HangTimer::Step HangTimer::on_activity(Clock::time_point now, AgentId agent, con
 HangTimer::Step HangTimer::judge(Clock::time_point now, const std::set<AgentId>& running) {
   if (asked_at_ >= due()) {
     silence_ = std::chrono::floor<Duration>(asked_at_ - last_activity_.value_or(start_));
-    return ask(Phase::kAskedStacks, now, running);
+    return ask(Phase::kAskedEvidence, now, running);
   }
   phase_ = Phase::kWatching;
   deadline_ = std::min(due(), now + timeout_);
   return Step::kWait;
 }
 
-HangTimer::Step HangTimer::on_stacks(AgentId agent, const Stacks& stacks) {
-  if (phase_ != Phase::kAskedStacks || asked_.erase(agent) == 0) return Step::kWait;
+HangTimer::Step HangTimer::on_evidence(AgentId agent, const JobEvidence& node) {
+  if (phase_ != Phase::kAskedEvidence || asked_.erase(agent) == 0) return Step::kWait;
   has_an_answer_ = true;
-  stacks_.insert(stacks_.end(), stacks.ranks.begin(), stacks.ranks.end());
+  ranks_.insert(ranks_.end(), node.ranks.begin(), node.ranks.end());
   return asked_.empty() ? Step::kDeclareHang : Step::kWait;
 }
 

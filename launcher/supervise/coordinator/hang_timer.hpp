@@ -15,7 +15,7 @@ namespace dlrun {
 
 class HangTimer {
  public:
-  enum class Step { kWait, kAskActivity, kAskStacks, kDeclareHang };
+  enum class Step { kWait, kAskActivity, kAskEvidence, kDeclareHang };
 
   HangTimer(Duration timeout, Clock::time_point start);
 
@@ -24,7 +24,7 @@ class HangTimer {
   // `running` are the agents that a question would go to.
   Step on_deadline(Clock::time_point now, const std::set<AgentId>& running);
   Step on_activity(Clock::time_point now, AgentId agent, const Activity& activity, const std::set<AgentId>& running);
-  Step on_stacks(AgentId agent, const Stacks& stacks);
+  Step on_evidence(AgentId agent, const JobEvidence& node);
 
   // Such as a rank's exit.
   void note_activity(Clock::time_point time);
@@ -33,11 +33,11 @@ class HangTimer {
   void start_over(Clock::time_point now);
 
   Duration silence() const { return silence_; }
-  const std::vector<RankStack>& stacks() const { return stacks_; }
+  const std::vector<RankEvidence>& ranks() const { return ranks_; }
   const std::set<AgentId>& unanswered() const { return asked_; }
 
  private:
-  enum class Phase { kWatching, kAskedActivity, kAskedStacks };
+  enum class Phase { kWatching, kAskedActivity, kAskedEvidence };
 
   Clock::time_point due() const;
   Step ask(Phase phase, Clock::time_point now, const std::set<AgentId>& running);
@@ -52,7 +52,7 @@ class HangTimer {
   std::set<AgentId> asked_;
   bool has_an_answer_ = false;
   Duration silence_{};
-  std::vector<RankStack> stacks_;
+  std::vector<RankEvidence> ranks_;
 };
 
 }  // namespace dlrun

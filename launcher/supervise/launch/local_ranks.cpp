@@ -168,10 +168,6 @@ Job describe_job(const Launch& launch, const Start& order) {
                .other_roles = order.other_roles});
 }
 
-bool needs_python_hook(const Options& options) {
-  return options.hang_timeout > Duration(0) || !options.preload.empty();
-}
-
 std::vector<std::string> peers_in(const Start& order) {
   if (order.neighbour.empty()) return {};
   return {order.master_address, order.neighbour};
@@ -179,7 +175,7 @@ std::vector<std::string> peers_in(const Start& order) {
 
 std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const Start& order, const NodeContext& node) {
   const Supervision supervision{.nodes = {order.hosts, order.rank_counts},
-                                .hook_directory = node.hook_directory,
+                                .heartbeat_directory = node.heartbeat_directory,
                                 .secret_variables = {kSecretVariable, kSecretFileVariable},
                                 .starter_variables = node.place.starter_variables,
                                 .agent_has_one_rank = node.place.one_rank};
@@ -192,8 +188,9 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
     if (!logs.empty()) log_directory = fmt::format("{}/attempt_{}/{}", logs, job.attempt, rank.global);
     rank.error_file = logs.empty() ? temporary_error_file(launch.environment(), order.run_name, rank.global)
                                    : log_directory + "/error.json";
-    plan = plan_rank(framework, job, rank, {node.interface, node.placement.ranks.at(rank.local), &supervision},
-                     launch.environment());
+    plan =
+        plan_rank(framework, job, rank, {node.interface, node.placement.ranks.at(rank.local), &supervision, node.probe},
+                  launch.environment());
     if (const auto& cpus = node.place.rank_cpus; !cpus.empty()) plan.placement.cpus = cpus[i % cpus.size()];
   }
   return ranks;

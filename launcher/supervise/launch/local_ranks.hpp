@@ -48,9 +48,6 @@ struct PlannedRank {
 
 Job describe_job(const Launch& launch, const Start& order);
 
-// Whether an agent must make a hook directory for its ranks.
-bool needs_python_hook(const Options& options);
-
 // Hosts to find this node's interface by, for choose_interface.
 std::vector<std::string> peers_in(const Start& order);
 
@@ -59,7 +56,8 @@ struct NodeContext {
   const AgentPlace& place;
   const NodePlacement& placement;  // The whole node's.
   std::string interface;
-  std::string hook_directory;
+  std::string heartbeat_directory;
+  ProbeFiles probe;
 };
 
 // The order's own ranks.

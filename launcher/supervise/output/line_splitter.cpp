@@ -1,6 +1,7 @@
 #include "supervise/output/line_splitter.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace dlrun {
@@ -15,6 +16,11 @@ std::string LineSplitter::feed(std::string_view bytes) {
   std::string lines = std::exchange(unfinished_, std::string(bytes.substr(whole)));
   lines += bytes.substr(0, whole);
   return labelled(std::move(lines));
+}
+
+bool LineSplitter::holds_debuggers_prompt() const {
+  const auto is_at_end = [this](const char* prompt) { return unfinished_.ends_with(prompt); };
+  return std::ranges::any_of(std::array{"(Pdb) ", "(Pdb++) ", "ipdb> ", "(gdb) "}, is_at_end);
 }
 
 std::string LineSplitter::take_unfinished() {

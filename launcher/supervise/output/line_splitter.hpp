@@ -20,6 +20,7 @@ class LineSplitter {
 
   bool holds_unfinished() const { return !unfinished_.empty(); }
   bool holds_progress_bar() const { return holds_return_; }
+  bool holds_debuggers_prompt() const;
   bool is_mid_line() const { return mid_line_; }
 
   // The unfinished line as it stands: a prompt, or a progress bar.

@@ -179,7 +179,8 @@ void RankOutput::drain(Stream& stream) {
 }
 
 void RankOutput::take(Stream& stream, std::string_view bytes) {
-  had_output_ = true;
+  had_output_ = had_output_ || (launch_.options().progress.output && has_programs_output(bytes));
+  stream.signs.feed(bytes, Clock::now());
   if (stream.fd == STDERR_FILENO) {
     stream.tail += bytes.substr(bytes.size() - std::min(bytes.size(), kTailSize));
     if (stream.tail.size() > 2 * kTailSize) stream.tail.erase(0, stream.tail.size() - kTailSize);
@@ -192,7 +193,8 @@ void RankOutput::take(Stream& stream, std::string_view bytes) {
 // An unfinished line is held back unless somebody may be watching it: a progress bar, or a debugger's prompt.
 void RankOutput::show_unfinished_soon(Stream& stream) {
   const auto is_watched = [this, &stream] {
-    return stream.lines.holds_progress_bar() || (stream.lines.holds_unfinished() && is_interactive_);
+    return stream.lines.holds_progress_bar() || stream.lines.holds_debuggers_prompt() ||
+           (stream.lines.holds_unfinished() && is_interactive_);
   };
   if (stream.timer_is_set || !is_watched()) return;
   stream.timer_is_set = true;
@@ -273,6 +275,16 @@ std::string RankOutput::last_errors(int rank) {
     return stream.tail;
   }
   return "";
+}
+
+Sign RankOutput::sign(int rank) {
+  Sign sign = Sign::kNone;
+  for (Stream& stream : streams_) {
+    if (stream.rank != rank) continue;
+    if (!stream.paused) read(stream);
+    sign = std::max(sign, stream.signs.sign(Clock::now()));
+  }
+  return sign;
 }
 
 bool RankOutput::take_activity() { return std::exchange(had_output_, false) || !paused_.empty(); }

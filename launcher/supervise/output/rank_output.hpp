@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "dlrun/diagnosis/signs.hpp"
 #include "io/writer_thread.hpp"
 #include "supervise/launch/local_ranks.hpp"
 #include "supervise/output/line_splitter.hpp"
@@ -45,7 +46,11 @@ class RankOutput {
   // The end of what a rank that has exited wrote to stderr.
   std::string last_errors(int rank);
 
-  // Whether there was output since the last call. A rank that waits for a slow reader is not silent.
+  // What the rank has lately said of its peers, in either stream.
+  Sign sign(int rank);
+
+  // Whether there was output that counts as progress since the last call. A rank that waits for a slow reader is not
+  // silent.
   bool take_activity();
 
   // Bytes that the console, or a task's file, has not taken yet.
@@ -72,6 +77,7 @@ class RankOutput {
     bool timer_is_set = false;
     RankLogs::Log* log = nullptr;
     std::string tail;
+    SignLatch signs;
   };
 
   FileDescriptor open_stream(const PlannedRank& planned, int fd);

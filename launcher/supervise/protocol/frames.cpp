@@ -6,6 +6,7 @@
 
 #include "dlrun/base/record.hpp"
 #include "dlrun/base/release.hpp"
+#include "dlrun/probe/records.hpp"
 
 namespace dlrun {
 
@@ -19,7 +20,6 @@ constexpr std::string_view kMessageName = "unknown";
 #define DLRUN_MESSAGE(name, Type, ...) DLRUN_EMPTY_MESSAGE(name, Type) DLRUN_RECORD(Type, __VA_ARGS__)
 
 DLRUN_RECORD(Endpoint, host, port)
-DLRUN_RECORD(RankStack, rank, host, stopped, stack)
 DLRUN_MESSAGE("greeting", Greeting, nonce, release)
 DLRUN_MESSAGE("proof", Proof, mac)
 DLRUN_MESSAGE("hello", Hello, job_id, framework, min_agents, max_agents, index, one_rank, rank_count, host, address,
@@ -40,9 +40,9 @@ DLRUN_MESSAGE("start", Start, run_id, run_name, hosts, rank_counts, master_addre
 DLRUN_MESSAGE("joined", Joined, connections)
 DLRUN_EMPTY_MESSAGE("ask_activity", AskActivity)
 DLRUN_MESSAGE("activity", Activity, any, silent_ms, ran_ms)
-DLRUN_EMPTY_MESSAGE("ask_stacks", AskStacks)
-DLRUN_MESSAGE("stacks", Stacks, ranks)
-DLRUN_MESSAGE("rank_exit", RankExit, rank, wait_status, after_stop, out_of_memory, gpu, last_errors)
+DLRUN_MESSAGE("ask_evidence", AskEvidence, question, sample_ms)
+DLRUN_MESSAGE("evidence", Evidence, question, node)
+DLRUN_MESSAGE("rank_exit", RankExit, rank, wait_status, after_stop, out_of_memory, gpu, last_errors, last_words)
 DLRUN_MESSAGE("idle", Idle, lost_output)
 DLRUN_MESSAGE("fault", Fault, exit_code, text)
 DLRUN_MESSAGE("stop", Stop, signal, requested, is_slurms)

@@ -8,7 +8,8 @@
 //   Ready                    ->
 //   Checked                 <->   Check               if the user asked for checks
 //                           <-    Start
-//   Activity, Stacks        <->   AskActivity, AskStacks   if the job may have hung
+//   Activity                <->   AskActivity         if the job may have hung
+//   Evidence                <->   AskEvidence         at a hang, at a failure with no clear cause, and for --inspect
 //   Relay                   <->   Relay               a signal for the ranks; to the coordinator, of a suspension
 //   RankExit ..., Idle      ->
 //                           <-    Stop                at the first failure
@@ -141,15 +142,24 @@ struct AskActivity {};
 
 // Also sent unasked, while the last output of an attempt is still being written.
 struct Activity {
-  bool any = false;   // Output or a heartbeat, in this attempt.
+  bool any = false;   // A sign of progress, in this attempt.
   int silent_ms = 0;  // Since the last.
   int ran_ms = -1;  // Since the ranks' start, if there was one. Both leave out the time in which the node was stopped.
 };
 
-struct AskStacks {};
+struct AskEvidence {
+  int question = 0;  // One of Evidence's or, if negative, an inspector's own number.
+  int sample_ms = 0;
+};
 
-struct Stacks {
-  std::vector<RankStack> ranks;
+struct Evidence {
+  static constexpr int kOfHang = 0;
+  static constexpr int kOfFailure = 1;
+  static constexpr int kOfEarlyExit = 2;
+  static constexpr int kOfLoneRanks = 3;  // Sent unasked.
+
+  int question = 0;
+  JobEvidence node;
 };
 
 // No process of the attempt is left on the node, and its output has been written.
@@ -199,8 +209,8 @@ struct UnknownMessage {};
 
 // frames.cpp gives each its name on the wire.
 using Body = std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankExit, Idle, Fault, Stop, Relay, Notice,
-                          Output, OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskStacks,
-                          Stacks, Welcome, Ack, SilenceRule, AskWitness, Testimony, Abandoned, UnknownMessage>;
+                          Output, OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskEvidence,
+                          Evidence, Welcome, Ack, SilenceRule, AskWitness, Testimony, Abandoned, UnknownMessage>;
 
 struct Message {
   int attempt = 0;

@@ -13,6 +13,7 @@
 #include "supervise/output/record_writer.hpp"
 #include "supervise/protocol/job_event.hpp"
 #include "supervise/protocol/listener.hpp"
+#include "supervise/session/inspectors.hpp"
 
 namespace dlrun {
 
@@ -69,6 +70,7 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   std::string numeric_address(const std::string& host) override;
   void record(const JobEvent& event) override;
   bool may_start_ranks() const override { return !may_start_ranks_ || may_start_ranks_(); }
+  void inspected(const Evidence& evidence) override { inspectors_.pass_on(evidence); }
   void finish(const Verdict& verdict) override { finished_(verdict); }
 
   EventLoop& loop_;
@@ -93,6 +95,8 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   bool ranks_take_port_;
   Coordinator coordinator_;
   AgentLinks links_{coordinator_, options_.node_timeout, *this};
+  Inspectors inspectors_{loop_, [this] { return coordinator_.describe_run(); },
+                         [this](AskEvidence question) { coordinator_.inspect(question); }};
 };
 
 }  // namespace dlrun

@@ -7,6 +7,7 @@
 #include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/slurm/step_variables.hpp"
+#include "made_up_ranks.hpp"
 #include "supervise/protocol/agent_bootstrap.hpp"
 #include "supervise/protocol/frames.hpp"
 #include "supervise/protocol/secret.hpp"
@@ -95,8 +96,10 @@ TEST(Protocol, EveryMessageIsReadAndWrittenAsItsGoldenFrame) {
       {"joined", Joined{.connections = 3}},
       {"ask_activity", AskActivity{}},
       {"activity", Activity{.any = true, .silent_ms = 70000, .ran_ms = 90000}},
-      {"ask_stacks", AskStacks{}},
-      {"stacks", Stacks{.ranks = {{.rank = 3, .host = "n2", .stopped = true, .stack = "File"}}}},
+      {"ask_evidence", AskEvidence{.question = -2, .sample_ms = 5000}},
+      {"evidence",
+       Evidence{.question = 1,
+                .node = {.run = "r", .name = "7.0", .world_size = 4, .ranks = {made_up_rank(3, 4, 2, true)}}}},
       {"rank_exit", RankExit{.rank = 3,
                              .wait_status = 256,
                              .after_stop = true,

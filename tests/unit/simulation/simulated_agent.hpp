@@ -148,7 +148,7 @@ class SimulatedAgent final : public AgentEffects {
   }
   void check(const Check& /*order*/) override { send({agent.attempt(), Checked{problem}}); }
   void report_activity() override { send({agent.attempt(), Activity{testbed_.is_printing}}); }
-  void report_stacks() override { send({agent.attempt(), Stacks{}}); }
+  void report_evidence(const AskEvidence& order) override { send({agent.attempt(), Evidence{order.question}}); }
   int running_ranks() const override { return static_cast<int>(ranks.size()); }
   void clear() override { is_clearing_ = true; }
 

@@ -1,4 +1,4 @@
-#include "supervise/agent/python_hook.hpp"
+#include "supervise/watch/heartbeat_directory.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -25,16 +25,6 @@
 namespace dlrun {
 namespace {
 
-constexpr std::string_view kSiteCustomize =
-#include "python/sitecustomize.inc"
-    ;
-
-constexpr std::string_view kPreload =
-#include "python/dlrun_preload.inc"
-    ;
-
-constexpr std::size_t kMaxStackSize = 32 << 10;
-
 // Where all nodes share TMPDIR, each would otherwise look into every other's directory.
 constexpr int kMaxSweptDirectories = 256;
 
@@ -49,27 +39,11 @@ int create_private_file(const std::string& path) {
 
 bool is_there(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
 
-// Through a rename, so that no Python reads half of it.
-bool ensure_file(const std::string& path, std::string_view text) {
-  if (is_there(path)) return true;
-  const std::string draft = path + ".new";
-  const FileDescriptor file(create_private_file(draft));
-  return file && write_all(file.get(), text) && ::rename(draft.c_str(), path.c_str()) == 0;
-}
-
-// The main thread comes last.
-std::string end_of_dump(int fd) {
-  const off_t size = ::lseek(fd, 0, SEEK_END);
-  std::string dump(std::clamp<off_t>(size, 0, kMaxStackSize), '\0');
-  dump.resize(std::max<ssize_t>(::pread(fd, dump.data(), dump.size(), size - std::ssize(dump)), 0));
-  return dump;
-}
-
 }  // namespace
 
 // The thread's. Descriptors are plain numbers, since the loop's thread must never close them. A function that gives
 // false has set errno.
-struct PythonHook::Files {
+struct HeartbeatDirectory::Files {
   // Only compared for equality, so that no clock matters.
   using Stamp = std::array<std::int64_t, 6>;
 
@@ -81,7 +55,7 @@ struct PythonHook::Files {
     return true;
   }
 
-  // Once the directory is gone, another user may take its name. Ranks must not be given that one's sitecustomize.
+  // Once the directory is gone, another user may take its name. We must not write into that one.
   bool is_ours() const {
     struct stat status {};
     if (::lstat(path.c_str(), &status) != 0) return false;
@@ -96,7 +70,7 @@ struct PythonHook::Files {
       if (::mkdir(path.c_str(), 0700) != 0) return false;
     }
     if (!is_there(lock_file(path))) take_lock();
-    return ensure_file(path + "/sitecustomize.py", kSiteCustomize) && ensure_file(path + "/dlrun_preload.py", kPreload);
+    return true;
   }
 
   // The file gets its name only when locked. Where there are no locks it never does, and nobody sweeps the directory.
@@ -127,14 +101,8 @@ struct PythonHook::Files {
     return true;
   }
 
-  bool prepare(const std::string& pattern, int first_rank, int rank_count) {
-    for (const auto& [rank, fd] : std::exchange(stack_files, {})) ::close(fd);
-    if ((path.empty() || !mend()) && !(create(pattern) && mend())) return false;
-    for (int rank = first_rank; rank < first_rank + rank_count; ++rank) {
-      stack_files[rank] = create_private_file(stack_file(path, rank));
-      if (stack_files[rank] < 0) return false;
-    }
-    return rank_count == 0 || make_heartbeat();
+  bool prepare(const std::string& pattern) {
+    return ((!path.empty() && mend()) || (create(pattern) && mend())) && make_heartbeat();
   }
 
   Heartbeat look() {
@@ -144,25 +112,13 @@ struct PythonHook::Files {
     return std::exchange(stamp, now) == now ? Heartbeat::kUntouched : Heartbeat::kTouched;
   }
 
-  // A rank writes to the file that it opened at its start: ours, even if deleted since, or one that it had to make.
-  std::map<int, std::string> read_stacks() const {
-    std::map<int, std::string> stacks;
-    for (const auto& [rank, fd] : stack_files) {
-      stacks[rank] = end_of_dump(fd);
-      if (!stacks[rank].empty() || !is_ours()) continue;
-      const FileDescriptor file(::open(stack_file(path, rank).c_str(), O_RDONLY | O_CLOEXEC));
-      if (file) stacks[rank] = end_of_dump(file.get());
-    }
-    return stacks;
-  }
-
   // Removes the directories beside ours whose agents are dead.
   void sweep() const {
     const std::string parent = parent_directory(path);
     int swept = 0;
     for (const std::string& name : directory_entries(parent)) {
       const Files other{.path = std::filesystem::path(parent) / name, .owner = owner};
-      if (!is_hook_directory_name(name) || other.path == path || !other.is_ours()) continue;
+      if (!is_heartbeat_directory_name(name) || other.path == path || !other.is_ours()) continue;
       if (++swept > kMaxSweptDirectories) return;
       FileDescriptor file(::open(lock_file(other.path).c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
       if (!file || ::flock(file.get(), LOCK_EX | LOCK_NB) != 0) continue;
@@ -178,7 +134,6 @@ struct PythonHook::Files {
 
   // NFS would keep the directory for the sake of its open files.
   void close_and_remove() {
-    for (const auto& [rank, fd] : std::exchange(stack_files, {})) ::close(fd);
     if (lock >= 0) ::close(std::exchange(lock, -1));
     remove_directory();
   }
@@ -186,36 +141,33 @@ struct PythonHook::Files {
   std::string path;
   uid_t owner = 0;
   int lock = -1;
-  std::map<int, int> stack_files;  // By rank.
   std::optional<Stamp> stamp;
 };
 
-PythonHook::PythonHook(EventLoop& loop, const Environment& environment,
-                       std::function<void(const std::string& text)> notice)
-    : loop_(loop), notice_(std::move(notice)), patterns_{hook_directory_pattern(environment)} {
+HeartbeatDirectory::HeartbeatDirectory(EventLoop& loop, const Environment& environment,
+                                       std::function<void(const std::string& text)> notice)
+    : loop_(loop), notice_(std::move(notice)), patterns_{heartbeat_directory_pattern(environment)} {
   for (const char* place : {"/tmp", "/dev/shm"}) {
-    std::string pattern = hook_directory_pattern({{"TMPDIR", place}});
+    std::string pattern = heartbeat_directory_pattern({{"TMPDIR", place}});
     if (pattern != patterns_[0]) patterns_.push_back(std::move(pattern));
   }
   use_place();
 }
 
-void PythonHook::use_place() {
+void HeartbeatDirectory::use_place() {
   files_ = std::make_shared<Files>();
   thread_ = std::make_unique<FileThread>(loop_, [this] {
     if (is_preparing()) make_files();
   });
 }
 
-void PythonHook::prepare(int first_rank, int rank_count, Callback ready) {
+void HeartbeatDirectory::prepare(Callback ready) {
   if (patterns_.empty()) return;
-  first_rank_ = first_rank;
-  rank_count_ = rank_count;
   ready_ = std::move(ready);
   make_files();
 }
 
-void PythonHook::make_files() {
+void HeartbeatDirectory::make_files() {
   if (thread_->is_stalled()) {
     leave_place("it has not answered for " + format_duration(kFileTimeout));
     return;
@@ -225,8 +177,8 @@ void PythonHook::make_files() {
     int error = 0;
   };
   const auto result = std::make_shared<Result>();
-  const auto work = [files = files_, result, pattern = patterns_[0], first = first_rank_, count = rank_count_] {
-    result->error = files->prepare(pattern, first, count) ? 0 : errno;
+  const auto work = [files = files_, result, pattern = patterns_[0]] {
+    result->error = files->prepare(pattern) ? 0 : errno;
     result->path = files->path;
     if (result->error != 0) files->close_and_remove();
   };
@@ -243,7 +195,7 @@ void PythonHook::make_files() {
   });
 }
 
-void PythonHook::leave_place(const std::string& reason) {
+void HeartbeatDirectory::leave_place(const std::string& reason) {
   if (problem_.empty()) {
     problem_ = fmt::format("cannot keep temporary files in {} on {}: {}", quote(parent_directory(patterns_[0])),
                            local_host_name(), reason);
@@ -257,24 +209,18 @@ void PythonHook::leave_place(const std::string& reason) {
   }
 }
 
-const std::string& PythonHook::directory() const {
+const std::string& HeartbeatDirectory::directory() const {
   if (patterns_.empty()) throw failure("{}; set TMPDIR to a directory that can be written", problem_);
   return directory_;
 }
 
-void PythonHook::look(std::function<void(Heartbeat)> seen) {
+void HeartbeatDirectory::look(std::function<void(Heartbeat)> seen) {
   const auto result = std::make_shared<Heartbeat>();
   thread_->run([files = files_, result] { *result = files->look(); },
                [seen = std::move(seen), result] { seen(*result); });
 }
 
-void PythonHook::read_stacks(std::function<void(const std::map<int, std::string>& by_rank)> read) {
-  const auto result = std::make_shared<std::map<int, std::string>>();
-  thread_->run([files = files_, result] { *result = files->read_stacks(); },
-               [read = std::move(read), result] { read(*result); });
-}
-
-void PythonHook::remove(Clock::time_point deadline) {
+void HeartbeatDirectory::remove(Clock::time_point deadline) {
   thread_->run([files = files_] { files->close_and_remove(); });
   thread_->wait_until(deadline);
 }

@@ -3,7 +3,7 @@
 This runs inside sitecustomize, in an interpreter that has the ranks' own command line. A forked
 rank just returns from there, so Python itself runs the script, with no frame of ours below it.
 
-The standard input is a packet socket to the agent (supervise/preloader.cpp):
+The standard input is a packet socket to the agent (supervise/agent/preloader.cpp):
 
     to the agent   once: an outcome, its detail, then each variable that was read and its reader
     from it        for each attempt: a packet, then one with descriptors for each rank, then another
@@ -33,8 +33,17 @@ _PR_SET_PDEATHSIG = 1
 _DEVICES = {"/dev/nvidia-uvm": "CUDA", "/dev/kfd": "ROCm"}
 
 
-def serve(modules: list[str]) -> None:
+def serve_or_exit(modules: list[str]) -> None:
     """Returns only in a rank."""
+    try:
+        _serve(modules)
+    except BaseException:
+        # Python would go on to run the script, in a process that is no rank.
+        sys.excepthook(*sys.exc_info())
+        os._exit(125)
+
+
+def _serve(modules: list[str]) -> None:
     agent = socket.socket(fileno=os.dup(0))
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)

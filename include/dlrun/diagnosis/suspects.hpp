@@ -1,0 +1,48 @@
+// Follows who waits for whom, to the ranks that hold a job up. Where the evidence singles nobody out there is none.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dlrun/diagnosis/collectives.hpp"
+#include "dlrun/diagnosis/evidence.hpp"
+
+namespace dlrun {
+
+struct Suspect {
+  enum class Kind { kBehind, kMismatch, kStopped, kExited, kSlow };
+
+  const RankEvidence* rank = nullptr;
+  Kind kind = Kind::kBehind;
+  std::string text;  // Goes on from "rank 17 on gpu03 ".
+  std::string call;  // The collective that it has not reached, if that is known.
+};
+
+// A collective that a rank waits in, or gave up on.
+struct Wait {
+  const GroupRecord* record = nullptr;
+  std::int64_t number = 0;
+};
+
+// Points into the evidence.
+struct Findings {
+  std::vector<Suspect> suspects;
+  std::vector<Wait> waits;           // For each of the evidence's ranks. The record is null if it waits in none.
+  std::optional<Mismatch> mismatch;  // Also one with no majority, which accuses nobody.
+  std::int64_t stalled_ms = 0;       // How long the longest wait has lasted, if that is longer than usual.
+  bool is_deadlock = false;          // Ranks wait for others that wait elsewhere.
+};
+
+// Some rank of a healthy job is always behind. So a wait counts only once it is unusually long, or if `is_stuck`:
+// the caller knows from a time-out that the job has stopped.
+Findings find_suspects(const JobEvidence& job, bool is_stuck);
+
+// From its exception if it has one, or else from its output.
+Sign sign_of(const RankEvidence& rank);
+
+// It has raised an exception that is no answer to a peer's failure.
+bool has_own_exception(const RankEvidence& rank);
+
+}  // namespace dlrun
