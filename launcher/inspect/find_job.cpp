@@ -1,8 +1,10 @@
 #include "inspect/find_job.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "dlrun/base/command.hpp"
 #include "dlrun/base/kernel_files.hpp"
@@ -18,6 +20,8 @@
 namespace dlrun::inspect {
 namespace {
 
+constexpr Duration kSqueueTimeout = std::chrono::seconds(30);
+
 struct SlurmJob {
   std::string id;     // A number, also for a task of an array.
   std::string shown;  // As squeue lists it.
@@ -31,16 +35,27 @@ struct SlurmJob {
   }
 };
 
-// None where there is no Slurm.
-std::vector<SlurmJob> list_slurm_jobs(const Environment& environment) {
-  if (!is_on_path("squeue", environment)) return {};
+// Without its configuration file, squeue complains at once and then tries again for a minute.
+std::string ask_squeue(const Environment& environment) {
   std::vector<std::string> command{"env"};
   for (const auto& [name, value] : environment) {
     if (name.starts_with("SQUEUE_")) command.push_back("--unset=" + name);  // They would hide jobs.
   }
   command.insert(command.end(),
                  {"squeue", "--noheader", "--all", fmt::format("--user={}", ::getuid()), "--format=%A|%i|%T|%N|%j"});
-  const std::string text = output_of(command).value_or("");
+  const auto [squeue, output] = start_command(command, environ, /*errors_too=*/true);
+  const auto deadline = Clock::now() + kSqueueTimeout;
+  std::string text = read_to_end(output.get(), 0, deadline).value_or("squeue: error: no answer");
+  if (text.find("squeue: error: s_p_parse_file") == std::string::npos)
+    text += read_to_end(output.get(), 64 << 20, deadline).value_or("");
+  if (squeue != 0 && ::kill(squeue, SIGKILL) == 0) ::waitpid(squeue, nullptr, 0);
+  return text;
+}
+
+// None where there is no Slurm. If squeue fails, `trouble` gets its words, to go on from a message.
+std::vector<SlurmJob> list_slurm_jobs(const Environment& environment, std::string& trouble) {
+  if (!is_on_path("squeue", environment)) return {};
+  const std::string text = ask_squeue(environment);
   std::vector<SlurmJob> jobs;
   for (const auto line : split(text, '\n')) {
     const auto fields = split(line, '|');
@@ -48,6 +63,7 @@ std::vector<SlurmJob> list_slurm_jobs(const Environment& environment) {
     jobs.push_back({std::string(fields[0]), std::string(fields[1]), lower_case(fields[2]), std::string(fields[3]),
                     std::string(fields[4])});
   }
+  if (jobs.empty() && !trim(text).empty()) trouble = "; squeue said " + quote(split(text, '\n').at(0));
   return jobs;
 }
 
@@ -74,7 +90,11 @@ JobEvidence ask_slurm_job(const std::vector<SlurmJob>& parts, const std::string&
       throw JobHasNoRanks(part.state == "completing",
                           fmt::format("job {} is {}, so its ranks cannot be asked", part.shown, part.state));
     }
-    step.jobs.push_back({part.id, expand_hosts(part.hosts)});
+    JobNodes& job = step.jobs.emplace_back(JobNodes{part.id, expand_hosts(part.hosts)});
+    if (const auto names = split(part.shown, '+'); names.size() == 2) {
+      job.leader = names[0];
+      job.group = parse_number(names[1]).value_or(0);
+    }
   }
   StepAnswers answers = ask_job_nodes(step);
   const bool is_whole_job = parts[0].is_named(name);
@@ -102,7 +122,8 @@ bool is_slurm_id(std::string_view name) {
 
 std::vector<RunningJob> list_running_jobs(const Environment& environment) {
   std::vector<RunningJob> jobs;
-  const auto in_slurm = list_slurm_jobs(environment);
+  std::string trouble;
+  const auto in_slurm = list_slurm_jobs(environment, trouble);
   for (const SlurmJob& job : in_slurm) {
     const std::string id = job.shown.substr(0, job.shown.find('+'));
     if (job.state != "running" || std::ranges::count(jobs, id, &RunningJob::id) > 0) continue;
@@ -116,25 +137,26 @@ std::vector<RunningJob> list_running_jobs(const Environment& environment) {
     throw JobHasNoRanks(
         true,
         fmt::format(
-            "you have no running job in Slurm or on {}; outside Slurm, run this on the host where you started dlrun",
-            local_host_name()));
+            "you have no running job in Slurm or on {}; outside Slurm, run this on the host where you started dlrun{}",
+            local_host_name(), trouble));
   }
   return jobs;
 }
 
 JobEvidence ask_job(const std::string& name, Question question, const Environment& environment) {
+  std::string trouble;
   auto local = list_local_runs();
   std::erase_if(local, [&](const JobEvidence& run) { return run.run != name && run.name != name; });
   if (!slurm_job_of(name).empty() && (local.empty() || is_slurm_id(name))) {
-    auto parts = list_slurm_jobs(environment);
+    auto parts = list_slurm_jobs(environment, trouble);
     const auto job = is_slurm_id(name) ? std::string_view(name).substr(0, name.find('.')) : slurm_job_of(name);
     std::erase_if(parts, [&](const SlurmJob& part) { return !part.is_named(job); });
     if (!parts.empty()) return ask_slurm_job(parts, name, question, environment);
   }
   if (local.empty()) {
     throw JobHasNoRanks(
-        true, fmt::format("{} is no running job of yours, in Slurm or on {}; dlrun --inspect alone lists those",
-                          quote(name), local_host_name()));
+        true, fmt::format("{} is no running job of yours, in Slurm or on {}; dlrun --inspect alone lists those{}",
+                          quote(name), local_host_name(), trouble));
   }
   JobEvidence job = ask_local_run(choose_run(std::move(local), name).run, question);
   if (job.ranks.empty() && job.silent_hosts.empty()) {

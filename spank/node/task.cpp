@@ -182,6 +182,7 @@ void answer_if_asked(spank_t spank) {
     answer_for_node(question.data(), host.data());
   } catch (const std::exception& error) {
     say(error.what());
+    ::_exit(exit_code_of(error));
   }
   ::_exit(0);
 }

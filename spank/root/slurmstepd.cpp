@@ -69,6 +69,7 @@ Credentials job_user(spank_t spank) { return {job_item<uid_t>(spank, S_JOB_UID),
 bool are_others_killed(const TaskRecord& ended) {
   const auto is_running = [&](const TaskRecord& task) {
     siginfo_t exit{};
+    if (task.pid == 0) return !task.has_ended;  // It has not got so far as to note its id.
     return &task != &ended && ::waitid(P_PID, task.pid, &exit, WEXITED | WNOHANG | WNOWAIT) == 0 && exit.si_pid == 0;
   };
   if (state()->finished_tasks > 0) return false;

@@ -27,6 +27,7 @@ namespace {
 
 // In a smaller range, the port for reports would too often be another step's.
 constexpr int kSmallestSharedRange = 100;
+constexpr int kTriedPorts = 4;
 
 // Slurm calls us for just one component of a heterogeneous step, and not always for the first.
 std::vector<StepId> component_steps(spank_t spank, const std::vector<Component>& components) {
@@ -91,7 +92,22 @@ int most_ranks(const std::vector<Node>& nodes) {
   return most;
 }
 
-// Where a range of ports was chosen, a firewall may leave no others open. The step's own come first in it.
+// A firewall may open only SrunPortRange on a login host, and only our own range elsewhere. The first of the step's
+// ports in a range are the ranks', and their neighbours those of the next steps.
+FileDescriptor listen_for_reports(const Submission& submission, const StepId& id, const std::vector<int>& taken) {
+  auto range = submission.environment.contains("SLURMD_NODENAME") ? std::nullopt : SlurmParser::srun_ports();
+  if (!range && submission.settings.contains("port-range")) range = submission.options.port_range;
+  const int count = static_cast<int>(taken.size()) + kTriedPorts;
+  if (range && range->size() >= std::max(kSmallestSharedRange, count)) {
+    const auto ports = step_ports(*range, id.job, id.step, count);
+    for (auto port = ports.end() - kTriedPorts; port != ports.end(); ++port) {
+      if (std::ranges::count(taken, *port) > 0) continue;
+      if (FileDescriptor listener = listen_on(*port)) return listener;
+    }
+  }
+  return listen_on(0);
+}
+
 std::string take_reports(const Submission& submission, const std::vector<StepId>& ids,
                          const std::vector<PlacedComponent>& components, const slurm::Step& step) {
   std::map<std::uint32_t, std::set<std::string>> hosts;
@@ -105,13 +121,8 @@ std::string take_reports(const Submission& submission, const std::vector<StepId>
   std::vector<JobNodes> jobs;
   jobs.reserve(hosts.size());
   for (const auto& [job, names] : hosts) jobs.push_back({std::to_string(job), {names.begin(), names.end()}});
-  const PortRange range = submission.options.port_range;
-  const int count = static_cast<int>(step.ports.size()) + 1;
-  const bool uses_range =
-      submission.settings.contains("port-range") && range.size() >= kSmallestSharedRange && range.size() > count;
-  const int port = uses_range ? step_ports(range, ids[0].job, ids[0].step, count).back() : 0;
   return begin_step_report(std::move(jobs), step.run_id, world_size,
-                           std::ranges::count(step.ports, port) > 0 ? 0 : port);
+                           listen_for_reports(submission, ids[0], step.ports));
 }
 
 }  // namespace

@@ -44,6 +44,12 @@ std::optional<SlurmParser> SlurmParser::find() {
   return std::nullopt;
 }
 
+std::optional<PortRange> SlurmParser::srun_ports() {
+  std::uint16_t* (*get_range)() = nullptr;
+  const std::uint16_t* const ends = find() && look_up(get_range, "slurm_get_srun_port_range") ? get_range() : nullptr;
+  return ends != nullptr ? std::optional(PortRange{ends[0], ends[1]}) : std::nullopt;
+}
+
 bool SlurmParser::is_set(const char* name) const { return is_set_(options_, name); }
 
 bool SlurmParser::is_any_set(std::string_view name) const {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "dlrun/job/ports.hpp"
 #include "dlrun/slurm/task_count.hpp"
 
 struct option;
@@ -34,6 +35,9 @@ class SlurmParser {
 
   // Makes Slurm send this value of a plugin's flag to the nodes, as if it had been typed.
   void set_plugin_flag(const std::string& name, const std::string& value) const;
+
+  // The site's SrunPortRange, which srun has read already.
+  static std::optional<PortRange> srun_ports();
 
  private:
   // Some calls take an option's number, which changes between releases. getopt's table has it.

@@ -17,6 +17,7 @@
 #include "dlrun/diagnosis/job_report.hpp"
 #include "dlrun/diagnosis/step_blame.hpp"
 #include "dlrun/probe/node_report.hpp"
+#include "spank/submit/slurmctld.hpp"
 
 namespace dlrun::spank {
 namespace {
@@ -117,7 +118,15 @@ class StepReport {
     return false;
   }
 
-  JobEvidence ask_nodes() const {
+  JobEvidence ask_nodes() {
+    // Only now, so that a healthy step costs the controller no further question.
+    const auto components = load_component_jobs(std::stoul(question_.jobs.at(0).job_id));
+    for (const auto& [group, id] : components) {
+      const auto job = std::ranges::find(question_.jobs, std::to_string(id), &JobNodes::job_id);
+      if (job == question_.jobs.end()) continue;
+      job->leader = std::to_string(components.begin()->second);
+      job->group = group;
+    }
     StepAnswers answers = ask_job_nodes(question_);
     const auto run = std::ranges::find(answers.runs, run_, &JobEvidence::run);
     return run != answers.runs.end() ? std::move(*run) : JobEvidence{.silent_hosts = answers.silent_hosts};
@@ -173,9 +182,7 @@ StepReport*& step_report() {
 
 }  // namespace
 
-std::string begin_step_report(std::vector<JobNodes> jobs, std::string run, int world_size, int port) {
-  FileDescriptor listener = listen_on(port);
-  if (!listener) listener = listen_on(0);
+std::string begin_step_report(std::vector<JobNodes> jobs, std::string run, int world_size, FileDescriptor listener) {
   std::array<std::uint64_t, 2> random{};
   if (!listener || step_report() != nullptr || ::getentropy(random.data(), sizeof random) != 0) return "";
   const std::string token = fmt::format("{:016x}{:016x}", random[0], random[1]);

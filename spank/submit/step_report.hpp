@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "dlrun/base/file_descriptor.hpp"
 #include "dlrun/probe/step_evidence.hpp"
 
 namespace dlrun::spank {
 
-// Listens on `port`, or on any if that is 0 or taken. Gives the value for Step::report_to, which is empty on failure.
-std::string begin_step_report(std::vector<JobNodes> jobs, std::string run, int world_size, int port);
+// Gives the value for Step::report_to, which is empty on failure.
+std::string begin_step_report(std::vector<JobNodes> jobs, std::string run, int world_size, FileDescriptor listener);
 
 // As srun exits: ends the thread, and prints what it has found.
 void finish_step_report();

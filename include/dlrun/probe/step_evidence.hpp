@@ -16,6 +16,8 @@ inline constexpr const char* kQuestionVariable = "SLURM_DL_QUESTION";
 struct JobNodes {
   std::string job_id;
   std::vector<std::string> hosts;
+  std::string leader;  // Of a heterogeneous job, whose components srun knows only by their group.
+  int group = 0;
 };
 
 struct StepQuestion {

@@ -161,7 +161,10 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
     plan.unset.insert(plan.unset.end(), supervision->secret_variables.begin(), supervision->secret_variables.end());
     settle_starter_variables(plan, job, *supervision);
     const std::string& directory = supervision->heartbeat_directory;
-    if (!directory.empty()) plan.set["DL_HEARTBEAT_FILE"] = heartbeat_file(directory);
+    if (!directory.empty()) {
+      plan.set["DL_HEARTBEAT_FILE"] = heartbeat_file(directory);
+      plan.set["DL_STACK_FILE"] = "/dev/null";  // For programs that were written when we read stacks from a file.
+    }
   }
   add_probe(plan, rank, context.probe, inherited);
   guard_against_nested_launch(plan, rank, inherited);

@@ -30,8 +30,9 @@ constexpr std::size_t kPieceSize = 700;
 
 StartedCommand start_step(const StepQuestion& question, const JobNodes& job) {
   const std::string count = std::to_string(job.hosts.size());
-  std::vector<std::string> command{question.srun, "--jobid=" + job.job_id, "--nodelist=" + fold_hosts(job.hosts),
-                                   "--nodes=" + count, "--ntasks=" + count};
+  std::vector<std::string> command{question.srun, "--jobid=" + (job.leader.empty() ? job.job_id : job.leader),
+                                   "--nodelist=" + fold_hosts(job.hosts), "--nodes=" + count, "--ntasks=" + count};
+  if (!job.leader.empty()) command.push_back(fmt::format("--het-group={}", job.group));
   for (const auto flag : split_words("--ntasks-per-node=1 --overlap --gres=none --mem=0 --cpu-bind=none --mpi=none "
                                      "--no-kill --kill-on-bad-exit=0 --wait=0 --immediate=10 --chdir=/ --quiet "
                                      "--job-name=dlrun-inspect")) {
@@ -60,7 +61,7 @@ class AnswerReader {
       if (line.starts_with(kPieceMark)) {
         read_piece(line.substr(kPieceMark.size()));
         has_piece = true;
-      } else if (complaint_.empty()) {
+      } else if (complaint_.empty() && (!line.starts_with("srun: ") || line.starts_with("srun: error"))) {
         complaint_ = line;
       }
     }

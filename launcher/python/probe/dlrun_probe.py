@@ -42,11 +42,19 @@ def _listen() -> None:
         if _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
             faulthandler.register(_signal.SIGURG, writing, all_threads=True)
         _process["listener"] = listener
-        _thread.start_new_thread(_serve, (listener,))
+        _start_thread(_serve, listener)
     except Exception:
         pass  # The script runs without a probe, and dlrun --inspect says so.
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _start_thread(function: object, *arguments: object) -> None:
+    """Some releases of Python crash if they end before a new thread has begun, so wait for that."""
+    begun = _thread.allocate_lock()
+    begun.acquire()
+    _thread.start_new_thread(function, (begun, *arguments))  # type: ignore[call-overload]
+    begun.acquire(timeout=1)
 
 
 def _is_ours(fd: int) -> bool:
@@ -57,22 +65,32 @@ def _is_ours(fd: int) -> bool:
         return False
 
 
-def _serve(listener: _socket.socket) -> None:
+def _serve(begun: _thread.LockType, listener: _socket.socket) -> None:
     try:
         with open(f"/proc/self/task/{_thread.get_native_id()}/comm", "wb", 0) as name:
             name.write(b"dlrun-probe")
     except (OSError, AttributeError):
         pass
+    begun.release()
     try:
-        while _is_ours(listener.fileno()):
+        while True:
             caller = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
             peer = caller.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
             if int.from_bytes(peer[4:8], sys.byteorder) == os.geteuid():
-                _thread.start_new_thread(_call, ("answer", caller))
+                with _answering:
+                    _start_thread(_answer, caller)
             else:
                 caller.close()
+            if not _is_ours(listener.fileno()):
+                break
     except Exception:
         pass
+    listener.detach()  # Its number may be the script's by now.
+
+
+def _answer(begun: _thread.LockType, caller: _socket.socket) -> None:
+    begun.release()
+    _call("answer", caller)
 
 
 def _call(function: str, *arguments: object) -> None:
@@ -113,7 +131,11 @@ def _at_exit() -> None:
     # wait for an answer that is under way, and let no other begin.
     if not _answering.acquire(timeout=2):
         return
-    if "torch.distributed" in sys.modules or hasattr(sys, "last_value"):
+    # An import could make Python forget that it is to die of the SIGINT, which a shell relies on.
+    error = getattr(sys, "last_value", None)
+    if ("torch.distributed" in sys.modules or error is not None) and type(
+        error
+    ) is not KeyboardInterrupt:
         _answering.release()
         _call("leave_last_words")
         _answering.acquire(timeout=2)

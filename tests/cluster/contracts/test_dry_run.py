@@ -12,13 +12,13 @@ from task_report import REPORT, run, salloc, sbatch
 PORT = 21999
 
 # Each run has a name and a directory of its own, and a batch script's dry run is in no step.
-PER_RUN = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "DL_SLURM_STEP"}
-HOOK_DIRECTORY = re.compile(r"/dlrun-\w{6}")
+PER_RUN = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "DL_SLURM_STEP", "DL_PROBE"}
+OWN_FILES = re.compile(r"/dlrun-\w{6}|/proc/\w+/fd/9\d\d")
 
 
 def comparable(variables):
     return {
-        name: HOOK_DIRECTORY.sub("/dlrun-XXXXXX", value)
+        name: OWN_FILES.sub("/OURS", value)
         for name, value in variables.items()
         if name.removeprefix("APPTAINERENV_") not in PER_RUN
     }

@@ -18,7 +18,9 @@ DOCS = Path(__file__).resolve().parents[3] / "docs/from-torchrun.md"
 ALLOWED = {
     "DL_DEFAULTS",
     "DL_LOCAL_INDEX",
+    "DL_PROBE",
     "DL_ROLE",
+    "PYTHONPATH",
     "GLOO_SOCKET_IFNAME",
     "MASTER_ADDR",
     "MASTER_PORT",

@@ -16,7 +16,7 @@ if os.environ["RANK"] == "3":
     load()
 sys.stdin.readline() if "stdin" in sys.argv else time.sleep(1000)
 """
-PLAIN = "srun --dl-framework=torch -N2 --gpus-per-node=2"
+PLAIN = "srun --dl-framework=torch -N2 -w n1,n2 --gpus-per-node=2"
 VIEW = ["3 ranks are at waiting.py:7", "rank 3 on n2 is at waiting.py:3 in load"]
 
 
@@ -40,7 +40,7 @@ def inspect(hosts, words="", **options):
     [
         f"{PLAIN} python3 waiting.py",
         f"{PLAIN} --dl-supervise python3 waiting.py",
-        "salloc -N2 --gpus=4 --ntasks-per-node=2 --mem=200 dlrun waiting.py",
+        "salloc -N2 -w n1,n2 --gpus=4 --ntasks-per-node=2 --mem=200 dlrun waiting.py",
         "srun --dl-framework=torch -w n1 -n2 python3 waiting.py : -w n2 -n2 python3 waiting.py",
     ],
     ids=["plain", "supervised", "dlrun in a job", "heterogeneous"],
@@ -48,12 +48,12 @@ def inspect(hosts, words="", **options):
 def test_the_only_running_job_is_shown(cluster, line):
     start(cluster, line)
     headline, *rest = inspect(cluster).splitlines()
-    assert headline.endswith(".0: 4 ranks on n[1-2]")
+    assert headline.endswith(": 4 ranks on n[1-2]")
     assert rest == VIEW
 
 
 def test_the_json_has_every_rank_and_a_healthy_job_no_suspect(cluster):
-    start(cluster, f"{PLAIN} bash -c 'python3 waiting.py; true'")
+    start(cluster, f"{PLAIN} bash -c 'trap : TERM; python3 waiting.py; true'")
     job = only_job(cluster)
     answer = json.loads(inspect(cluster, f"{job}.0 --json"))
     assert [answer[name] for name in ("version", "job", "world_size")] == [1, f"{job}.0", 4]
@@ -69,7 +69,7 @@ def test_the_json_has_every_rank_and_a_healthy_job_no_suspect(cluster):
 
 
 def test_programs_that_are_not_python_have_a_state(cluster):
-    ranks = "echo up; case $RANK in 1) exit;; 2) kill -STOP $$;; esac; sleep 1000"
+    ranks = "echo up; case $RANK in 1) exit;; 2) kill -STOP $$;; esac; exec sleep 1000"
     start(cluster, f"{PLAIN} sh -c '{ranks}'")
 
     def settled():

@@ -33,6 +33,12 @@ def test_it_imports_little_and_leaves_no_trace_on_the_path(hosts):
     assert (new_path, with_it.stderr) == (path, "")
 
 
+def test_pythons_that_end_at_once_end_well(hosts):
+    loop = "for i in $(seq 40); do python3 -X dev -c pass || exit; done"
+    result = hosts.run(["dlrun", "--nproc-per-node=4", "sh", "-c", loop])
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_it_sleeps_until_asked_and_answers_only_the_owner(hosts):
     job, pid = start(hosts, "import os; print(os.getpid()); input()")
     status = f"grep -h ctxt $(grep -l 'Name:.dlrun-probe' /proc/{pid.strip()}/task/*/status)"

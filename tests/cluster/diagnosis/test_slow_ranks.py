@@ -20,12 +20,9 @@ class PacedJob:
         self.cluster, self.seed = cluster, seed
         cluster.write("paced.py", (REPO / "tests/support/campaigns/paced_training.py").read_text())
         self.slow_down(0, 0)
-        line = (
-            f"srun --dl-framework=torch {options} -N2 --ntasks-per-node=2 --mem=100 -J paced{seed}"
-        )
+        line = f"srun --dl-framework=torch {options} -w n1,n2 --ntasks-per-node=2 --mem=100"
         self.srun = cluster.spawn(
-            f"exec {line} {SKEWED} {python} paced.py {kind} {seed}",
-            env={"FAKETIME_DONT_FAKE_MONOTONIC": "1"},
+            f"exec {line} -J paced{seed} {SKEWED} {python} paced.py {kind} {seed}"
         )
         await_lines(self.srun, 4)
         self.id = job_named(cluster, f"paced{seed}")

@@ -14,7 +14,10 @@ dist.barrier()
 if dist.get_rank() == 0:
     dist.all_reduce(torch.ones(1))
 if os.fork() == 0:
-    time.sleep(1000)
+    os.closerange(0, 3)
+    while os.path.exists("leaves.py"):
+        time.sleep(0.1)
+    os._exit(0)
 atexit._run_exitfuncs()
 os._exit(0)
 """
@@ -28,21 +31,24 @@ def test_ranks_that_train_but_never_meet(cluster, torch_python, mode):
 
 @MODES
 def test_a_rank_that_has_left_while_another_waits(cluster, torch_python, mode):
-    line = f"srun --dl-framework=torch -N1 -n2 {mode} {torch_python} {cluster.write('leaves.py', LEAVES)}"
-    job = cluster.spawn(line)
+    script = cluster.write("leaves.py", LEAVES)
+    job = cluster.spawn(f"srun --dl-framework=torch -w n1 -n2 {mode} {torch_python} {script}")
     warning = next(line for line in job.stderr if line.startswith("dlrun: "))
     assert warning.startswith(
         "dlrun: warning: rank 1 on n1 had exited with code 0 before all_reduce"
     )
     assert job.poll() is None
+    cluster.run("rm leaves.py", check=True)
 
 
-def test_a_node_that_cannot_reach_srun_names_its_own_first_failure_and_says_so(make_cluster):
-    cluster = make_cluster(gpus=(1,))
-    rule = "table inet t { chain c { type filter hook input priority 0; tcp dport 21000-21999 drop; }; }"
-    cluster.run(["nft", rule], root=True, check=True)
-    result = cluster.run("srun --dl-framework=torch --dl-port-range=21000-21999 sh -c 'exit 7'")
-    assert result.returncode == 7
-    assert (
-        "rank 0 on n1 exited with code 7; it may only have lost a peer, but srun" in result.stderr
-    )
+def test_reports_pass_a_firewall_that_opens_sruns_ports_and_are_missed_aloud(make_cluster):
+    cluster = make_cluster(gpus=(1,), slurm_conf=["SrunPortRange=60001-60200"])
+    chain = "chain c { type filter hook input priority 0; tcp dport != { 6817, 60001-60200 } %s; }"
+    rule = chain % "tcp flags syn / syn,ack drop"
+    cluster.run(["nft", f"table inet t {{ {rule}; }}"], root=True, check=True)
+    line = "srun --dl-framework=torch sh -c 'exit 7'"
+    assert cluster.run(line).stderr.endswith("dlrun: rank 0 on n1 exited with code 7\n")
+    # An srun that seems to be on a compute node takes any port.
+    unheard = cluster.run(line, env={"SLURMD_NODENAME": "head"})
+    assert unheard.returncode == 7
+    assert "exited with code 7; it may only have lost a peer, but srun could not" in unheard.stderr

@@ -113,7 +113,7 @@ def test_a_job_of_fixed_size_waits_for_a_lost_node_to_return(hosts):
 
 
 HANGER = """import ctypes, os, sys, time
-print(getattr(sys, "customized", None), os.environ["PYTHONPATH"])
+print(getattr(sys, "customized", None), os.environ["PYTHONPATH"].split(":", 2)[2])
 if os.environ["RANK"] == "2":
     {}
 time.sleep(1000)

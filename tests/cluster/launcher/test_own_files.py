@@ -163,11 +163,11 @@ WATCHED = [*TWO, "--hang-timeout=0.5"]
 
 def test_a_cleaned_tmpdir_is_no_hang_and_stops_no_restart(hosts, gate):
     first = f"echo up; rm -rf $TMPDIR; {BEAT.format('')}; rm -rf $TMPDIR; exit 1"
-    script = f"[ $TORCHELASTIC_RESTART_COUNT = 1 ] || {{ {first}; }}; ls $PYTHONPATH"
+    script = f"[ $TORCHELASTIC_RESTART_COUNT = 1 ] || {{ {first}; }}; ls $TMPDIR/dlrun-*"
     line = ["dlrun", "--hang-timeout=0.5", "--max-restarts=1", "sh", "-c", script]
     result = hosts.run(line, env={"TMPDIR": gate.directory}, check=True)
     assert "hangs" not in result.stderr
-    assert {"heartbeat", "sitecustomize.py"} <= set(result.stdout.split())
+    assert "heartbeat" in result.stdout.split()
     assert hosts.run(f"ls -A {gate.directory}").stdout == ""
 
 
@@ -234,7 +234,7 @@ def test_nor_does_that_time_count_for_the_start(hosts):
 def test_a_killed_agents_directory_goes_with_the_next_run_and_a_live_ones_stays(hosts, gate):
     env = {"TMPDIR": gate.directory}
     line = ["dlrun", "--hang-timeout=1h", "sh", "-c"]
-    waits = [*line, "echo $PYTHONPATH; exec sleep 600"]
+    waits = [*line, "dirname $DL_HEARTBEAT_FILE; exec sleep 600"]
     killed = hosts.spawn(waits, env=env)
     [stale] = await_lines(killed, 1)
     for number in (signal.SIGSTOP, signal.SIGKILL):

@@ -25,9 +25,10 @@ import gc, json, logging, os, resource, signal, subprocess, sys, traceback
 import heavy
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))
 varying = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "DL_DEFAULTS")
+varying += ("DL_PROBE", "PYTHONPATH")
 print(json.dumps({
     "environment": sorted(each for each in os.environ.items() if each[0] not in varying),
-    "inherited": subprocess.getoutput("echo $RANK $LOCAL_RANK $PYTHONPATH $DL_PRELOAD"),
+    "inherited": subprocess.getoutput("echo $RANK $LOCAL_RANK ${PYTHONPATH#*:*/fd/} $DL_PRELOAD"),
     "argv": sys.argv, "path": sys.path, "command": open("/proc/self/cmdline").read(),
     "main": [__name__, __file__, sorted(globals()), sys.modules["__main__"].__dict__ is globals()],
     "stack": [frame.filename for frame in traceback.extract_stack()],

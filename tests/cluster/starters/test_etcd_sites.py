@@ -93,10 +93,10 @@ def test_the_hosts_own_cas_and_a_certificate_with_its_key(hosts, secure):
 
 
 def test_a_password_in_the_variable_reaches_no_check_or_rank(hosts, secure):
-    words = ["--check-command=env >seen", "sh", "-c", "env >>seen; echo ran"]
+    words = ["--check-command=env >variables", "sh", "-c", "env >>variables; echo ran"]
     env = {"DLRUN_ETCD_PASSWORD": PASSWORD}
     assert_ran(run(hosts, SECURE, f"{TLS},user=ada", *words, env=env))
-    seen = hosts.outside("seen").read_text()
+    seen = hosts.outside("variables").read_text()
     assert (seen.count("\nLOGNAME="), PASSWORD in seen) == (2, False)
 
 
