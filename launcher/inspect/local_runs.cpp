@@ -41,7 +41,7 @@ struct CoordinatorConnection {
 
 std::vector<CoordinatorConnection> connect_to_coordinators() {
   std::vector<CoordinatorConnection> connections;
-  for (const std::string& name : list_local_sockets(kCoordinatorSocketPrefix)) {
+  for (const auto& [name, inode] : list_local_sockets(kCoordinatorSocketPrefix)) {
     CoordinatorConnection connection{connect_locally(name)};
     if (!connection.socket || !own_peer(connection.socket.get())) continue;
     auto run = connection.read(Clock::now() + kGreetingTimeout);

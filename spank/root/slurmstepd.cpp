@@ -162,14 +162,16 @@ void report_task_exit(spank_t spank) {
   if (!task.started || exit_code_of_wait_status(status) == 128 + SIGTERM) return;
   std::string line =
       fmt::format("dlrun: rank {} on {} {}", task.rank.load(), node_name(), describe_wait_status(status));
-  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && are_others_killed(task)) {
-    line = state()->tasks.size() == 1
-               ? line + ", as when its step is cancelled or out of memory"
-               : fmt::format("dlrun: the step was cancelled, or is out of memory: all its ranks on {} ended at once",
-                             node_name());
+  const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+  const bool is_only_task = state()->tasks.size() == 1;
+  if (was_killed && !is_only_task && are_others_killed(task)) {
+    line = fmt::format("dlrun: the step was cancelled, or is out of memory: all its ranks on {} ended at once",
+                       node_name());
   } else if (report_as_user(spank, task, kReportTimeout)) {
     return;
-  } else if (task.journal_bytes > 0) {
+  } else if (was_killed && is_only_task) {
+    line += ", as when its step is cancelled or out of memory";
+  } else if (!was_killed && task.journal_bytes > 0) {
     line += "; it may only have lost a peer, but srun could not be reached to find that out";
   }
   if (index == 0 || !task.has_error_file || !write_as_user(spank, task, line)) slurm_spank_log("%s", line.c_str());

@@ -67,8 +67,7 @@ class StepReport {
         if (look_at_ && Clock::now() >= *look_at_) look_after_early_exit();
       }
       // A node does not wait for a reply to a success, so the last report may still be unread.
-      while (read_callers(0, /*or_stop=*/false) > 0) {
-      }
+      read_what_has_come();
     } catch (const std::exception& error) {
       say(fmt::format("there will be no report of this step: {}", error.what()));
     }
@@ -85,6 +84,13 @@ class StepReport {
     return ::poll(&stop, 1, 0) == 0;
   }
 
+  // With a limit, since anybody can keep calling.
+  void read_what_has_come() {
+    const auto deadline = Clock::now() + 1s;
+    while (read_callers(0, /*or_stop=*/false) > 0 && Clock::now() < deadline) {
+    }
+  }
+
   int read_callers(int timeout_ms, bool or_stop) {
     std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}, {or_stop ? stop_.read_end.get() : -1, POLLIN, 0}};
     for (const Caller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN, 0});
@@ -97,7 +103,11 @@ class StepReport {
       ::usleep(10000);  // srun may be out of descriptors.
       return 0;
     }
-    if (callers_.size() == kMaxCallers) callers_.pop_front();
+    if (callers_.size() == kMaxCallers) {
+      const auto lacks_token = [this](const Caller& caller) { return caller.received.size() < token_.size(); };
+      const auto stranger = std::ranges::find_if(callers_, lacks_token);
+      callers_.erase(stranger != callers_.end() ? stranger : callers_.begin());
+    }
     callers_.push_back({std::move(socket)});
     return ready;
   }
@@ -110,7 +120,12 @@ class StepReport {
     if (caller.received.size() >= token_.size() && !caller.received.starts_with(token_)) return false;
     if (count != 0) return (count > 0 || errno == EAGAIN) && caller.received.size() < kMaxReportSize;
     if (caller.received.size() < token_.size()) return false;
-    NodeReport report = decode_node_report(std::string_view(caller.received).substr(token_.size()));
+    NodeReport report;
+    try {
+      report = decode_node_report(std::string_view(caller.received).substr(token_.size()));
+    } catch (const Error&) {
+      return false;  // The node has given up on us half way, and speaks for itself.
+    }
     if (report.failed_rank) held_.push_back(std::move(caller.socket));
     if (verdict_) return false;  // What follows the verdict may be the stop's doing.
     blame_.add(std::move(report.node), report.failed_rank);
@@ -147,8 +162,7 @@ class StepReport {
         }
         if (!blame_.has_cause()) blame_.add(ask_nodes());
       }
-      while (read_callers(0, /*or_stop=*/false) > 0) {
-      }
+      read_what_has_come();
       verdict_ = blame_.verdict();
     }
     SrunsReply reply;

@@ -63,6 +63,7 @@ class Blame {
   const Ending* first(Fate fate) const { return firsts_.contains(fate) ? &firsts_.at(fate) : nullptr; }
   bool is_stuck() const;
   std::optional<Verdict> follow_evidence() const;
+  Verdict blame_unclear(const Ending& unclear) const;
   Verdict blame_nobody() const;
   Verdict accuse(const Ending& culprit, Fate fate) const;
   void count_others(Verdict& verdict, std::optional<Fate> of_culprit) const;

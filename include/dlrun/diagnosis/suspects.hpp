@@ -39,6 +39,9 @@ struct Findings {
 // the caller knows from a time-out that the job has stopped.
 Findings find_suspects(const JobEvidence& job, bool is_stuck);
 
+// The signal that ended its program, also behind a wrapper, or 0.
+int fatal_signal(const RankEvidence& rank);
+
 // From its exception if it has one, or else from its output.
 Sign sign_of(const RankEvidence& rank);
 

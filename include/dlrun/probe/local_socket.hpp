@@ -4,8 +4,8 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "dlrun/base/file_descriptor.hpp"
@@ -14,8 +14,8 @@ namespace dlrun {
 
 inline constexpr const char* kCoordinatorSocketPrefix = "dlrun-run/";
 
-// The names that start so, of any user.
-std::set<std::string> list_local_sockets(const std::string& prefix);
+// The listening ones whose names start so, of any user, each with its inode.
+std::map<std::string, std::string> list_local_sockets(const std::string& prefix);
 
 // Does not block. The descriptor is empty if that fails.
 FileDescriptor connect_locally(const std::string& name);

@@ -20,17 +20,7 @@ constexpr std::size_t kQuotedLinesOfVictim = 3;
 constexpr std::size_t kQuotedWidth = 300;
 constexpr std::size_t kLinesWithSign = 8;
 
-// The signal that ended the program, also behind a wrapper. A shell adds 128 to it, and a wrapper in Python passes its
-// negative on as the exit code, or raises an error that names it.
-int signal_of(const RankExit& ended) {
-  const int code = exit_code_of_wait_status(ended.wait_status);
-  for (const int signal : {SIGABRT, SIGBUS, SIGKILL, SIGSEGV}) {
-    const bool is_named =
-        ended.last_words.exception.find("died with <Signals." + signal_name(signal)) != std::string::npos;
-    if (code == 256 - signal || (is_named && !ended.last_words.has_met)) return signal;
-  }
-  return code - 128;
-}
+int signal_of(const RankExit& ended) { return fatal_signal(ended.last_words); }
 
 // No library answers the loss of a peer in these ways, whatever it has logged before.
 bool crashed(const RankExit& ended) {
@@ -41,6 +31,7 @@ bool crashed(const RankExit& ended) {
 // Where the probe has left no exception, the output stands in for it.
 void read_last_errors(RankExit& ended) {
   RankEvidence& words = ended.last_words;
+  words.wait_status = ended.wait_status;
   if (ended.wait_status == 0) {
     words.exception.clear();
     words.sign = Sign::kNone;
@@ -85,7 +76,8 @@ Blame::Fate Blame::judge(const RankExit& ended) const {
   if (ended.wait_status == 0) return Fate::kSucceeded;
   if (has_own_exception(words) || cannot_run(ended) || job_.world_size == 1) return Fate::kFailed;
   // NCCL's watchdog aborts a rank that has waited too long, and a script may catch a lost connection and exit.
-  const bool may_be_victim = signal_of(ended) == SIGABRT || words.has_met || !sees_output_;
+  const bool aborted_in_silence = signal_of(ended) == SIGABRT && ended.last_errors.empty();
+  const bool may_be_victim = aborted_in_silence || words.has_met || !sees_output_;
   return may_be_victim ? Fate::kUnclear : Fate::kFailed;
 }
 
@@ -102,7 +94,7 @@ void Blame::rank_ended(RankExit ended, const std::string& host) {
   evidence.rank = ended.rank;
   evidence.host = host;
   evidence.has_exited = !ended.after_stop;
-  if (evidence.has_exited) evidence.wait_status = ended.wait_status;
+  if (!evidence.has_exited) evidence.wait_status.reset();
   if (is_new) {
     job_.ranks.push_back(std::move(evidence));
   } else if (RankEvidence& earlier = job_.ranks[place->second]; earlier.groups.empty() && !ended.after_stop) {
@@ -228,6 +220,25 @@ std::optional<Verdict> Blame::follow_evidence() const {
   return verdict;
 }
 
+// The rank has given no reason, and the others' evidence points at nobody.
+Verdict Blame::blame_unclear(const Ending& unclear) const {
+  Verdict verdict = accuse(unclear, Fate::kUnclear);
+  if (signal_of(unclear.ended) == SIGABRT && std::ranges::any_of(job_.ranks, &RankEvidence::has_met)) {
+    const JobEvidence job = evidence_with({});
+    const Findings findings = find_suspects(job, is_stuck());
+    if (findings.stalled_ms > 0 || is_stuck()) {
+      verdict.report = describe_job(job, findings);
+      verdict.report.push_back("the job had stalled before the abort, and " + describe_lack_of_suspects(job, findings));
+      verdict.cause = {Cause::Kind::kHang};
+      return verdict;
+    }
+    verdict.report.emplace_back(
+        "if its own output speaks of a watchdog's time-out, it was only waiting for another rank");
+  }
+  if (unclear_.size() > 1) verdict.report.emplace_back("the evidence does not show which of them failed first");
+  return verdict;
+}
+
 // Only victims have failed, and no probe has told more.
 Verdict Blame::blame_nobody() const {
   const Ending& victim = *first(Fate::kVictim);
@@ -268,8 +279,7 @@ Verdict Blame::verdict() const {
   } else if (auto followed = follow_evidence()) {
     verdict = *std::move(followed);
   } else if (const Ending* const unclear = first(Fate::kUnclear)) {
-    verdict = accuse(*unclear, Fate::kUnclear);
-    if (unclear_.size() > 1) verdict.report.emplace_back("the evidence does not show which of them failed first");
+    verdict = blame_unclear(*unclear);
   } else {
     verdict = blame_nobody();
   }

@@ -18,27 +18,17 @@ constexpr Duration kTimeOutLifetime = std::chrono::minutes(10);
 constexpr std::size_t kLongestLine = 4096;
 constexpr std::size_t kLinesOfAnError = 8;
 
-constexpr std::array<std::string_view, 17> kSignsOfLostPeer{
-    "Connection closed by peer",
-    "Connection reset by peer",
-    "Connection was likely closed",
-    "DistNetworkError",
-    "DistStoreError",
-    "Broken pipe",
-    "Read error [",
-    "connectFullMesh failed",
-    "ncclRemoteError",
-    "remote process exited",
-    "Socket closed",
-    "another task died",
-    "communicator was aborted",
-    "socketStartConnect",
-    "dump signal",
-    "Connection closed by remote peer",
+constexpr std::array<std::string_view, 20> kSignsOfLostPeer{
+    "Connection closed by peer", "Connection reset by peer", "Connection was likely closed", "DistNetworkError",
+    "DistStoreError", "Broken pipe", "Read error [", "connectFullMesh failed", "ncclRemoteError",
+    "remote process exited", "Socket closed", "another task died", "communicator was aborted", "socketStartConnect",
+    "dump signal", "Connection closed by remote peer",
+    // PyTorch's own checks raise these on the innocent ranks too.
+    "Detected mismatch between collectives", "DDP expects same model", "appears not to match",
     "op.preamble.length"};  // Gloo was sent more than it expected, by a peer whose tensor is larger.
-constexpr std::array<std::string_view, 6> kSignsOfTimeOut{
-    "collective operation timeout", "Timed out waiting", "wait timeout after",
-    "watchdog got stuck",           "clients joined",    "Application timeout caused"};
+constexpr std::array<std::string_view, 7> kSignsOfTimeOut{
+    "monitoredBarrier", "collective operation timeout", "Timed out waiting", "wait timeout after", "watchdog got stuck",
+    "clients joined",   "Application timeout caused"};
 
 // A connection of the script's own, as to a storage server. The last three are what every rank logs once a second
 // after rank 0 has gone, whatever it is doing.

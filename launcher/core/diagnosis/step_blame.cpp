@@ -28,6 +28,11 @@ bool StepBlame::few_have_left() const {
 Verdict StepBlame::verdict() const {
   if (is_cancelled()) return {};
   Verdict verdict = blame_.verdict();
+  // Only with a second task can a node tell a cancel, which kills all together.
+  if (verdict.cause.signal == SIGKILL &&
+      std::ranges::count(blame_.evidence().ranks, verdict.cause.host, &RankEvidence::host) == 1) {
+    verdict.report.at(0) += ", as when its step is cancelled or out of memory";
+  }
   if (!silent_hosts_.empty() && !has_cause()) {
     verdict.report.insert(verdict.report.begin(), "got no evidence from " + printable(name_hosts(silent_hosts_)));
   }

@@ -1,8 +1,8 @@
 #include "dlrun/diagnosis/suspects.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <map>
-#include <set>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
@@ -172,7 +172,7 @@ class Inquiry {
     std::map<std::pair<bool, Stack>, std::vector<const RankEvidence*>> by_place;
     std::size_t waiting = 0;
     for (const RankEvidence& rank : job_.ranks) {
-      if (is_waiting(rank) || (is_stuck_ && has_failed(rank))) {
+      if (is_waiting(rank) || (is_stuck_ && has_failed(rank)) || fatal_signal(rank) == SIGABRT) {
         ++waiting;
       } else {
         by_place[{rank.has_exited, rank.stack}].push_back(&rank);
@@ -209,6 +209,18 @@ bool is_wrappers_exception(std::string_view exception) {
 }  // namespace
 
 Findings find_suspects(const JobEvidence& job, bool is_stuck) { return Inquiry(job, is_stuck).conclude(); }
+
+// A shell adds 128 to it. A wrapper in Python passes its negative on as the exit code, or raises an error that names
+// it.
+int fatal_signal(const RankEvidence& rank) {
+  const int code = exit_code_of_wait_status(rank.wait_status.value_or(0));
+  if (code == 0) return 0;
+  for (const int signal : {SIGABRT, SIGBUS, SIGKILL, SIGSEGV}) {
+    const bool is_named = rank.exception.find("died with <Signals." + signal_name(signal)) != std::string::npos;
+    if (code == 256 - signal || (is_named && !rank.has_met)) return signal;
+  }
+  return std::max(code - 128, 0);
+}
 
 Sign sign_of(const RankEvidence& rank) {
   if (rank.exception.empty() || is_wrappers_exception(rank.exception)) return rank.sign;

@@ -10,14 +10,17 @@
 
 namespace dlrun {
 
-std::set<std::string> list_local_sockets(const std::string& prefix) {
+// A line is: NUMBER REFERENCES PROTOCOL FLAGS TYPE STATE INODE PATH
+std::map<std::string, std::string> list_local_sockets(const std::string& prefix) {
+  constexpr std::string_view kListening = "00010000";
   const std::string table = read_file("/proc/net/unix", 64 << 20).value_or("");
-  std::set<std::string> names;
+  std::map<std::string, std::string> inodes;
   for (const auto line : split(table, '\n')) {
-    const std::size_t at = line.find(" @" + prefix);
-    if (at != std::string_view::npos) names.emplace(line.substr(at + 2));
+    const auto fields = split_words(line);
+    if (fields.size() == 8 && fields[3] == kListening && fields[7].starts_with("@" + prefix))
+      inodes.emplace(fields[7].substr(1), fields[6]);
   }
-  return names;
+  return inodes;
 }
 
 // The table shows each NUL of a name as @.

@@ -45,7 +45,16 @@ bool read_available(int fd, std::string& text) {
   return count < 0 && (errno == EAGAIN || errno == EINTR);
 }
 
-std::optional<Asked> ask(const std::string& name, const std::set<std::uint64_t>& journals, Question question) {
+// We can read only our own processes' descriptors.
+bool holds_socket(int pid, const std::string& inode) {
+  const std::string directory = fmt::format("/proc/{}/fd/", pid);
+  return std::ranges::any_of(directory_entries(directory), [&](const std::string& fd) {
+    return link_target(directory + fd) == "socket:[" + inode + "]";
+  });
+}
+
+std::optional<Asked> ask(const std::string& name, const std::string& inode, const std::set<std::uint64_t>& journals,
+                         Question question) {
   const auto parts = split(name, '/');
   if (parts.size() < 6) return std::nullopt;
   const std::uint64_t journal = std::strtoull(std::string(parts[1]).c_str(), nullptr, 10);
@@ -60,7 +69,7 @@ std::optional<Asked> ask(const std::string& name, const std::set<std::uint64_t>&
   asked.answer.evidence.pid = *pid;
   asked.pipe_path = fmt::format("/proc/{}/fd/{}", *pid, parts[4]);
   asked.pipe_name = fmt::format("pipe:[{}]", parts[5]);
-  if (!is_connected && link_target(asked.pipe_path) != asked.pipe_name) return std::nullopt;
+  if (!is_connected && !holds_socket(*pid, inode)) return std::nullopt;
 
   std::string line = question.only_progress ? "progress\n" : "evidence\n";
   if (question.sample > 0ms) line = fmt::format("sample {}\n", question.sample.count());
@@ -120,8 +129,8 @@ bool follow(Asked& asked, Clock::duration waited, Question question) {
 
 std::vector<ProbeAnswer> ask_probes(const std::set<std::uint64_t>& journals, Question question) {
   std::vector<Asked> all;
-  for (const std::string& name : list_local_sockets("dlrun-probe/")) {
-    if (auto asked = ask(name, journals, question)) all.push_back(*std::move(asked));
+  for (const auto& [name, inode] : list_local_sockets("dlrun-probe/")) {
+    if (auto asked = ask(name, inode, journals, question)) all.push_back(*std::move(asked));
   }
   const auto due = Clock::now() + question.sample;
   std::vector<Asked*> open;

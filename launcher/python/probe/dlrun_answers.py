@@ -16,6 +16,7 @@ import dlrun_stacks as stacks
 
 _SAMPLE_SECONDS = 0.005
 _MOST_SAMPLES = 4000
+_MOST_FRAMES = 10000  # Of whole stacks, which makes about a megabyte.
 _FULL_JOURNAL = 16 << 20
 
 
@@ -47,19 +48,28 @@ def _look(process: "dict[str, Any]") -> "dict[str, Any]":
     return look
 
 
+def _key(frames: "list[Any]") -> "tuple[Any, ...]":
+    return tuple((frame.f_code, frame.f_lineno) for frame in frames)
+
+
 def _sample(process: "dict[str, Any]", lock: Any, seconds: float) -> "dict[str, Any]":
     interval = max(_SAMPLE_SECONDS, seconds / _MOST_SAMPLES)
     numbers: dict[tuple[Any, ...], int] = {}
-    seen, order, in_collective = [], [], []
+    seen: list[Any] = []
+    order, in_collective = [], []
+    room = _MOST_FRAMES
     due = start = time.monotonic()
     while (now := time.monotonic()) < start + seconds:
         with lock:
             frames = stacks.frames_of(process["main_thread"])
             counters = collectives.counters() if _may_read_recorder(process) else []
-            key = tuple((frame.f_code, frame.f_lineno) for frame in frames)
+            if room < 0 and _key(frames) not in numbers:
+                frames = stacks.abridge(frames)
+            key = _key(frames)
             if key not in numbers:
                 numbers[key] = len(seen)
                 seen.append(stacks.describe(frames))
+                room -= len(seen[-1])
             del frames  # They would keep the program's variables alive.
         # A look that had to wait for the GIL stands for all the moments that it has missed.
         while due <= now:

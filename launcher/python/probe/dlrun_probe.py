@@ -12,9 +12,14 @@ import faulthandler
 import os
 import sys
 
+# By name, since gevent replaces these in their modules.
+from _thread import allocate_lock, get_ident, start_new_thread
+from os import close
+from time import sleep
+
 _loader = sys.modules[__name__].__loader__
 _owned: "dict[int, int]" = {}  # The inode behind each of our descriptors.
-_answering = _thread.allocate_lock()
+_answering = allocate_lock()
 _process = {"variable": "", "main_thread": 0, "inherits_torch": False}
 
 
@@ -27,21 +32,22 @@ def start() -> None:
 
 
 def _listen() -> None:
-    _process["main_thread"] = _thread.get_ident()
+    _process["main_thread"] = get_ident()
     # A signal that the program blocks, or waits for, must not end up in our thread.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
         journal, rank = str(_process["variable"]).split(":")[:2]
-        listener, (reading, writing) = _socket.socket(_socket.AF_UNIX), os.pipe()
-        _owned.update({fd: os.fstat(fd).st_ino for fd in (listener.fileno(), reading, writing)})
+        reading, writing = map(_move_up, os.pipe())
         os.set_blocking(writing, False)
-        listener.settimeout(None)
+        listener = _socket.socket(fileno=_move_up(_socket.socket(_socket.AF_UNIX).detach()))
+        _process["listener"] = listener
+        # With a time-out Python waits in poll. A blocked accept would reserve a low descriptor.
+        listener.settimeout(2e6)
         listener.bind(f"\0dlrun-probe/{journal}/{rank}/{os.getpid()}/{reading}/{_owned[reading]}")
         listener.listen()
         # faulthandler needs no GIL. SIGURG is ignored by default, so it harms no other process.
         if _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
             faulthandler.register(_signal.SIGURG, writing, all_threads=True)
-        _process["listener"] = listener
         _start_thread(_serve, listener)
     except Exception:
         pass  # The script runs without a probe, and dlrun --inspect says so.
@@ -49,20 +55,30 @@ def _listen() -> None:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
-def _start_thread(function: object, *arguments: object) -> None:
-    """Some releases of Python crash if they end before a new thread has begun, so wait for that."""
-    begun = _thread.allocate_lock()
-    begun.acquire()
-    _thread.start_new_thread(function, (begun, *arguments))  # type: ignore[call-overload]
-    begun.acquire(timeout=1)
+def _move_up(fd: int) -> int:
+    """Out of the way of the numbers that a script gets or chooses."""
+    try:
+        free = next(n for n in range(920, 1000) if not os.path.lexists(f"/proc/self/fd/{n}"))
+        _owned[free] = os.fstat(os.dup2(fd, free, inheritable=False)).st_ino
+        return free
+    finally:
+        close(fd)
 
 
 def _is_ours(fd: int) -> bool:
     """A script may close all its descriptors, and use their numbers again."""
     try:
-        return os.fstat(fd).st_ino == _owned[fd]
+        return os.fstat(fd).st_ino == _owned.get(fd)
     except OSError:
         return False
+
+
+def _start_thread(function: object, *arguments: object) -> None:
+    """Some releases of Python crash if they end before a new thread has begun, so wait for that."""
+    begun = allocate_lock()
+    begun.acquire()
+    start_new_thread(function, (begun, *arguments))  # type: ignore[call-overload]
+    begun.acquire(timeout=1)
 
 
 def _serve(begun: _thread.LockType, listener: _socket.socket) -> None:
@@ -72,8 +88,8 @@ def _serve(begun: _thread.LockType, listener: _socket.socket) -> None:
     except (OSError, AttributeError):
         pass
     begun.release()
-    try:
-        while True:
+    while _is_ours(listener.fileno()):
+        try:
             caller = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
             peer = caller.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
             if int.from_bytes(peer[4:8], sys.byteorder) == os.geteuid():
@@ -81,11 +97,9 @@ def _serve(begun: _thread.LockType, listener: _socket.socket) -> None:
                     _start_thread(_answer, caller)
             else:
                 caller.close()
-            if not _is_ours(listener.fileno()):
-                break
-    except Exception:
-        pass
-    listener.detach()  # Its number may be the script's by now.
+        except Exception:
+            sleep(1)  # The process may be out of descriptors or threads for now.
+    listener.detach()
 
 
 def _answer(begun: _thread.LockType, caller: _socket.socket) -> None:
@@ -116,12 +130,12 @@ def _before_fork() -> None:
 
 def _after_fork() -> None:
     global _answering
-    _answering = _thread.allocate_lock()
+    _answering = allocate_lock()
     _process["inherits_torch"] = "torch" in sys.modules
     if "listener" in _process:
         _process.pop("listener").detach()  # type: ignore[attr-defined]
     for fd in filter(_is_ours, _owned):
-        os.close(fd)
+        close(fd)
     _owned.clear()
     _listen()
 
@@ -131,11 +145,11 @@ def _at_exit() -> None:
     # wait for an answer that is under way, and let no other begin.
     if not _answering.acquire(timeout=2):
         return
-    # An import could make Python forget that it is to die of the SIGINT, which a shell relies on.
     error = getattr(sys, "last_value", None)
-    if ("torch.distributed" in sys.modules or error is not None) and type(
-        error
-    ) is not KeyboardInterrupt:
+    # An import could make Python forget that it is to die of the SIGINT, which a shell relies on.
+    if type(error) is not KeyboardInterrupt and (
+        "torch.distributed" in sys.modules or error is not None
+    ):
         _answering.release()
         _call("leave_last_words")
         _answering.acquire(timeout=2)

@@ -1,5 +1,6 @@
 """What a Python process is doing: its main thread's stack, and the exception that ended it."""
 
+import gc
 import sys
 from types import FrameType
 from typing import Any
@@ -11,7 +12,14 @@ _DEBUGGER_STOPS = ("interaction", "do_wait_suspend")
 
 def frames_of(thread: int) -> "list[FrameType]":
     """Innermost first, and without those of the probe's own work at the exit."""
-    frames, frame = [], sys._current_frames().get(thread)
+    # Before 3.12, a garbage collection inside this call can deadlock the whole process.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        frames, frame = [], sys._current_frames().get(thread)
+    finally:
+        if collects:
+            gc.enable()
     while frame:
         frames.append(frame)
         frame = frame.f_back
@@ -23,6 +31,12 @@ def describe(frames: "list[FrameType]") -> "list[dict[str, Any]]":
         {"file": each.f_code.co_filename, "line": each.f_lineno, "function": each.f_code.co_name}
         for each in frames[:_DEEPEST]
     ]
+
+
+def abridge(frames: "list[FrameType]") -> "list[FrameType]":
+    """The innermost frame, and the innermost of the user's own."""
+    own = [frame for frame in frames if "/lib/python" not in frame.f_code.co_filename]
+    return frames[:1] + [frame for frame in own[:1] if frame is not frames[0]]
 
 
 def is_in_debugger(frames: "list[FrameType]") -> bool:

@@ -15,6 +15,7 @@
 #include "io/child_process.hpp"
 #include "io/proc_files.hpp"
 #include "supervise/output/console.hpp"
+#include "supervise/protocol/frames.hpp"
 
 namespace dlrun {
 namespace {
@@ -182,7 +183,10 @@ void NodeRunner::report_activity(const Answer& answer) {
 void NodeRunner::report_evidence(const AskEvidence& order, const Answer& answer) {
   probes_.ask({.sample = Duration(order.sample_ms)}, [this, answer, question = order.question](JobEvidence node) {
     for (RankEvidence& rank : node.ranks) rank.sign = output_ ? output_->sign(rank.rank) : Sign::kNone;
-    answer(Evidence{question, std::move(node)});
+    Message message{.body = Evidence{question, std::move(node)}};
+    // The coordinator would close our link on a message that is too large.
+    if (encode_message(message).size() > kMaxMessageSize / 2) message.body = Evidence{question};
+    answer(std::move(message.body));
   });
 }
 

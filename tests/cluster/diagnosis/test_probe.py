@@ -76,6 +76,30 @@ print(os.wait()[1]); input(); raise SystemExit(sum(os.path.getsize(file.name) fo
     assert (status, job.communicate("\n"), job.returncode) == ("0\n", ("", ""), 0)
 
 
+def test_a_script_has_the_low_descriptors_to_itself(hosts):
+    program = "import os, time; time.sleep(0.1); print(os.dup(1))\n"
+    program += "[os.dup2(1, n) for n in range(3, 9)]; input()"
+    job, first = start(hosts, program)
+    assert (first, stack_of(hosts)) == ("3\n", ["<module>"])
+    assert job.communicate("\n") == ("", "")
+
+
+def test_sampling_does_not_deadlock_with_the_garbage_collector(hosts):
+    program = """import gc, select, sys, threading
+gc.set_threshold(2)
+print("up")
+def churn(depth):
+    cycle = [threading.local()]
+    cycle[0].value = 1
+    cycle.append(cycle)
+    return churn(depth - 1) if depth else select.select([sys.stdin], [], [], 0)[0]
+while not churn(5):
+    pass"""
+    job, _ = start(hosts, program)
+    hosts.run("dlrun --inspect --sample=2s", check=True)
+    assert job.communicate("\n", timeout=30) == ("", "")
+
+
 @pytest.mark.parametrize(("flag", "stack"), [("--probe=on", ["<module>"]), ("--probe=off", [])])
 def test_it_can_be_turned_off(hosts, flag, stack):
     job, path = start(hosts, "import os; print(os.environ.get('PYTHONPATH')); input()", flag)

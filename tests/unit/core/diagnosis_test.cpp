@@ -139,6 +139,7 @@ TEST(Blame, NcclsVictimsAreNeverNamedInAnyOrderOfArrival) {
       {SIGABRT, log + "ProcessGroupNCCL's watchdog got stuck for 480 seconds\n" + threads},
       {SIGABRT, log + "Received a dump signal due to an error on rank 2\n" + threads},
       {SIGABRT, log + "NCCL error: remote process exited or there was a network error\nncclRemoteError\n" + threads},
+      {1 << 8, raised("RuntimeError: [Rank 0]: Ranks 2 failed to pass monitoredBarrier in 2000 ms")},
       {1 << 8, raised("torch.distributed.DistBackendError: NCCL communicator was aborted on rank 1.") + store_has_gone},
       {1 << 8,
        raised("DistBackendError: [1] is retrieving ncclUniqueId from [0]: wait timeout after 600000ms") + frames},

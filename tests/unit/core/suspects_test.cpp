@@ -114,6 +114,7 @@ TEST(PlainRuns, AnAbortIsTheWatchdogsOnlyIfARankIsLongOverdue) {
   EXPECT_EQ(blamed_in_plain_run(job, 1, SIGABRT), 3);
   EXPECT_EQ(blamed_in_plain_run(job, 1, SIGSEGV), 1);
   EXPECT_EQ(blamed_in_plain_run(job, 1, 7 << 8), 1);
+  EXPECT_EQ(blamed_in_plain_run(job_with_rank_behind(4, -1), 1, SIGABRT), std::nullopt);
   for (RankEvidence& rank : job.ranks) rank.groups[0].age_ms = 50;
   EXPECT_EQ(blamed_in_plain_run(job, 1, SIGABRT), 1);
 }
