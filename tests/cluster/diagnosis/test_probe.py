@@ -35,7 +35,7 @@ def test_it_imports_little_and_leaves_no_trace_on_the_path(hosts):
 
 def test_pythons_that_end_at_once_end_well(hosts):
     loop = "for i in $(seq 40); do python3 -X dev -c pass || exit; done"
-    result = hosts.run(["dlrun", "--nproc-per-node=4", "sh", "-c", loop])
+    result = hosts.run(["dlrun", "--nproc-per-node=4", "--bind=none", "sh", "-c", loop])
     assert (result.returncode, result.stderr) == (0, "")
 
 
