@@ -45,6 +45,9 @@ int fatal_signal(const RankEvidence& rank);
 // From its exception if it has one, or else from its output.
 Sign sign_of(const RankEvidence& rank);
 
+// A wrapper in Python raises this when its program fails, for whatever reason.
+bool is_wrappers_exception(std::string_view exception);
+
 // It has raised an exception that is no answer to a peer's failure.
 bool has_own_exception(const RankEvidence& rank);
 

@@ -37,7 +37,9 @@ void read_last_errors(RankExit& ended) {
     words.sign = Sign::kNone;
     return;
   }
-  if (words.exception.empty()) words.exception = final_traceback(ended.last_errors);
+  // A training process that has left its last words would have told us of that error, had it been its own.
+  const std::string_view printed = final_traceback(ended.last_errors);
+  if (words.exception.empty() && !(words.has_met && is_wrappers_exception(printed))) words.exception = printed;
   for (const auto line : last_lines(ended.last_errors, kLinesWithSign))
     words.sign = std::max(words.sign, find_sign(line));
 }

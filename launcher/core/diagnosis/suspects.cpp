@@ -201,12 +201,11 @@ class Inquiry {
   Findings findings_;
 };
 
-// A wrapper in Python raises this when its program fails, for whatever reason.
+}  // namespace
+
 bool is_wrappers_exception(std::string_view exception) {
   return exception.find("subprocess.CalledProcessError") != std::string_view::npos;
 }
-
-}  // namespace
 
 Findings find_suspects(const JobEvidence& job, bool is_stuck) { return Inquiry(job, is_stuck).conclude(); }
 

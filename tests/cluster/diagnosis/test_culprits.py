@@ -22,6 +22,7 @@ SHORT = [
         Case("watchdog", "supervised", "failure", "raising"),
         "has not reached it: it is at faulty.py",
     ),
+    (Case("caught", "supervised", "failure", "raising"), "has not reached it: it is at faulty.py"),
     (Case("noisy", "supervised", "timer"), "3 ranks wait in all_reduce number 7, at faulty.py"),
     (Case("gil", "plain", "inspect", "python"), "in misbehave, and holds the GIL"),
     (Case("grid", "supervised", "inspect"), "has not reached all_reduce number 6 of group"),
