@@ -17,7 +17,7 @@ from _thread import allocate_lock, get_ident, start_new_thread
 from os import close
 from time import sleep
 
-_loader = sys.modules[__name__].__loader__
+_loader = globals()["__loader__"]
 _owned: "dict[int, int]" = {}  # The inode behind each of our descriptors.
 _answering = allocate_lock()
 _process = {"variable": "", "main_thread": 0, "inherits_torch": False}
@@ -113,7 +113,7 @@ def _call(function: str, *arguments: object) -> None:
             for name in ("dlrun_stacks", "dlrun_collectives", "dlrun_answers"):
                 if name not in sys.modules:
                     module = type(sys)(name)
-                    exec(_loader.get_code(name), vars(module))  # type: ignore[union-attr]
+                    exec(_loader.get_code(name), vars(module))
                     sys.modules[name] = module
         getattr(sys.modules["dlrun_answers"], function)(_process, _answering, *arguments)
     except Exception:

@@ -13,9 +13,11 @@ if _modules == "":  # dlrun only asks whether we are here.
 if _modules:
     import dlrun_preload
 try:
-    import dlrun_probe
+    # An import from a zip archive would compile the file twice.
+    _probe = {"__name__": "dlrun_probe", "__loader__": sys.modules[__name__].__loader__}
+    exec(_probe["__loader__"].get_code("dlrun_probe"), _probe)  # type: ignore[union-attr]
 except Exception:  # Python is too old, or was built without sockets.
-    dlrun_probe = None  # type: ignore[assignment]
+    _probe = {}
 
 _archive = "/fd/" + os.path.basename(os.path.dirname(__file__))
 for _entry in [_each for _each in sys.path if _each[:6] == "/proc/" and _each.endswith(_archive)]:
@@ -32,5 +34,5 @@ finally:
     sys.modules.setdefault(__name__, _this)  # The import of this module expects an entry.
     if _modules:
         dlrun_preload.serve_or_exit(_modules.split(","))
-    if dlrun_probe:
-        dlrun_probe.start()
+    if _probe:
+        _probe["start"]()  # type: ignore[operator]

@@ -29,7 +29,7 @@ def test_it_imports_little_and_leaves_no_trace_on_the_path(hosts):
     without, with_it = (hosts.run(words, check=True) for words in (line, [*ONE, *line]))
     (before, path), (after, new_path) = (each.stdout.splitlines() for each in (without, with_it))
     added = set(re.findall(r"[\w.]+", after)) - set(re.findall(r"[\w.]+", before))
-    assert added <= {"_socket", "atexit", "faulthandler", "dlrun_probe"}
+    assert added <= {"_socket", "atexit", "faulthandler"}
     assert (new_path, with_it.stderr) == (path, "")
 
 
