@@ -64,7 +64,7 @@ include(launcher/libraries.cmake)
 include(launcher/folders.cmake)
 set(core_folders dlrun/base dlrun/job dlrun/frameworks dlrun/placement dlrun/slurm dlrun/diagnosis dlrun/probe)
 set(launcher_folders io clusters supervise/protocol supervise/launch supervise/coordinator supervise/output
-                     supervise/etcd supervise/watch supervise/agent supervise/session doctor inspect cli)
+                     supervise/etcd supervise/watch supervise/agent supervise/requeue supervise/session doctor inspect cli)
 add_subdirectory(launcher)
 
 find_path(SLURM_INCLUDE_DIR slurm/spank.h DOC "Where Slurm's headers are")

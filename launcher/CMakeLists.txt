@@ -25,10 +25,12 @@ dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol 
 dlrun_folder(supervise/watch USES ${core_folders} io clusters supervise/protocol)
 dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
              supervise/etcd supervise/watch)
+dlrun_folder(supervise/requeue USES ${core_folders} io clusters supervise/protocol supervise/launch)
 dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
-             supervise/etcd supervise/coordinator supervise/watch supervise/agent LIBRARIES Threads::Threads)
+             supervise/etcd supervise/coordinator supervise/watch supervise/agent supervise/requeue
+             LIBRARIES Threads::Threads)
 dlrun_folder(doctor USES ${core_folders} io clusters)
-dlrun_folder(inspect USES ${core_folders} io clusters supervise/protocol)
+dlrun_folder(inspect USES ${core_folders} io clusters supervise/protocol supervise/requeue)
 dlrun_folder(cli USES ${core_folders} clusters supervise/protocol supervise/launch supervise/coordinator doctor inspect)
 
 target_include_directories(dlrun_io SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import sandbox
+from batch_jobs import PREEMPTION
 from processes import assert_nothing_left, user_processes
 from sandbox import Config, Plugin, Sandbox
 from sshd import start_sshd
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
     parser.addoption("--lines", type=int, default=4, help="command lines to compare with torchrun")
     parser.addoption("--culprits", type=int, default=2, help="the faults to plant in real training")
     parser.addoption("--samples", type=int, default=0, help="samples for each slowdown")
+    parser.addoption("--requeues", type=int, default=3, help="nodes to fail, and requeues to cut")
     parser.addoption("--pyxis", type=Path, help="a prefix with the real pyxis and enroot")
     parser.addoption("--seed", type=int, default=1, help="the campaigns' seed")
     parser.addoption(
@@ -110,6 +112,22 @@ def make_cluster(plugin):
             return stack.enter_context(Sandbox(Config(**(defaults | options))))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def _preemptible(plugin):
+    config = Config((0, 0, 0, 0), plugin=plugin, shares={"build": BUILD}, slurm_conf=PREEMPTION)
+    with Sandbox(config) as shared:
+        yield shared
+
+
+@pytest.fixture
+def preemptible(_preemptible):
+    """Four nodes with no GPU, on which a job can be pre-empted, and a test may take nodes down."""
+    yield _preemptible
+    _preemptible.cancel_jobs()
+    _preemptible.set_plugin(_preemptible.config.plugin)
+    _preemptible.run("scontrol update NodeName=ALL State=RESUME", root=True)
 
 
 @pytest.fixture(scope="session")

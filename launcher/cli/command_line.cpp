@@ -34,7 +34,10 @@ std::vector<option> getopt_table() {
     const int number = letter != 0 ? letter : kFirstLongOnly + static_cast<int>(table.size());
     table.push_back({name, value_name != nullptr ? required_argument : no_argument, nullptr, number});
   };
-  for (const OptionSpec& spec : option_table()) add(spec.name, spec.value_name);
+  for (const OptionSpec& spec : option_table()) {
+    add(spec.name, spec.value_name);
+    if (spec.value_is_optional()) table.back().has_arg = optional_argument;
+  }
   for (const Flag& flag : flag_table()) add(flag.name, flag.value_name, flag.letter);
   for (const Alias& alias : alias_table()) add(alias.name, alias.value_name);
   add("help", nullptr, 'h');
@@ -59,7 +62,8 @@ Error unknown_flag(const std::string& word, const std::vector<option>& table) {
 // An abbreviation that was released keeps its meaning when a later flag begins the same way.
 void expand_released_abbreviation(std::string& word) {
   using Row = std::pair<std::string_view, std::string_view>;
-  constexpr std::array kShortestAndFlag{Row{"--nod", "--node-rank"}, Row{"--i", "--iface"}, Row{"--pr", "--preload"}};
+  constexpr std::array kShortestAndFlag{Row{"--nod", "--node-rank"}, Row{"--i", "--iface"}, Row{"--pr", "--preload"},
+                                        Row{"--re", "--redirects"}};
   const std::string name = word.substr(0, word.find('='));
   for (const auto& [shortest, flag] : kShortestAndFlag) {
     if (name.starts_with(shortest) && flag.starts_with(name)) word.replace(0, name.size(), flag);
@@ -106,9 +110,10 @@ Typed read_words(const std::vector<std::string>& arguments) {
     if (number == '?' && read_paddle_flag(words[position], words, typed.flags)) continue;
     if (number == '?') throw unknown_flag(words[position], table);
     if (number == ':') throw missing_value(words[position]);
-    const std::string name =
-        std::find_if(table.begin(), table.end(), [&](const option& entry) { return entry.val == number; })->name;
-    std::string_view value = optarg != nullptr ? optarg : "1";
+    const option& found = *std::ranges::find(table, number, &option::val);
+    const std::string name = found.name;
+    std::string_view value = found.has_arg == optional_argument ? kValueLeftOut : "1";
+    if (optarg != nullptr) value = optarg;
     if (!words[position].starts_with("--") && value.starts_with('=')) value.remove_prefix(1);  // -r=3
     typed.flags[name] = {std::string(value), "--" + name};
   }
@@ -166,12 +171,14 @@ std::vector<std::string> read_site_file(const std::string& path) {
   return words;
 }
 
-void check_policy(const Launch& launch, const SitePolicy& own) {
+void apply_policy(Launch& launch, const SitePolicy& own) {
   for (const SitePolicy& policy : {own, handed_over_policy(launch.environment())}) {
     if (!launch.dry_run) {
       policy.check_supervision("a run through dlrun", "use srun --dl-framework=NAME, with no supervision option");
     }
-    policy.check_restarts(launch.settings);
+    policy.check_limits(launch.settings);
+    int& requeues = launch.query.options.requeues;
+    requeues = std::min(requeues, policy.requeue_limit.value_or(requeues));  // This lowers only the default.
   }
 }
 
@@ -196,6 +203,10 @@ void check_combination(const Launch& launch) {
                       topology->second.origin);
   }
   if (launch.json && !launch.dry_run) throw usage_error("--json goes with --dry-run, --doctor or --inspect");
+  if (launch.settings.contains("save-signal") && !launch.settings.contains("requeue")) {
+    throw usage_error("{} goes with {}; for a signal and no requeue, give Slurm --signal",
+                      launch.settings.at("save-signal").origin, launch.options().flag("requeue"));
+  }
   if (launch.program.words.empty()) throw usage_error("no program to run; usage: dlrun [FLAG...] SCRIPT [ARGUMENT...]");
   const Setting& framework = launch.settings.at("framework");
   if (framework.value == kFrameworkOff) {
@@ -207,7 +218,8 @@ void check_combination(const Launch& launch) {
 
 void complete_paths(Settings& settings, const Environment& environment) {
   for (auto& [name, setting] : settings) {
-    if (is_among_words(name, "log-dir hostfile topology")) setting.value = expand_home(setting.value, environment);
+    if (is_among_words(name, "log-dir cache-dir hostfile topology"))
+      setting.value = expand_home(setting.value, environment);
     // A container may start the agents in a directory of its own.
     if (name == "log-dir" && !setting.value.empty() && environment.contains(slurm::kHandedOver)) {
       setting.value = std::filesystem::absolute(setting.value);
@@ -243,7 +255,7 @@ Launch to_launch(Typed typed, Environment environment, const std::string& site_f
   launch.query.options = parse_settings(launch.settings, environment.contains(slurm::kHandedOver) ? "--dl-" : "--");
   launch.query.environment = std::move(environment);
   check_combination(launch);
-  check_policy(launch, policy_from_site(site, site_file));
+  apply_policy(launch, policy_from_site(site, site_file));
   for (const auto& [name, setting] : launch.settings) {
     const auto has_name = [&wanted = name](const OptionSpec& spec) { return spec.name == wanted; };
     if (std::ranges::none_of(option_table(), has_name)) launch.unknown_settings.push_back(setting.origin);

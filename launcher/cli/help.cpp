@@ -27,8 +27,9 @@ std::string section(std::string_view title, const std::vector<HelpEntry>& entrie
 }  // namespace
 
 std::string HelpEntry::synopsis(const std::string& prefix) const {
-  return (letter != 0 ? fmt::format("-{}, ", letter) : "") + prefix + name + (value_name.empty() ? "" : "=") +
-         value_name;
+  std::string value = value_name;
+  if (!value.empty()) value.insert(value.starts_with('[') ? 1 : 0, "=");
+  return (letter != 0 ? fmt::format("-{}, ", letter) : "") + prefix + name + value;
 }
 
 std::vector<HelpEntry> option_entries() {

@@ -31,7 +31,7 @@ SiteSettings check_site_settings(const std::vector<std::string>& words, const st
     }
   }
   try {
-    if (site.faults.empty()) policy_from_site(words, file).check_restarts(site.valid);
+    if (site.faults.empty()) policy_from_site(words, file).check_limits(site.valid);
   } catch (const Error& error) {
     site.faults.push_back(fault(error.what(), fix));
   }

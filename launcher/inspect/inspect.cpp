@@ -5,12 +5,13 @@
 
 #include <filesystem>
 #include <thread>
+#include <utility>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/file_descriptor.hpp"
-#include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
 #include "inspect/find_job.hpp"
+#include "inspect/history_view.hpp"
 #include "inspect/profile.hpp"
 #include "inspect/view.hpp"
 
@@ -25,30 +26,11 @@ void print(const std::string& text) {
   throw errno == EPIPE ? Error(0, "") : system_failure("write to stdout");
 }
 
-// Given the directory of --log-dir rather than a run's own, this takes the latest run in it.
-Json read_summary(std::filesystem::path directory) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  fs::path path = directory / "summary.json";
-  if (!fs::exists(path, error)) {
-    auto latest = fs::file_time_type::min();
-    for (const auto& entry : fs::directory_iterator(directory, error)) {
-      const auto time = fs::last_write_time(entry.path() / "summary.json", error);
-      if (!error && time > latest) std::tie(latest, path) = std::pair(time, entry.path() / "summary.json");
-    }
-  }
-  const auto text = read_file(path, 64 << 20);
-  if (!text)
-    throw usage_error("{} holds no summary.json; give a directory that --log-dir has made", quote(directory.string()));
-  try {
-    Json summary = Json::parse(*text);
-    summary.set("run_id", from_json<std::string>(summary["run_id"]));
-    summary.set("status", from_json<std::string>(summary["status"]));
-    summary.set("directory", fs::canonical(path).parent_path().filename().string());
-    return summary;
-  } catch (const Error&) {
-    throw failure("{} is damaged, or is not dlrun's", quote(path.string()));
-  }
+// The last run's summary.json, with the history added.
+void print_history(const History& history, bool as_json) {
+  Json summary = history.runs.back().summary;
+  if (as_json) summary.set("history", describe_history(history, /*is_live=*/false));
+  print(as_json ? summary.dump() + "\n" : show_history(history, /*is_live=*/false));
 }
 
 bool names_directory(const std::string& job) {
@@ -69,26 +51,18 @@ void save_profile(const FileDescriptor& file, const std::string& path, const Job
   say(fmt::format("the samples are in {}, which speedscope opens", printable(path)));
 }
 
-}  // namespace
+// A job's first attempt has no history worth its lines.
+std::string show_running_job(const JobEvidence& job, const std::optional<History>& history,
+                             const InspectRequest& request) {
+  if (request.json) {
+    return show_job(job, request.sample, true, history ? describe_history(*history, /*is_live=*/true) : Json());
+  }
+  const bool has_past = history && (history->runs.size() > 1 || history->runs[0].attempts.size() > 1);
+  return (has_past ? show_history(*history, /*is_live=*/true) + "\n" : "") + show_job(job, request.sample, false, {});
+}
 
-void run_inspection(const InspectRequest& request) {
-  std::string name = request.job;
-  if (names_directory(name)) {
-    const Json summary = read_summary(name);
-    if (summary["status"].as<std::string>() != "running") {
-      print(show_ended_run(summary, request.json));
-      return;
-    }
-    name = summary["directory"].as<std::string>();
-  }
-  if (name.empty()) {
-    const auto running = list_running_jobs(request.environment);
-    if (running.size() != 1) {
-      print(show_job_list(running, request.json));
-      return;
-    }
-    name = running[0].id;
-  }
+// `history` is shown once, before the first look.
+void look_into(const std::string& name, std::optional<History> history, const InspectRequest& request) {
   const Question question{.sample = request.sample};
   const FileDescriptor profile = request.profile.empty() ? FileDescriptor() : open_profile(request.profile);
   const bool redraws = request.watch && !request.json && ::isatty(STDOUT_FILENO) == 1;
@@ -98,15 +72,35 @@ void run_inspection(const InspectRequest& request) {
     try {
       job = ask_job(name, question, request.environment);
     } catch (const JobHasNoRanks& error) {
-      if (is_first) throw;
+      if (is_first && !history) throw;
+      if (history) print_history(*history, request.json);
       say(error.what());
-      if (error.has_ended()) return;
+      if (error.has_ended() || history) return;
       std::this_thread::sleep_for(kWatchInterval);
       continue;
     }
     const char* const between = is_first || request.json ? "" : "\n";
-    print((redraws ? "\x1b[H\x1b[2J" : between) + show_job(job, request.sample, request.json));
+    print((redraws ? "\x1b[H\x1b[2J" : between) + show_running_job(job, std::exchange(history, {}), request));
     if (profile) save_profile(profile, request.profile, job);
+  }
+}
+
+}  // namespace
+
+void run_inspection(const InspectRequest& request) {
+  if (names_directory(request.job)) {
+    const History history = read_history(request.job);
+    if (history.runs.back().status == "running") {
+      look_into(history.runs.back().directory, history, request);
+    } else {
+      print_history(history, request.json);
+    }
+  } else if (!request.job.empty()) {
+    look_into(request.job, std::nullopt, request);
+  } else if (const auto running = list_running_jobs(request.environment); running.size() == 1) {
+    look_into(running[0].id, std::nullopt, request);
+  } else {
+    print(show_job_list(running, request.json));
   }
 }
 

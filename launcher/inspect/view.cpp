@@ -17,13 +17,6 @@ constexpr int kJsonVersion = 1;
 constexpr std::size_t kMostLines = 25;
 constexpr std::array kKindNames{"behind", "mismatch", "stopped", "exited", "slow"};  // In the order of Suspect::Kind.
 
-std::string round_time(std::int64_t milliseconds) {
-  const std::int64_t seconds = milliseconds / 1000;
-  if (seconds < 120) return fmt::format("{} s", seconds);
-  return seconds < 7200 ? fmt::format("{} min", seconds / 60)
-                        : fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
-}
-
 std::string headline(const JobEvidence& job, const Findings& findings) {
   std::vector<std::string> hosts;
   std::optional<std::int64_t> latest_ms;
@@ -61,7 +54,8 @@ Json describe_rank(const RankEvidence& rank, const Wait& wait) {
   return json;
 }
 
-std::string to_json_line(const JobEvidence& job, const Findings& findings, const std::vector<std::string>& lines) {
+std::string to_json_line(const JobEvidence& job, const Findings& findings, const std::vector<std::string>& lines,
+                         const Json& history) {
   Json::Array ranks;
   for (std::size_t i = 0; i < job.ranks.size(); ++i) ranks.push_back(describe_rank(job.ranks[i], findings.waits.at(i)));
   Json::Array suspects;
@@ -70,10 +64,11 @@ std::string to_json_line(const JobEvidence& job, const Findings& findings, const
                                        {"kind", kKindNames.at(static_cast<std::size_t>(suspect.kind))},
                                        {"text", suspect.text}});
   }
-  const Json json = Json::Object{{"version", kJsonVersion},         {"job", job.name},
-                                 {"world_size", job.world_size},    {"ranks", std::move(ranks)},
-                                 {"suspects", std::move(suspects)}, {"silent_hosts", to_json(job.silent_hosts)},
-                                 {"report", to_json(lines)}};
+  Json json = Json::Object{{"version", kJsonVersion},         {"job", job.name},
+                           {"world_size", job.world_size},    {"ranks", std::move(ranks)},
+                           {"suspects", std::move(suspects)}, {"silent_hosts", to_json(job.silent_hosts)},
+                           {"report", to_json(lines)}};
+  if (history.is<Json::Object>()) json.set("history", history);
   return json.dump() + "\n";
 }
 
@@ -94,7 +89,14 @@ std::string describe_sampling(const SlowRanks& slow, Duration sampled) {
 
 }  // namespace
 
-std::string show_job(const JobEvidence& job, Duration sampled, bool as_json) {
+std::string round_time(std::int64_t milliseconds) {
+  const std::int64_t seconds = milliseconds / 1000;
+  if (seconds < 120) return fmt::format("{} s", seconds);
+  return seconds < 7200 ? fmt::format("{} min", seconds / 60)
+                        : fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
+}
+
+std::string show_job(const JobEvidence& job, Duration sampled, bool as_json, const Json& history) {
   Findings findings = find_suspects(job, /*is_stuck=*/false);
   std::optional<std::string> conclusion;
   if (findings.suspects.empty() && findings.stalled_ms > 0) {
@@ -108,7 +110,7 @@ std::string show_job(const JobEvidence& job, Duration sampled, bool as_json) {
   lines.insert(lines.begin(), headline(job, findings));
   if (const auto warning = warn_of_training_alone(job)) lines.push_back(*warning);
   if (conclusion) lines.push_back(*conclusion);
-  return as_json ? to_json_line(job, findings, lines) : to_text(std::move(lines));
+  return as_json ? to_json_line(job, findings, lines, history) : to_text(std::move(lines));
 }
 
 std::string show_job_list(const std::vector<RunningJob>& jobs, bool as_json) {
@@ -122,17 +124,6 @@ std::string show_job_list(const std::vector<RunningJob>& jobs, bool as_json) {
   if (lines.size() > kMostLines) lines[kMostLines - 1] = fmt::format("  and {} more", lines.size() - kMostLines + 1);
   if (!as_json) return to_text(std::move(lines));
   return Json(Json::Object{{"version", kJsonVersion}, {"jobs", std::move(listed)}}).dump() + "\n";
-}
-
-std::string show_ended_run(const Json& summary, bool as_json) {
-  if (as_json) return summary.dump() + "\n";
-  std::vector<std::string> lines;
-  read_field(summary["report"], lines);
-  lines.insert(lines.begin(),
-               fmt::format("job {} has ended: {}, with exit code {}", summary["run_id"].as<std::string>(),
-                           summary["status"].as<std::string>(), summary["exit_code"].dump()));
-  for (std::string& line : lines) line = printable(line);
-  return to_text(std::move(lines));
 }
 
 }  // namespace dlrun::inspect

@@ -11,10 +11,11 @@
 
 namespace dlrun::inspect {
 
-std::string show_job(const JobEvidence& job, Duration sampled, bool as_json);
-std::string show_job_list(const std::vector<RunningJob>& jobs, bool as_json);
+// "58 s", "58 min" or "3 h 58 min".
+std::string round_time(std::int64_t milliseconds);
 
-// From its summary.json.
-std::string show_ended_run(const Json& summary, bool as_json);
+// `history` goes into the JSON, unless it is null.
+std::string show_job(const JobEvidence& job, Duration sampled, bool as_json, const Json& history);
+std::string show_job_list(const std::vector<RunningJob>& jobs, bool as_json);
 
 }  // namespace dlrun::inspect

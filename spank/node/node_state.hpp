@@ -29,6 +29,7 @@ struct TaskRecord {
 struct NodeProgress {
   OncePerNode survey_notices;
   OncePerNode placement_notices;
+  OncePerNode cache_notice;
   OncePerNode refusal;
   std::atomic<std::size_t> tasks_placed;
   SharedAddress master_address;

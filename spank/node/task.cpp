@@ -11,6 +11,7 @@
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/frameworks/nested_launcher.hpp"
 #include "dlrun/frameworks/table.hpp"
+#include "dlrun/job/compile_caches.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/rank_files.hpp"
@@ -97,6 +98,12 @@ int inherit_journal(const NodeState& node) {
   return ::fcntl(node.journal.get(), F_SETFD, 0) == 0 ? node.journal.get() : -1;
 }
 
+std::string prepare_caches(const Options& options, const std::string& host, const NodeState& node) {
+  const auto notice = prepare_cache_directory(options, host);
+  if (notice) node.progress->cache_notice.say({*notice});
+  return notice ? "" : cache_directory(options);
+}
+
 void plan_and_apply(spank_t spank, const NodeState& node) {
   if (!node.survey_error.empty()) throw Error(node.survey_exit_code, node.survey_error);
   const Survey survey = decode_survey(node.survey);
@@ -127,8 +134,9 @@ void plan_and_apply(spank_t spank, const NodeState& node) {
   const int journal = inherit_journal(node);
   const ProbeFiles probe =
       job.options.probe ? describe_probe_files(make_probe_archive().release(), journal) : ProbeFiles();
+  const std::string caches = prepare_caches(job.options, here.host, node);
   const RankPlan plan =
-      plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0), nullptr, probe}, environment);
+      plan_rank(framework, job, rank, {survey.interface, placed.ranks.at(0), nullptr, probe, caches}, environment);
   apply(spank, plan);
   // Where pyxis comes after us, it will set LOCAL_RANK to SLURM_LOCALID, which may name no GPU that the rank sees.
   const auto local_rank = lookup(plan.set, "LOCAL_RANK");

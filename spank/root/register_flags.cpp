@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "spank/root/received_step.hpp"
@@ -40,6 +41,10 @@ void register_flags(spank_t spank) {
                         .has_arg = spec.value_name != nullptr ? 1 : 0,
                         .val = index++,
                         .cb = remember_flag};
+    if (spec.value_is_optional()) {
+      option.has_arg = 2;
+      option.arginfo = keep(std::string(split(spec.value_name + 1, ']').at(0)));  // Slurm adds the brackets.
+    }
     spank_option_register(spank, &option);
     if (spec.name != std::string_view("preload")) continue;
     // This abbreviation was released before other flags began the same way.

@@ -22,8 +22,9 @@ Flags& flags() {
 }  // namespace
 
 void remember_typed_flag(int index, const char* value) {
-  const std::string name = option_table()[index].name;
-  flags().typed[name] = {value != nullptr ? value : "1", kSrunFlagPrefix + name};
+  const OptionSpec& spec = option_table()[index];
+  if (value == nullptr) value = spec.value_is_optional() ? kValueLeftOut : "1";
+  flags().typed[spec.name] = {value, kSrunFlagPrefix + std::string(spec.name)};
 }
 
 void set_aside_inherited_flags() {

@@ -189,7 +189,7 @@ std::optional<std::string> reason_to_supervise(const Settings& settings) {
   for (const OptionSpec& spec : option_table()) {
     const auto setting = settings.find(spec.name);
     if (!spec.supervises || setting == settings.end() || setting->second.from_site) continue;
-    if (setting->first != "supervise" || setting->second.value != "0") return setting->second.origin;
+    if (!is_among_words(spec.name, "supervise requeue") || setting->second.value != "0") return setting->second.origin;
   }
   // Only agents can tell each other their addresses on a chosen network.
   const Options options = parse_settings(settings, "--dl-");
@@ -204,7 +204,7 @@ void check_policy(const SitePolicy& policy, const Settings& settings) {
   if (const auto reason = policy.forbids_supervision ? reason_to_supervise(settings) : std::nullopt) {
     policy.check_supervision(*reason, "run without it, or ask your admin");
   }
-  policy.check_restarts(settings);
+  policy.check_limits(settings);
 }
 
 void hand_over(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,
@@ -232,7 +232,8 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
     variables.insert(variables.begin(), fmt::format("{}={}", slurm::kOutputPerTask, token));
   }
   for (const auto& [name, value] : slurm::hand_over_to_variables(request)) variables.push_back(name + "=" + value);
-  if (parser.is_set("signal")) variables.push_back(fmt::format("{}=1", slurm::kJobHasSignal));
+  if (parser.is_set("signal"))
+    variables.insert(variables.begin(), fmt::format("{}={}", slurm::kJobHasSignal, parser.value("signal")));
   if (const Environment environment = to_environment(environ); slurm::uses_pyxis(environment)) {
     variables.push_back(fmt::format("{}={}", slurm::kUsersMounts, slurm::pyxis_option(environment, "mounts")));
   }

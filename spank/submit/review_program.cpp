@@ -22,7 +22,7 @@ std::optional<std::string> review_program(const std::vector<std::string>& progra
   refuse_nested_launcher(program, inherited_flags().contains("framework"));
   for (const OptionSpec& spec : option_table()) {
     const auto typed = typed_flags().find(spec.name);
-    if (spec.value_name == nullptr && typed != typed_flags().end())
+    if ((spec.value_name == nullptr || spec.value_is_optional()) && typed != typed_flags().end())
       refuse_value_of_switch(typed->second.origin, program);
   }
   const std::string& name = program[0];

@@ -214,11 +214,11 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   return component;
 }
 
-// Without --no-kill, Slurm ends a job that loses a node before a spare can step in.
+// Without --no-kill, Slurm ends a job that loses a node before a spare can step in, or the node can be excluded.
 void let_job_outlive_nodes(const SlurmParser& parser, const Options& options) {
-  if (options.spares > 0 && !parser.is_set("no-kill")) {
+  if ((options.spares > 0 || options.requeues > 0) && !parser.is_set("no-kill")) {
     parser.set("no-kill", "");
-    say(fmt::format("adding --no-kill, which {} needs", options.flag("spares")));
+    say(fmt::format("adding --no-kill, which {} needs", options.flag(options.spares > 0 ? "spares" : "requeue")));
   }
   if (parser.value("no-kill") == "set") ::setenv(slurm::kJobHasNoKill, "1", 1);
 }
@@ -226,7 +226,8 @@ void let_job_outlive_nodes(const SlurmParser& parser, const Options& options) {
 // Slurm does not tell a job's steps of these options.
 void prepare_job(const SlurmParser& parser, const Options& options) {
   let_job_outlive_nodes(parser, options);
-  if (parser.is_set("signal")) ::setenv(slurm::kJobHasSignal, "1", 1);
+  ::unsetenv(slurm::kJobHasSignal);  // That of the job which submits this one.
+  if (parser.is_set("signal")) ::setenv(slurm::kJobHasSignal, parser.value("signal").c_str(), 1);
 }
 
 void hand_over_if_supervised(const std::string& dlrun, const Settings& settings, const SitePolicy& policy,

@@ -19,6 +19,8 @@
 #include "fuzz.hpp"
 #include "io/proc_files.hpp"
 #include "supervise/output/line_splitter.hpp"
+#include "supervise/requeue/decision.hpp"
+#include "supervise/requeue/job_control.hpp"
 
 namespace dlrun::fuzz {
 namespace {
@@ -98,6 +100,14 @@ void scontrol_answers(std::string_view input) {
   }
 }
 
+void batch_job(std::string_view input) {
+  slurm::read_sbatch_option("--signal", input);
+  const slurm::BatchJob job(input);
+  describe_request(job);
+  const FailureStreak streak = FailureStreak::from_comment(job.field("Comment"), job.restarts());
+  expect(streak.count >= 0 && job.time_limit().value_or(Duration()) >= Duration(), "no count is negative");
+}
+
 void doctors_step(std::string_view input) {
   doctor::Outcome outcome;
   outcome.output = outcome.errors = input;
@@ -127,9 +137,16 @@ void rank_output(std::string_view input) {
 }  // namespace
 
 Targets node_targets() {
-  return {{"kernel_files", kernel_files},         {"gpu_variables", gpu_variables}, {"pod_hosts", pod_hosts},
-          {"rank_errors", rank_errors},           {"rank_output", rank_output},     {"plugin_file", plugin_file},
-          {"scontrol_answers", scontrol_answers}, {"doctors_step", doctors_step},   {"evidence", evidence}};
+  return {{"kernel_files", kernel_files},
+          {"gpu_variables", gpu_variables},
+          {"pod_hosts", pod_hosts},
+          {"rank_errors", rank_errors},
+          {"rank_output", rank_output},
+          {"plugin_file", plugin_file},
+          {"scontrol_answers", scontrol_answers},
+          {"doctors_step", doctors_step},
+          {"evidence", evidence},
+          {"batch_job", batch_job}};
 }
 
 }  // namespace dlrun::fuzz

@@ -20,7 +20,8 @@ struct StartedCommand {
 };
 
 // With no input. `errors_too` sends its stderr to `output` as well.
-StartedCommand start_command(std::vector<std::string> command, char* const* environment, bool errors_too);
+StartedCommand start_command(std::vector<std::string> command, char* const* environment, bool errors_too,
+                             int blocked_signal = 0);
 
 // For execve and its kin: null-terminated, and pointing into `texts`.
 std::vector<char*> to_pointers(std::vector<std::string>& texts);

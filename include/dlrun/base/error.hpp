@@ -11,6 +11,7 @@
 namespace dlrun {
 
 inline constexpr int kExitUsage = 2;
+inline constexpr int kExitNoProgress = 123;
 inline constexpr int kExitTimeout = 124;
 inline constexpr int kExitFailure = 125;
 

@@ -1,6 +1,7 @@
 // A framework is a few pure functions, one file in launcher/core/frameworks/ and one line in its table.
 #pragma once
 
+#include <csignal>
 #include <map>
 #include <string>
 #include <string_view>
@@ -29,6 +30,7 @@ struct FrameworkNeeds {
   bool lists_peers = false;         // Each node's address, and a port for each rank.
   bool numeric_master = false;      // It cannot take a name for the master's address.
   bool supervised = false;
+  int save_signal = SIGTERM;  // On which it saves a checkpoint.
 
   // Whether fewer ranks than GPUs on a node leave some idle.
   bool counts_on_rank_per_gpu(int ranks) const { return ranks_per_node == 0 && (!takes_several_gpus || ranks > 1); }

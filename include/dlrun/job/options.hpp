@@ -29,6 +29,21 @@ struct ProgressSigns {
   std::string describe() const;  // "output, heartbeat or collective"
 };
 
+// What tells a script to save, and how long before the time limit. Either may be left to its default.
+struct SaveSignal {
+  int number = 0;
+  std::optional<Duration> lead;
+};
+
+// As Slurm's --signal has it: "USR1@120", "SIGTERM@5m", "10". Also "@5m".
+std::optional<SaveSignal> parse_save_signal(std::string_view text);
+
+// The value of an option such as requeue[=N] that was given with none.
+inline constexpr const char* kValueLeftOut = "on";
+
+// Ends a job whose script never resumes, and so never finishes.
+inline constexpr int kDefaultRequeues = 100;
+
 struct Options {
   std::string flag_prefix = "--";  // How the front end in use spells a flag, for messages.
   std::string framework;
@@ -55,18 +70,23 @@ struct Options {
   bool check = false;
   std::string check_command;
   std::vector<std::string> preload;  // Python modules.
+  int requeues = 0;                  // At most. 0 if the option is off.
+  SaveSignal save_signal;
+  std::string cache_dir;
 
   std::string flag(std::string_view name) const { return flag_prefix + std::string(name); }
 };
 
 struct OptionSpec {
   const char* name;
-  const char* value_name;  // Null for a switch, whose value is "1" or "0".
+  const char* value_name;  // Null for a switch, whose value is "1" or "0". In brackets if it may be left out.
   const char* help;
   const char* valid_values;
   bool site_may_set;
   bool (*store)(Options& options, std::string_view value);  // False if the value is not valid.
   bool supervises = false;                                  // Only dlrun can do it, so srun hands over.
+
+  bool value_is_optional() const { return value_name != nullptr && *value_name == '['; }
 };
 
 std::span<const OptionSpec> option_table();
@@ -98,6 +118,7 @@ Settings merge_settings(std::vector<Settings> layers);
 Error invalid_value(const Setting& setting, std::string_view valid_values);
 
 // Throws if `program` starts with what was meant as the value of the switch `flag`: /bin/true would run, and succeed.
+// So too for a number, which a flag with an optional value takes only after an equals sign.
 void refuse_value_of_switch(std::string_view flag, const std::vector<std::string>& program);
 
 // Throws invalid_value for the first bad value.

@@ -37,6 +37,7 @@ struct RankContext {
   Placement placement;
   const Supervision* supervision = nullptr;  // Null in a plain run.
   ProbeFiles probe;
+  std::string cache_directory;  // See compile_caches.hpp. Empty if there is none.
 };
 
 struct RankPlan {

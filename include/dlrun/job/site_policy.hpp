@@ -16,13 +16,14 @@ struct SitePolicy {
   std::string file;  // Where it is written, for messages.
   bool forbids_supervision = false;
   std::optional<int> restart_limit;
+  std::optional<int> requeue_limit;
   std::string words;  // As the site wrote them.
 
   // Throws if supervision is forbidden. `reason` is what needs it, and `instead` what the user can do.
   void check_supervision(std::string_view reason, std::string_view instead) const;
 
-  // Throws if `settings`, which are valid, ask for more restarts than the limit.
-  void check_restarts(const Settings& settings) const;
+  // Throws if `settings`, which are valid, ask for more restarts or requeues than the limit.
+  void check_limits(const Settings& settings) const;
 };
 
 struct PolicySpec {

@@ -46,4 +46,9 @@ Environment task_variables(const Job& job, const FoldedNodes& nodes, const Rank&
 // For an srun of our own, which nothing that was meant for the user's steps may shape.
 Environment for_helper_step(Environment environment);
 
+// With these, such an srun runs beside the user's steps, takes nothing from them, and never waits for long.
+inline constexpr std::string_view kHelperStepFlags =
+    "--ntasks-per-node=1 --overlap --gres=none --mem=0 --cpu-bind=none --mpi=none --no-kill --kill-on-bad-exit=0 "
+    "--wait=0 --immediate=10 --chdir=/ --quiet";
+
 }  // namespace dlrun::slurm

@@ -32,7 +32,7 @@ inline constexpr const char* kCountIsOurs = "SLURM_DL_TASK_PER_GPU";
 // In a job's environment, says that the job has --no-kill.
 inline constexpr const char* kJobHasNoKill = "SLURM_DL_NO_KILL";
 
-// Likewise, that it has --signal.
+// Likewise, that it has --signal, and with which value. 0.1.0 gives 1 in place of the value.
 inline constexpr const char* kJobHasSignal = "SLURM_DL_SIGNAL";
 
 // The --dl-* flags that sbatch or salloc was given, and the variable in which Slurm leaves each.

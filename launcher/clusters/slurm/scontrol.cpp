@@ -70,6 +70,8 @@ Allocation try_to_ask_allocation(const Environment& environment) {
 
 std::optional<Duration> ask_kill_wait() { return parse_duration(ask_setting("KillWait")); }
 
+bool appends_output() { return parse_switch(ask_setting("JobFileAppend")).value_or(false); }
+
 std::optional<PortRange> ask_srun_ports(const Environment& environment) {
   return environment.contains("SLURMD_NODENAME") ? std::nullopt : parse_port_range(ask_setting("SrunPortRange"));
 }

@@ -57,6 +57,9 @@ std::optional<PortRange> ask_srun_ports(const Environment& environment);
 // The site's KillWait. Nothing where scontrol does not say, as in a container.
 std::optional<Duration> ask_kill_wait();
 
+// Whether the site has JobFileAppend.
+bool appends_output();
+
 // The node's name if that resolves, or else its NodeAddr from scontrol.
 std::string reachable_name(const std::string& node);
 

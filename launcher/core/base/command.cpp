@@ -11,7 +11,8 @@
 
 namespace dlrun {
 
-StartedCommand start_command(std::vector<std::string> command, char* const* environment, bool errors_too) {
+StartedCommand start_command(std::vector<std::string> command, char* const* environment, bool errors_too,
+                             int blocked_signal) {
   Pipe output = make_pipe();
   posix_spawn_file_actions_t streams;
   ::posix_spawn_file_actions_init(&streams);
@@ -19,10 +20,11 @@ StartedCommand start_command(std::vector<std::string> command, char* const* envi
   ::posix_spawn_file_actions_adddup2(&streams, output.write_end.get(), STDOUT_FILENO);
   if (errors_too) ::posix_spawn_file_actions_adddup2(&streams, output.write_end.get(), STDERR_FILENO);
   posix_spawnattr_t attributes;
-  sigset_t none;
-  sigemptyset(&none);
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  if (blocked_signal != 0) sigaddset(&blocked, blocked_signal);
   ::posix_spawnattr_init(&attributes);
-  ::posix_spawnattr_setsigmask(&attributes, &none);
+  ::posix_spawnattr_setsigmask(&attributes, &blocked);
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t child = 0;
   const auto argv = to_pointers(command);

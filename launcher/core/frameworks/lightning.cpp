@@ -59,8 +59,10 @@ FrameworkVariables lightning_environment(const Job& job, const Rank& rank) {
   return variables;
 }
 
+FrameworkNeeds lightning_needs(const Options& /*options*/) { return {.save_signal = SIGUSR1}; }
+
 }  // namespace
 
-constinit const Framework kLightning{"lightning", lightning_layout, lightning_environment};
+constinit const Framework kLightning{"lightning", lightning_layout, lightning_environment, lightning_needs};
 
 }  // namespace dlrun::frameworks

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
@@ -187,6 +188,26 @@ constexpr std::array kOptions{
                  return !options.preload.empty() && std::ranges::all_of(options.preload, is_module_name);
                },
                true},
+    OptionSpec{"requeue", "[N]", "In a batch job, go on in a new allocation, up to N times. Default N: 100.",
+               "a number of times, on or off", false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.requeues,
+                                       value == kValueLeftOut ? kDefaultRequeues : parse_number(value));
+               },
+               true},
+    OptionSpec{"save-signal", "SIGNAL[@DURATION]",
+               "With requeue: what tells the script to save, and how long before the time limit.",
+               "TERM, USR1, USR2, INT, HUP, QUIT, ALRM or XCPU, and optionally a time from 1s, as in USR1@5m", false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.save_signal, parse_save_signal(value));
+               },
+               true},
+    OptionSpec{"cache-dir", "DIR", "Keep Triton's, Inductor's and MIOpen's caches below this node-local directory.",
+               "an absolute path on the nodes' own disks, such as /tmp", true,
+               [](Options& options, std::string_view value) {
+                 options.cache_dir = value;
+                 return value.starts_with('/');
+               }},
 };
 
 const OptionSpec* find_option(std::string_view name) {
@@ -208,6 +229,10 @@ std::string usual_spelling(const OptionSpec& spec, std::string_view typed) {
   if (spec.value_name == nullptr) {
     const auto is_on = parse_switch(value);
     return is_on ? std::to_string(static_cast<int>(*is_on)) : value;
+  }
+  if (spec.value_is_optional() && !parse_number(value)) {
+    const auto is_on = parse_switch(value);
+    if (is_on) return *is_on ? kValueLeftOut : "0";
   }
   if (spec.name == std::string_view("framework")) return usual_framework_name(lower_case(value));
   const bool is_choice = std::ranges::count(split(spec.value_name, '|'), lower_case(value)) > 0;
@@ -232,6 +257,21 @@ std::string ProgressSigns::describe() const {
   if (collectives) names.emplace_back("collective");
   std::string text = join(names, ", ");
   return names.size() > 1 ? text.replace(text.rfind(','), 1, " or") : text;
+}
+
+std::optional<SaveSignal> parse_save_signal(std::string_view text) {
+  const auto parts = split(text, '@');
+  if (parts.empty() || parts.size() > 2) return std::nullopt;
+  SaveSignal save;
+  const std::string name = lower_case(trim(parts[0]));
+  for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGHUP, SIGQUIT, SIGALRM, SIGXCPU}) {
+    const std::string known = lower_case(signal_name(signal));
+    if (name == known || "sig" + name == known || parse_number(name) == signal) save.number = signal;
+  }
+  if (parts.size() == 2) save.lead = parse_duration(trim(parts[1]));
+  const bool has_bad_lead = parts.size() == 2 && save.lead < std::chrono::seconds(1);
+  const bool has_bad_name = save.number == 0 && !(name.empty() && save.lead);
+  return has_bad_lead || has_bad_name ? std::nullopt : std::optional(save);
 }
 
 std::span<const OptionSpec> option_table() { return kOptions; }
@@ -281,6 +321,9 @@ Error invalid_value(const Setting& setting, std::string_view valid_values) {
 }
 
 void refuse_value_of_switch(std::string_view flag, const std::vector<std::string>& program) {
+  if (program.size() > 1 && flag.ends_with("-requeue") && parse_number(program[0])) {
+    throw usage_error("{0} would be run as the program; write {1}={0}", program[0], flag);
+  }
   if (program.size() < 2 || !is_among_words(lower_case(program[0]), "true false")) return;
   throw usage_error("{} takes no value, so {} would be run as the program; leave that word out", flag,
                     quote(program[0]));

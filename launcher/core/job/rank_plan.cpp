@@ -2,6 +2,7 @@
 
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/apptainer.hpp"
+#include "dlrun/job/compile_caches.hpp"
 #include "dlrun/job/peer_lists.hpp"
 #include "dlrun/job/rank_files.hpp"
 #include "dlrun/job/slurm_environment.hpp"
@@ -65,6 +66,7 @@ RankPlan plan_for_framework(const Framework& framework, const Job& job, const Ra
   if (!variables.refusal.empty()) throw usage_error("{}", variables.refusal);
   add_placement(variables, rank, context.placement);
   add_interface(variables, job.options, context.interface);
+  variables.tuning.merge(cache_variables(context.cache_directory));
 
   // Python holds back 8 KiB of what it prints into a pipe or a file. A rank that is killed would lose that, and one
   // that prints little would look hung.

@@ -20,7 +20,19 @@ constexpr std::array kPolicies{
                  policy.restart_limit = parse_number(value);
                  return policy.restart_limit.has_value();
                }},
+    PolicySpec{"requeue-limit", "N", "Requeue a job at most N times. With 0, refuse the requeue option.",
+               "a number from 0",
+               [](SitePolicy& policy, std::string_view value) {
+                 policy.requeue_limit = parse_number(value);
+                 return policy.requeue_limit.has_value();
+               }},
 };
+
+void check_limit(const Setting& asked, std::string_view noun, std::optional<int> limit, std::string_view file) {
+  if (!limit || parse_number(asked.value).value_or(0) <= *limit) return;
+  throw usage_error("{} is {}, but this site allows {} ({}-limit in {}); give at most {}", asked.origin, asked.value,
+                    counted(*limit, noun), noun, file, *limit);
+}
 
 }  // namespace
 
@@ -30,13 +42,15 @@ void SitePolicy::check_supervision(std::string_view reason, std::string_view ins
                     instead);
 }
 
-void SitePolicy::check_restarts(const Settings& settings) const {
-  const auto found = settings.find("max-restarts");
-  if (!restart_limit || found == settings.end()) return;
-  const Setting& asked = found->second;
-  if (parse_number(asked.value).value_or(0) <= *restart_limit) return;
-  throw usage_error("{} is {}, but this site allows {} (restart-limit in {}); give at most {}", asked.origin,
-                    asked.value, counted(*restart_limit, "restart"), file, *restart_limit);
+void SitePolicy::check_limits(const Settings& settings) const {
+  if (settings.contains("max-restarts")) check_limit(settings.at("max-restarts"), "restart", restart_limit, file);
+  const auto requeue = settings.find("requeue");
+  if (requeue == settings.end() || requeue->second.value == "0") return;
+  if (requeue_limit == 0) {
+    throw usage_error("this site forbids {} (requeue-limit=0 in {}); leave it out, or ask your admin",
+                      requeue->second.origin, file);
+  }
+  check_limit(requeue->second, "requeue", requeue_limit, file);
 }
 
 std::span<const PolicySpec> policy_table() { return kPolicies; }

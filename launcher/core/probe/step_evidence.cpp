@@ -33,11 +33,8 @@ StartedCommand start_step(const StepQuestion& question, const JobNodes& job) {
   std::vector<std::string> command{question.srun, "--jobid=" + (job.leader.empty() ? job.job_id : job.leader),
                                    "--nodelist=" + fold_hosts(job.hosts), "--nodes=" + count, "--ntasks=" + count};
   if (!job.leader.empty()) command.push_back(fmt::format("--het-group={}", job.group));
-  for (const auto flag : split_words("--ntasks-per-node=1 --overlap --gres=none --mem=0 --cpu-bind=none --mpi=none "
-                                     "--no-kill --kill-on-bad-exit=0 --wait=0 --immediate=10 --chdir=/ --quiet "
-                                     "--job-name=dlrun-inspect")) {
-    command.emplace_back(flag);
-  }
+  for (const auto flag : split_words(slurm::kHelperStepFlags)) command.emplace_back(flag);
+  command.emplace_back("--job-name=dlrun-inspect");
   command.insert(command.end(), question.program.begin(), question.program.end());
   Environment environment = slurm::for_helper_step(question.environment);
   environment.erase("SLURM_JOB_ID");

@@ -53,6 +53,8 @@ Settings settings_from_job(const Environment& environment) {
     if (given == environment.end()) continue;
     const bool is_switch = spec.value_name == nullptr && given->second != "0";
     settings[spec.name] = {is_switch ? "1" : given->second, fmt::format("the job's --dl-{}", spec.name)};
+    const bool has_no_value = given->second.empty() || given->second == "(null)";  // As Slurm prints it.
+    if (spec.value_is_optional() && has_no_value) settings[spec.name].value = kValueLeftOut;
   }
   return settings;
 }

@@ -84,7 +84,8 @@ std::string as_bash(const Table& table) {
   std::ranges::replace(frameworks, ',', '|');
   std::string text;
   for (const HelpEntry& entry : table.entries) {
-    const std::string& value = entry.name == "framework" ? frameworks : entry.value_name;
+    std::string value = entry.name == "framework" ? frameworks : entry.value_name;
+    if (value.starts_with('[')) value.clear();  // The next word is not its value.
     text += fmt::format("        [{}{}]='{}'\n", table.prefix, entry.name, value);
     if (entry.letter != 0) text += fmt::format("        [-{}]='{}'\n", entry.letter, value);
   }

@@ -129,7 +129,8 @@ void Agent::request_stop(int signal, bool is_slurms) {
 }
 
 void Agent::relay(int signal) {
-  if (signal == SIGTSTP || signal == SIGCONT) effects_.send({attempt_, Relay{signal}});
+  const bool is_job_control = signal == SIGTSTP || signal == SIGCONT;
+  if (is_job_control || config_.may_requeue) effects_.send({attempt_, Relay{signal}});
   if (phase_ == Phase::kRunning) effects_.signal_ranks(signal, false);
 }
 
@@ -155,7 +156,7 @@ void Agent::stop_ranks(int signal, bool is_slurms) {
   stopping_ = true;
   const bool has_grace = signal != SIGKILL && (!is_slurms || config_.grace_was_given);
   deadline_ = has_grace ? std::optional(effects_.now() + config_.grace) : std::nullopt;
-  effects_.signal_ranks(signal == SIGPIPE ? SIGTERM : signal, true);  // Python ignores SIGPIPE.
+  if (signal != 0) effects_.signal_ranks(signal == SIGPIPE ? SIGTERM : signal, true);  // Python ignores SIGPIPE.
   clear_if_ranks_ended();
 }
 

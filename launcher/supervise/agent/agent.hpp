@@ -20,6 +20,7 @@ struct AgentConfig {
   bool started_by_coordinator = false;
   bool shares_exit_code = false;  // Its starter makes one exit code of those of all.
   bool grace_was_given = false;   // By the user or the site.
+  bool may_requeue = false;       // Then the coordinator must hear of each signal, which may be a warning from Slurm.
 };
 
 // What the agent does to its node. No call comes back into it.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "clusters/slurm/batch_job.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/notice_filter.hpp"
 #include "dlrun/base/text.hpp"
@@ -155,6 +156,7 @@ class AgentProcess final : public AgentEffects {
   }
 
   void limit_last_writes(int signal, bool is_slurms) {
+    stopped_by_slurm_ |= is_slurms;
     if (std::exchange(told_to_stop_, true) && signal != SIGKILL) return;
     if (is_slurms && !setup_.config.grace_was_given) return;
     const Duration grace = signal == SIGKILL ? 0ms : setup_.config.grace;
@@ -212,7 +214,23 @@ class AgentProcess final : public AgentEffects {
   void report_evidence(const AskEvidence& order) override { node_.report_evidence(order, answer()); }
   int running_ranks() const override { return node_.running(); }
 
+  // Slurm announces a pre-emption with SIGTERM, whatever the script saves on. So it does scancel, after which
+  // Lightning must not get its signal: it would requeue the cancelled job. Each node asks for itself, since the
+  // coordinator may have died with the batch script.
+  int choose_stop_signal(int signal) {
+    const int save_signal = launch_.options().save_signal.number;
+    if (!setup_.config.may_requeue || !stopped_by_slurm_ || signal != SIGTERM || save_signal == SIGTERM) return signal;
+    try {
+      return slurm::is_making_way(launch_.environment()) ? save_signal : signal;
+    } catch (const Error& error) {
+      notice(fmt::format("the ranks get SIGTERM, not {}, since this may be scancel's: {}", signal_name(save_signal),
+                         error.what()));
+      return signal;
+    }
+  }
+
   void signal_ranks(int signal, bool to_stop) override {
+    if (to_stop) signal = choose_stop_signal(signal);
     const bool can_echo = !to_stop && signal != SIGTSTP && signal != SIGCONT;
     if (can_echo && last_relayed_.contains(signal) && now() - last_relayed_[signal] < kEchoWindow) return;
     last_relayed_[signal] = now();
@@ -270,6 +288,7 @@ class AgentProcess final : public AgentEffects {
   std::map<int, Clock::time_point> last_relayed_;
   std::size_t relayed_writes_ = 0;
   bool told_to_stop_ = false;
+  bool stopped_by_slurm_ = false;
   bool exiting_ = false;
   int exit_code_ = kExitFailure;
 };

@@ -9,6 +9,7 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
 #include "dlrun/frameworks/nested_launcher.hpp"
+#include "dlrun/job/compile_caches.hpp"
 #include "dlrun/job/interface.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/read_node.hpp"
@@ -47,6 +48,9 @@ Ready NodeRunner::prepare(const Prepare& order) {
           parse_number(lookup(launch_.environment(), "SLURM_STEP_NUM_NODES").value_or("")).value_or(1));
     }
     for (const auto& text : placement_.notices) sinks_.notice(text);
+    const auto cache_notice = prepare_cache_directory(launch_.options(), setting_.host);
+    if (cache_notice) sinks_.notice(*cache_notice);
+    lacks_cache_directory_ = cache_notice.has_value();
     if (!setting_.place.one_rank) cgroups_ = RankCgroups::create(placement_.ranks, launch_.environment());
   }
   ports_.clear();
@@ -76,7 +80,7 @@ std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
   const auto interface = choose_interface(job.options, setting_.host, peers_in(order));
   return plan_ranks(launch_, job, order,
                     {setting_.place, placement_, interface ? interface->name : "",
-                     heartbeat_ ? heartbeat_->directory() : "", probes_.files()});
+                     heartbeat_ ? heartbeat_->directory() : "", probes_.files(), lacks_cache_directory_});
 }
 
 bool NodeRunner::load(const Start& order, const Callback& loaded) {

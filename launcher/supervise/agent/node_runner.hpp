@@ -87,6 +87,7 @@ class NodeRunner {
   // Of the current attempt.
   bool heartbeat_was_asked_ = false;
   bool logs_were_asked_ = false;
+  bool lacks_cache_directory_ = false;
   std::vector<std::string> error_files_;  // The temporary ones.
   std::vector<FoundPort> ports_;
   std::unique_ptr<NodeCheck> check_;

@@ -169,9 +169,10 @@ void Attempt::start_participants(std::optional<int> connections_to_master) {
   }
 }
 
-// If the fault is the node's own, such as a full disk or no free port, a spare can replace it.
+// If the fault is the node's own, such as a full disk or no free port, a spare or a requeue can replace it.
 void Attempt::on_fault(const Participant& participant, const Fault& fault) {
-  const bool is_unfit = fault.exit_code == kExitFailure && plan_.job().options.spares > 0;
+  const Options& options = plan_.job().options;
+  const bool is_unfit = fault.exit_code == kExitFailure && (options.spares > 0 || options.requeues > 0);
   if (is_unfit) unfit_[participant.agent] = printable(fault.text);
   blame_.fault({std::clamp(fault.exit_code, 1, 255),
                 {printable(fault.text)},
@@ -181,6 +182,7 @@ void Attempt::on_fault(const Participant& participant, const Fault& fault) {
 
 void Attempt::on_rank_ended(const Participant& participant, const RankExit& ended) {
   if (!started_at_ || is_resizing_) return;
+  ++exit_codes_[exit_code_of_wait_status(ended.wait_status)];
   const bool is_first_success = !blame_.first_success();
   blame_.rank_ended(ended, participant.member.hello.host);
   if (hang_timer_) hang_timer_->note_activity(effects_.now());

@@ -29,6 +29,7 @@ class CoordinatorEffects : public Resolver {
   virtual void record(const JobEvent& event) = 0;
   virtual bool may_start_ranks() const = 0;  // False until etcd, if the job has one, holds the attempt's start.
   virtual void inspected(const Evidence& /*evidence*/) {}
+  virtual void signalled(int /*signal*/, bool /*may_be_slurms*/) {}  // From outside the job.
   virtual void finish(const Verdict& verdict) = 0;
 };
 
@@ -77,6 +78,7 @@ class Attempt {
   // Once it is over.
   bool has_completed() const { return has_succeeded_ || (!was_stopped_ && !blame_.has_failure()); }
   Verdict verdict() const { return has_succeeded_ ? Verdict() : blame_.verdict(); }
+  int ranks_ended_with(int exit_code) const { return exit_codes_.contains(exit_code) ? exit_codes_.at(exit_code) : 0; }
   std::optional<Clock::time_point> started_at() const { return started_at_; }
   const std::map<AgentId, std::string>& unfit() const { return unfit_; }
   const std::set<AgentId>& unresponsive() const { return unresponsive_; }
@@ -119,6 +121,7 @@ class Attempt {
   JobWarnings warnings_;
   std::optional<HangTimer> hang_timer_;
   Blame blame_;
+  std::map<int, int> exit_codes_;      // With how many ranks had each.
   std::set<AgentId> asked_for_cause_;  // They have yet to say what their ranks were doing at the failure.
   bool was_stopped_ = false;
   bool is_resizing_ = false;

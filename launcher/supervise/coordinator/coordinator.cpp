@@ -21,6 +21,7 @@ constexpr Duration kStall = 1s;
 
 // Nodes that are added together should cause only one restart.
 constexpr Duration kWaitForMoreNewcomers = 2s;
+constexpr Duration kWaitForMoreLosses = 1s;
 
 Verdict stopped_by(int signal) {
   return {128 + signal, {"stopped by " + signal_name(signal)}, {.kind = Cause::Kind::kRequested, .signal = signal}};
@@ -87,7 +88,11 @@ void Coordinator::on_message(AgentId agent, const Message& message) {
   } else if (const auto* stop = std::get_if<Stop>(&message.body)) {
     on_stop(agent, *stop);
   } else if (const auto* relay = std::get_if<Relay>(&message.body)) {
-    on_job_control(relay->signal);
+    if (relay->signal == SIGTSTP || relay->signal == SIGCONT) {
+      on_job_control(relay->signal);
+    } else {
+      effects_.signalled(relay->signal, /*may_be_slurms=*/true);
+    }
   } else if (const auto* rule = std::get_if<SilenceRule>(&message.body)) {
     silent_.on_rule_confirmed(agent, *rule);
   } else if (const auto* testimony = std::get_if<Testimony>(&message.body)) {
@@ -155,16 +160,24 @@ void Coordinator::on_starter_ended(std::optional<int> index, const std::string& 
 
 void Coordinator::request_stop(int signal, bool is_slurms) {
   if (phase_ == Phase::kFinished) return;
+  effects_.signalled(signal, is_slurms);
+  stop_job({signal, true, is_slurms && !config_.grace_was_given}, signal);
+}
+
+void Coordinator::let_ranks_save(int signal, bool they_have_it) {
+  if (phase_ != Phase::kFinished) stop_job({they_have_it ? 0 : signal, true, true}, signal);
+}
+
+void Coordinator::stop_job(Stop order, int signal_to_name) {
   if (!attempt_) {
-    finish(stopped_by(signal));
+    finish(stopped_by(signal_to_name));
     return;
   }
   // A failure that came first stays the cause.
-  const bool ends_by_slurm = is_slurms && !config_.grace_was_given;
-  const bool is_cause = attempt_->stop({signal, true, ends_by_slurm}) || attempt_->verdict().exit_code == 0;
-  if (signal == SIGKILL) stop_is_over_at_ = effects_.now();
-  if (!requested_ && !ends_by_slurm && !stop_is_over_at_) stop_is_over_at_ = effects_.now() + config_.options.grace;
-  if (!requested_) requested_ = is_cause ? stopped_by(signal) : Verdict();
+  const bool is_cause = attempt_->stop(order) || attempt_->verdict().exit_code == 0;
+  if (order.signal == SIGKILL) stop_is_over_at_ = effects_.now();
+  if (!requested_ && !order.is_slurms && !stop_is_over_at_) stop_is_over_at_ = effects_.now() + config_.options.grace;
+  if (!requested_) requested_ = is_cause ? stopped_by(signal_to_name) : Verdict();
   go_on_if_attempt_ended();
 }
 
@@ -255,9 +268,18 @@ void Coordinator::report_waiting() {
   } else {
     Verdict verdict =
         last_failure_.exit_code != 0 ? last_failure_ : Verdict{kExitTimeout, {}, {Cause::Kind::kNodeLost}};
+    if (config_.options.requeues > 0) record_missing_nodes();
     verdict.report.push_back(fmt::format("gave up after {} waiting for {}", format_duration(config_.join_timeout),
                                          roster_.describe_missing()));
     finish(std::move(verdict));
+  }
+}
+
+// So that the next allocation does without them.
+void Coordinator::record_missing_nodes() {
+  for (int index = 0; index < std::ssize(config_.rules.hosts) && has_members(); ++index) {
+    if (roster_.has_index(index) || given_up_.contains(index)) continue;
+    record({.kind = JobEvent::Kind::kNodeLost, .hosts = config_.rules.hosts[index]});
   }
 }
 
@@ -311,17 +333,22 @@ void Coordinator::go_on_if_attempt_ended() {
   attempt_.reset();
   start_at_.reset();
   Verdict verdict = requested_ && requested_->exit_code != 0 ? *requested_ : ended.verdict();
-  if (ended.started_at()) {
-    ++starts_;
-    record({.kind = JobEvent::Kind::kAttemptEnded, .verdict = verdict});
+  if (const int died = ended.ranks_ended_with(verdict.exit_code);
+      died > 0 && config_.options.requeues > 0 && verdict.cause.kind == Cause::Kind::kRequested) {
+    verdict.report.push_back(fmt::format("{} died of it; what a script has not saved since its last checkpoint is lost",
+                                         counted(died, "rank")));
   }
-  for (const auto& [agent, problem] : ended.unfit()) mark_unfit(agent, problem);
   for (const AgentId agent : ended.unresponsive()) {
     effects_.disconnect(agent);
     silent_.remove(agent);
     has_lost_a_node_ = true;
     remove(agent);
   }
+  if (ended.started_at()) {
+    ++starts_;
+    record({.kind = JobEvent::Kind::kAttemptEnded, .verdict = verdict});
+  }
+  for (const auto& [agent, problem] : ended.unfit()) mark_unfit(agent, problem);
   if (requested_ || ended.has_completed() || verdict.cause.kind == Cause::Kind::kCannotRun) {
     finish(std::move(verdict));
     return;
@@ -339,6 +366,7 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
   const int limit = config_.options.max_restarts;
   std::optional<Duration> pause;
   if (can_gather() && may_restart_) pause = is_free ? 0ms : restarts_.take(ran_for);
+  if (!pause && waits_for_more_losses(verdict)) return;
   if (!pause) {
     if (verdict.exit_code == 0) verdict = {kExitFailure, {}, {Cause::Kind::kNodeLost}};
     if (!can_gather() && (limit > 0 || roster_.max_participants() < roster_.capacity() || roster_.is_elastic())) {
@@ -359,6 +387,16 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
   last_failure_ = std::move(verdict);
   phase_ = Phase::kPausing;
   wake_at_ = effects_.now() + *pause;
+}
+
+// When a step is cancelled, its nodes are lost one after the other. The first must not be taken for a faulty one.
+bool Coordinator::waits_for_more_losses(const Verdict& verdict) {
+  const bool may_exclude = config_.options.requeues > 0 && verdict.cause.kind == Cause::Kind::kNodeLost;
+  if (!may_exclude || can_gather() || std::exchange(has_waited_for_losses_, true)) return false;
+  last_failure_ = verdict;
+  phase_ = Phase::kPausing;
+  wake_at_ = effects_.now() + kWaitForMoreLosses;
+  return true;
 }
 
 void Coordinator::regather() {

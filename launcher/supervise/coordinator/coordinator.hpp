@@ -48,6 +48,8 @@ class Coordinator {
   // From the user. SIGKILL cuts the grace short.
   void request_stop(int signal, bool is_slurms = false);
   void relay(int signal);
+  // The allocation is ending. The ranks get the signal, unless they have it, and as long as they like to save.
+  void let_ranks_save(int signal, bool they_have_it);
   void note_awake();  // This process was stopped, and most likely the whole job.
 
   // For --inspect. The first gives the run, with the hosts that have ranks as its silent ones. Each of those answers
@@ -71,6 +73,7 @@ class Coordinator {
   enum class Phase { kGathering, kAttempting, kPausing, kFinished };
 
   void on_stop(AgentId agent, const Stop& stop);
+  void stop_job(Stop order, int signal_to_name);
   void note_new_member();
   void lose(AgentId agent, const std::string& reason, bool is_at_fault = true);
 
@@ -87,6 +90,8 @@ class Coordinator {
   void grow();
   void go_on_if_attempt_ended();
   void restart_after(Verdict verdict, Clock::duration ran_for);
+  bool waits_for_more_losses(const Verdict& verdict);
+  void record_missing_nodes();
   void regather();
   void finish(Verdict verdict);
 
@@ -138,6 +143,7 @@ class Coordinator {
   Clock::time_point links_settle_at_;
   bool is_suspended_ = false;
   bool has_lost_a_node_ = false;
+  bool has_waited_for_losses_ = false;
   bool may_restart_ = true;  // False once a node was given up whose ranks may still be running.
 };
 

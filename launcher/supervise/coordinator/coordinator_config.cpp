@@ -1,5 +1,6 @@
 #include "supervise/coordinator/coordinator_config.hpp"
 
+#include "clusters/slurm/batch_job.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 
 namespace dlrun {
@@ -17,7 +18,8 @@ CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluste
   for (const Host& host : cluster.hosts) config.rules.hosts.push_back(host.name);
   config.join_timeout = launch.join_timeout;
   config.last_call = launch.last_call;
-  config.grace_was_given = launch.settings.contains("grace");
+  config.grace_was_given = launch.grace_was_given();
+  if (slurm::is_in_job(launch.environment())) config.allocation = slurm::own_restart_count(launch.environment()) + 1;
   config.own_host = local_host_name();
 
   const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);

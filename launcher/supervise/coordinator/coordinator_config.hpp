@@ -16,6 +16,7 @@ struct CoordinatorConfig : JobFacts {
   bool started_together = false;    // By srun or mpirun, with the same effect.
   bool may_queue = false;
   bool grace_was_given = false;
+  int allocation = 0;  // Of a Slurm job, from 1. Else 0.
   std::string own_host;
   std::string slurm_step;  // If all the agents are its tasks, so that one that is refused has no substitute.
   Duration join_timeout{};

@@ -102,7 +102,7 @@ void Coordinator::review_silences() {
 bool Coordinator::waiting_cannot_help() const {
   if (requested_) return stop_is_over_at_ && effects_.now() >= *stop_is_over_at_;
   if (roster_.is_elastic() || roster_.fit_members() > roster_.min_participants()) return false;
-  return attempt_->has_failed() && !restarts_.has_one_left();
+  return attempt_->has_failed() && (!restarts_.has_one_left() || !can_gather());
 }
 
 // If every other host is silent at once, the fault is likelier ours than theirs.

@@ -66,6 +66,9 @@ struct Launch {
 
   const Options& options() const { return query.options; }
   const Environment& environment() const { return query.environment; }
+
+  // Whether the grace also bounds a stop that Slurm has begun. A job that requeues has until its time limit to save.
+  bool grace_was_given() const { return settings.contains("grace") && options().requeues == 0; }
 };
 
 }  // namespace dlrun

@@ -7,6 +7,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
+#include "dlrun/job/compile_caches.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/interface.hpp"
@@ -181,6 +182,7 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
                                 .agent_has_one_rank = node.place.one_rank};
   const Framework& framework = find_framework(launch.options().framework);
   const std::string logs = run_directory(launch, order.run_name);
+  const std::string caches = node.lacks_cache_directory ? "" : cache_directory(job.options);
   std::vector<PlannedRank> ranks(order.rank_count);
   for (int i = 0; i < order.rank_count; ++i) {
     auto& [rank, plan, log_directory] = ranks[i];
@@ -188,9 +190,9 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
     if (!logs.empty()) log_directory = fmt::format("{}/attempt_{}/{}", logs, job.attempt, rank.global);
     rank.error_file = logs.empty() ? temporary_error_file(launch.environment(), order.run_name, rank.global)
                                    : log_directory + "/error.json";
-    plan =
-        plan_rank(framework, job, rank, {node.interface, node.placement.ranks.at(rank.local), &supervision, node.probe},
-                  launch.environment());
+    plan = plan_rank(framework, job, rank,
+                     {node.interface, node.placement.ranks.at(rank.local), &supervision, node.probe, caches},
+                     launch.environment());
     if (const auto& cpus = node.place.rank_cpus; !cpus.empty()) plan.placement.cpus = cpus[i % cpus.size()];
   }
   return ranks;

@@ -58,6 +58,7 @@ struct NodeContext {
   std::string interface;
   std::string heartbeat_directory;
   ProbeFiles probe;
+  bool lacks_cache_directory = false;
 };
 
 // The order's own ranks.

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -25,12 +24,6 @@ constexpr int kFormatVersion = 1;
 // A summary up to this size is written afresh each time.
 constexpr std::size_t kSmallSummary = 32 << 10;
 constexpr std::size_t kMaxUnsavedEvents = 8 << 20;
-
-// In the order of the enumerations.
-constexpr std::array kEventNames{"node_joined",     "node_lost",     "node_unfit",
-                                 "attempt_started", "attempt_ended", "job_ended"};
-constexpr std::array kCauseNames{"none",       "rank_failed", "hang",          "node_lost",
-                                 "node_unfit", "cannot_run",  "stop_requested"};
 
 Json describe_cause(const Cause& cause) {
   if (cause.kind == Cause::Kind::kNone) return {};
@@ -74,12 +67,13 @@ std::string format_attempt(const Json& attempt) {
 
 }  // namespace
 
-JobRecord::JobRecord(std::string directory, const std::string& run_id)
+JobRecord::JobRecord(std::string directory, const std::string& run_id, int allocation)
     : directory_(std::move(directory)),
       settled_(fmt::format("{{\n  \"version\": {},\n  \"run_id\": {},\n  \"attempts\": [", kFormatVersion,
                            Json(run_id).dump())),
       outcome_(Json::Object{
           {"status", "running"}, {"exit_code", {}}, {"cause", {}}, {"report", Json::Array()}, {"restarts_used", 0}}) {
+  if (allocation > 0) outcome_.set("allocation", allocation);
   try {
     const Json earlier = Json::parse(read_file(directory_ + "/summary.json", 64 << 20).value_or(""));
     for (const Json& attempt : earlier["attempts"].as<Json::Array>()) begin_attempt(attempt);
@@ -115,11 +109,18 @@ void JobRecord::add(const JobEvent& event, std::chrono::system_clock::time_point
     details.set("status", status_of(event.verdict));
     outcome_.set_all(details);
     has_ended_ = true;
+  } else if (event.kind == Kind::kAllocationEnded) {
+    details = Json::Object{{"requeued", event.is_requeued},
+                           {"reason", event.problem},
+                           {"excluded", event.hosts.empty() ? Json() : Json(event.hosts)}};
+    outcome_.set("allocation_end", details);
+    outcome_.set_all(describe_verdict(event.verdict));
+    outcome_.set("status", status_of(event.verdict));
   } else {
     details = Json::Object{{"host", event.hosts}};
     if (event.kind == Kind::kNodeUnfit) details.set("problem", event.problem);
   }
-  outcome_.set("restarts_used", event.progress.restarts_used);
+  if (event.kind != Kind::kAllocationEnded) outcome_.set("restarts_used", event.progress.restarts_used);
   summary_has_changed_ |= !details.contains("host");  // Events about one node do not change it.
 
   Json line = Json::Object{

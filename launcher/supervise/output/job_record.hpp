@@ -14,8 +14,9 @@ namespace dlrun {
 
 class JobRecord {
  public:
-  // Goes on with a summary that is there already, as after a change of coordinator.
-  JobRecord(std::string directory, const std::string& run_id);
+  // Goes on with a summary that is there already, as after a change of coordinator. `allocation` counts those of a
+  // Slurm job from 1.
+  JobRecord(std::string directory, const std::string& run_id, int allocation = 0);
 
   // Touches no file. Ignores the end of an attempt that the summary does not show as running.
   void add(const JobEvent& event, std::chrono::system_clock::time_point when);

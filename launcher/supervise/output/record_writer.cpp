@@ -22,12 +22,13 @@ std::size_t size_of(const JobEvent& event) {
 struct RecordWriter::Files {
   std::string directory;
   std::string run_id;
+  int allocation = 0;
   std::optional<JobRecord> record;
   std::string problem;  // Of the last write.
 };
 
-RecordWriter::RecordWriter(EventLoop& loop, std::string directory, std::string run_id)
-    : files_(std::make_shared<Files>(Files{std::move(directory), std::move(run_id)})),
+RecordWriter::RecordWriter(EventLoop& loop, std::string directory, std::string run_id, int allocation)
+    : files_(std::make_shared<Files>(Files{std::move(directory), std::move(run_id), allocation})),
       thread_(loop, [this] { answer(); }),
       flush_timer_(loop) {}
 
@@ -48,7 +49,7 @@ void RecordWriter::write() {
   thread_.run(
       [files = files_, events = std::exchange(pending_, {})] {
         try {
-          if (!files->record) files->record.emplace(files->directory, files->run_id);
+          if (!files->record) files->record.emplace(files->directory, files->run_id, files->allocation);
           for (const auto& [event, time] : events) files->record->add(event, time);
           files->record->save();
           files->problem.clear();

@@ -22,7 +22,7 @@ class RecordWriter {
   // With a notice for the user, if the record lacks something.
   using Flushed = std::function<void(const std::optional<std::string>& notice)>;
 
-  RecordWriter(EventLoop& loop, std::string directory, std::string run_id);
+  RecordWriter(EventLoop& loop, std::string directory, std::string run_id, int allocation = 0);
 
   void add(const JobEvent& event);
 

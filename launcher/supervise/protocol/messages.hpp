@@ -10,7 +10,7 @@
 //                           <-    Start
 //   Activity                <->   AskActivity         if the job may have hung
 //   Evidence                <->   AskEvidence         at a hang, at a failure with no clear cause, and for --inspect
-//   Relay                   <->   Relay               a signal for the ranks; to the coordinator, of a suspension
+//   Relay                   <->   Relay               a signal for the ranks; to the coordinator, word of one
 //   RankExit ..., Idle      ->
 //                           <-    Stop                at the first failure
 //                           <-    Finish              once all are idle; at once to an agent that is refused
@@ -175,7 +175,7 @@ struct Fault {
 
 // From the coordinator, an order. From an agent, word that a user or a scheduler has signalled it.
 struct Stop {
-  int signal = 0;
+  int signal = 0;          // 0 if Slurm has given the ranks their signal already.
   bool requested = false;  // From outside, rather than because of a failure.
   bool is_slurms = false;  // Slurm will kill the ranks in its own time, so only a grace that the user gave applies.
 };

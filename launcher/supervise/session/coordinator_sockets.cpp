@@ -21,6 +21,7 @@ CoordinatorSockets::CoordinatorSockets(EventLoop& loop, Console& console, Coordi
       find_log_directory_(std::move(find_log_directory)),
       run_id_(config.run_id),
       run_name_(config.run_name),
+      allocation_(config.allocation),
       timer_(loop),
       options_(config.options),
       ranks_take_port_(config.ranks_take_port),
@@ -38,7 +39,7 @@ void CoordinatorSockets::open_record(const Environment& job) {
     coordinator_.rename_run(run_id_, run_name_);
   }
   const std::string directory = find_log_directory(run_name_, job);
-  if (!directory.empty()) record_ = std::make_unique<RecordWriter>(loop_, directory, run_id_);
+  if (!directory.empty()) record_ = std::make_unique<RecordWriter>(loop_, directory, run_id_, allocation_);
 }
 
 void CoordinatorSockets::listen(FileDescriptor socket, const std::string& secret) {
@@ -146,6 +147,10 @@ void CoordinatorSockets::record(const JobEvent& event) {
   if (observer_) observer_(event);
   open_record({});
   if (record_) record_->add(event);
+}
+
+void CoordinatorSockets::signalled(int signal, bool may_be_slurms) {
+  if (signal_observer_) signal_observer_(signal, may_be_slurms);
 }
 
 void CoordinatorSockets::flush_record(Callback flushed) {

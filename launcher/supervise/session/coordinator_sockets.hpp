@@ -30,6 +30,11 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   // `observer` hears of each event before any agent does.
   void observe(std::function<void(const JobEvent&)> observer) { observer_ = std::move(observer); }
 
+  // `observer` hears of each signal that reaches the job from outside.
+  void observe_signals(std::function<void(int, bool)> observer) { signal_observer_ = std::move(observer); }
+
+  void record(const JobEvent& event) override;
+
   // No rank of an attempt starts until this is true.
   void start_ranks_when(std::function<bool()> condition) { may_start_ranks_ = std::move(condition); }
 
@@ -68,7 +73,7 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   void say(const std::string& text) override { console_.say(text); }
   std::string name_or_address(const std::string& name, const std::string& address) override;
   std::string numeric_address(const std::string& host) override;
-  void record(const JobEvent& event) override;
+  void signalled(int signal, bool may_be_slurms) override;
   bool may_start_ranks() const override { return !may_start_ranks_ || may_start_ranks_(); }
   void inspected(const Evidence& evidence) override { inspectors_.pass_on(evidence); }
   void finish(const Verdict& verdict) override { finished_(verdict); }
@@ -77,10 +82,12 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   Console& console_;
   std::function<void(const Verdict&)> finished_;
   std::function<void(const JobEvent&)> observer_;
+  std::function<void(int, bool)> signal_observer_;
   std::function<bool()> may_start_ranks_;
   FindLogDirectory find_log_directory_;  // Until the record is open.
   std::string run_id_;
   std::string run_name_;
+  int allocation_;
   std::unique_ptr<RecordWriter> record_;
   Timer timer_;
   std::optional<Clock::time_point> timer_due_;

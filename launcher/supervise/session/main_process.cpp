@@ -14,6 +14,7 @@
 #include "io/proc_files.hpp"
 #include "supervise/launch/local_ranks.hpp"
 #include "supervise/protocol/job_event.hpp"
+#include "supervise/requeue/requeuer.hpp"
 #include "supervise/session/coordinator_sockets.hpp"
 #include "supervise/session/lease_thread.hpp"
 #include "supervise/session/starter_wait.hpp"
@@ -82,6 +83,7 @@ class MainProcess {
     starter_plan_ = std::move(setup.starters);
     leave_ = std::move(setup.leave);
     if (setup.lease_thread != nullptr) start_lease_thread(*setup.lease_thread);
+    if (setup.requeue) start_requeuer(*std::move(setup.requeue));
   }
 
   [[noreturn]] void run(const std::vector<int>& watched) {
@@ -133,6 +135,24 @@ class MainProcess {
     watch_lease(0ms);
   }
 
+  void start_requeuer(RequeuePlan plan) {
+    Requeuer::Effects effects{
+        .say = [this](const std::string& text) { console_.say(text); },
+        .let_ranks_save =
+            [this](int signal, bool they_have_it) {
+              coordinator_->tell([&](Coordinator& coordinator) { coordinator.let_ranks_save(signal, they_have_it); });
+            },
+        .relay = [this](int signal) { coordinator_->tell([&](Coordinator& each) { each.relay(signal); }); },
+        .record =
+            [this](const JobEvent& event, const Callback& written) {
+              coordinator_->record(event);
+              coordinator_->flush_record([this, written] { console_.flush(written); });
+            }};
+    requeuer_.emplace(loop_, std::move(plan), std::move(effects));
+    coordinator_->observe([this](const JobEvent& event) { requeuer_->on_event(event); });
+    coordinator_->observe_signals([this](int signal, bool is_slurms) { requeuer_->on_signal(signal, is_slurms); });
+  }
+
   void watch_lease(Duration delay) {
     lease_timer_.after(delay, [this] {
       if (lease_thread_->must_step_down()) throw LeaseEnded();
@@ -166,6 +186,7 @@ class MainProcess {
   void request_stop(int signal, bool is_slurms = false) {
     const bool insists = signal == SIGINT && first_stop_ && Clock::now() - *first_stop_ > kSecondInterruptAfter;
     if (!first_stop_) first_stop_ = Clock::now();
+    if (requeuer_ && requeuer_->holds_back(signal, is_slurms)) return;
     if (reporting_) end_now();  // The report is stuck behind a reader that has stalled.
     if (verdict_ && (insists || !is_slurms)) {
       report();
@@ -279,6 +300,17 @@ class MainProcess {
     if (!is_for_closed_pipe) {
       for (const auto& line : verdict_->report) console_.say(line);
     }
+    if (!requeuer_) {
+      flush_and_stop();
+      return;
+    }
+    requeuer_->conclude({exit_code_, verdict_->report, verdict_->cause}, [this](int exit_code) {
+      exit_code_ = exit_code;
+      flush_and_stop();
+    });
+  }
+
+  void flush_and_stop() {
     if (first_stop_) exit_timer_.after(kExitTimeout, [this] { end_now(); });
     if (coordinator_) {
       coordinator_->flush_record([this] { stop_when_written(); });
@@ -327,6 +359,7 @@ class MainProcess {
                      if (!verdict_) request_stop(SIGPIPE);
                    }};
   std::optional<CoordinatorSockets> coordinator_;
+  std::optional<Requeuer> requeuer_;
   std::optional<StarterPlan> starter_plan_;
   Starters starters_{loop_};
   std::optional<Watch> parent_pipe_;

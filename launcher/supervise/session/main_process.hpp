@@ -11,6 +11,7 @@
 
 #include "supervise/agent/agent_process.hpp"
 #include "supervise/coordinator/coordinator.hpp"
+#include "supervise/requeue/requeue_plan.hpp"
 #include "supervise/session/starters.hpp"
 
 namespace dlrun {
@@ -26,6 +27,7 @@ struct MainProcessSetup {
   FileDescriptor parent_pipe;           // If it closes, whoever started us has gone.
   std::function<void()> leave;          // See Rendezvous::leave.
   LeaseThread* lease_thread = nullptr;  // If the coordinator was elected.
+  std::optional<RequeuePlan> requeue;
 };
 
 // Exits with the job's code, or throws LeaseEnded.

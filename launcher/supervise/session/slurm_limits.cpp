@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "clusters/slurm/batch_job.hpp"
 #include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
-#include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/read_node.hpp"
@@ -13,24 +13,11 @@
 namespace dlrun {
 namespace {
 
-// Slurm does not tell. The plugin does, and without it a batch script's header shows most.
-bool has_warning_signal(const Environment& environment) {
-  if (environment.contains(slurm::kJobHasSignal) || environment.contains("SBATCH_SIGNAL")) return true;
-  const std::string command =
-      file_text(fmt::format("/proc/{}/cmdline", lookup(environment, "SLURM_TASK_PID").value_or("0")));
-  const auto words = split(command, '\0');
-  const auto path = std::ranges::find_if(words, [](auto word) { return word.ends_with("/slurm_script"); });
-  const std::string script = path != words.end() ? file_text(std::string(*path)) : "";
-  return std::ranges::any_of(split(script, '\n'), [](std::string_view line) {
-    return line.starts_with("#SBATCH") && line.find("--signal") != std::string_view::npos;
-  });
-}
-
 void warn_of_kill_wait(const Launch& launch) {
   const auto given = launch.settings.find("grace");
-  if (given == launch.settings.end() || given->second.from_site || has_warning_signal(launch.environment())) return;
+  if (!launch.grace_was_given() || given->second.from_site) return;
   const auto kill_wait = slurm::ask_kill_wait();
-  if (!kill_wait || *kill_wait >= launch.options().grace) return;
+  if (!kill_wait || *kill_wait >= launch.options().grace || slurm::find_warning_signal(launch.environment())) return;
   say(
       fmt::format("the grace is {}, but Slurm kills a job {} after it has cancelled it or its time is up (KillWait); "
                   "for more time to save, ask Slurm for a warning, such as --signal=USR1@120",

@@ -41,9 +41,11 @@ std::string make_run_name(const std::string& job_id) {
 AgentSetup agent_setup(const Launch& launch, const AgentPlace& place, const std::string& job_id, NodeRange agents) {
   const Options& options = launch.options();
   apply_placement({.cpus = place.cpus});
-  AgentSetup setup{.place = place,
-                   .hello = make_hello(launch, place, job_id, agents, 1),
-                   .config = {.grace = options.grace, .grace_was_given = launch.settings.contains("grace")}};
+  AgentSetup setup{
+      .place = place,
+      .hello = make_hello(launch, place, job_id, agents, 1),
+      .config = {
+          .grace = options.grace, .grace_was_given = launch.grace_was_given(), .may_requeue = options.requeues > 0}};
   RankCount count;
   try {
     count = count_ranks(launch, place);
@@ -201,13 +203,15 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
 
 }  // namespace
 
-void run_launch(const Launch& launch, const Cluster& cluster) {
+void run_launch(Launch launch, const Cluster& cluster) {
   const FileDescriptor nested_launch = claim_nested_launch(launch);
+  auto requeue = launch.options().requeues > 0 ? std::optional(plan_requeue(launch, cluster)) : std::nullopt;
   const auto* rendezvous = std::get_if<Rendezvous>(&cluster.start);
   if (rendezvous != nullptr && launch.query.rdzv_backend == "etcd")
     run_through_etcd(launch, cluster, rendezvous->place);
   MainProcessSetup setup =
       std::visit([&](const auto& start) { return main_process_setup(launch, cluster, start); }, cluster.start);
+  setup.requeue = std::move(requeue);
   const bool shares_screen = rendezvous != nullptr && rendezvous->fills_slurm_step;
   if (setup.coordinator || (setup.agent->config.has_own_console && !shares_screen)) announce(launch, cluster);
   run_main_process(launch, std::move(setup));

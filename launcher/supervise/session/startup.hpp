@@ -9,7 +9,7 @@
 namespace dlrun {
 
 // For a dlrun that a user, or a scheduler on the user's behalf, has started. Neither returns.
-[[noreturn]] void run_launch(const Launch& launch, const Cluster& cluster);
+[[noreturn]] void run_launch(Launch launch, const Cluster& cluster);
 
 // For one that a coordinator has started.
 [[noreturn]] void run_started_agent(Launch launch, ReceivedBootstrap received);

@@ -19,6 +19,7 @@ SITE = Path(__file__).resolve().parents[3] / "slurm_configs/site"
 # Notes each start, and then acts as the examples' comments ask of a script.
 RANK = """#!/usr/bin/perl
 $SIG{USR1} = sub { exit 75 };
+$SIG{TERM} = sub { exit 0 } if $ENV{SLURM_JOB_NAME} eq "requeue.sbatch";
 my $start = ($ENV{SLURM_RESTART_COUNT} // 0) + $ENV{TORCHELASTIC_RESTART_COUNT};
 open my $log, ">>", "starts" or die;
 syswrite $log, "$start $ENV{WORLD_SIZE} $ENV{SLURMD_NODENAME}\\n";
@@ -74,9 +75,11 @@ def run_to_end(cluster, name, form="plugin"):
     return run(cluster, f"sbatch {script} {REPORT} && {wait}; cat slurm-*.out >&2", timeout=300)
 
 
-def submit(cluster, name, form):
+def submit(cluster, name, form, variables=""):
     script, program = write_example(cluster, name, form), cluster.write("rank", RANK, mode=0o755)
-    return cluster.run(f"sbatch --parsable {script} {program}", check=True).stdout.strip()
+    return cluster.run(
+        f"{variables} sbatch --parsable {script} {program}", check=True
+    ).stdout.strip()
 
 
 def starts(cluster, number):
@@ -127,14 +130,31 @@ def test_array(site, form):
 
 @in_both_forms
 def test_requeue(site, form):
-    job = submit(site, "requeue.sbatch", form)
+    job = submit(site, "requeue.sbatch", form, "DLRUN_SAVE_SIGNAL=@3:59:56")
+    assert_goes_on_in_a_new_allocation(site, job)
+
+
+@pytest.mark.parametrize(
+    "launcher", ["srun --dl-framework=torch --dl-grace=90", "dlrun --grace=90"]
+)
+def test_a_script_can_requeue_itself_as_released(site, launcher):
+    program = site.write("rank", RANK, mode=0o755)
+    lines = f"{launcher} {program}\nif (($? == 75)); then scontrol requeue $SLURM_JOB_ID; fi"
+    site.write("own.sbatch", f"#!/bin/bash\n{lines}\n")
+    line = "sbatch --parsable -N2 --gpus-per-node=8 -t240 --signal=USR1@120 --requeue own.sbatch"
+    job = site.run(line, check=True).stdout.strip()
     wait_for(site, lambda: len(starts(site, 0)) == 16)
     site.run(f"scancel --signal=USR1 {job}", check=True)  # As Slurm does before the time limit.
+    assert_goes_on_in_a_new_allocation(site, job)
+
+
+def assert_goes_on_in_a_new_allocation(site, job):
+    wait_for(site, lambda: starts(site, 0))
     wait_for(site, lambda: site.run("squeue --noheader --format=%T").stdout == "PENDING\n")
     # Slurm would hold a requeued job for two minutes.
     site.run(f"scontrol update JobId={job} StartTime=now+2", root=True, check=True)
     wait_for(site, lambda: not jobs(site))
-    assert len(starts(site, 1)) == 16
+    assert len(starts(site, 0)) == len(starts(site, 1)) == 16
     assert "JobState=COMPLETED" in site.run(f"scontrol show job {job}").stdout
 
 
