@@ -1,5 +1,6 @@
 #include "inspect/profile.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "dlrun/base/error.hpp"
@@ -14,12 +15,13 @@ class FrameTable {
   // Outermost first.
   Json::Array number(const Stack& stack) {
     Json::Array numbers;
-    for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
-      const auto [entry, is_new] = numbers_.try_emplace(*frame, frames_.size());
+    for (const auto& frame : stack) {
+      const auto [entry, is_new] = numbers_.try_emplace(frame, frames_.size());
       if (is_new)
-        frames_.emplace_back(Json::Object{{"name", frame->function}, {"file", frame->file}, {"line", frame->line}});
+        frames_.emplace_back(Json::Object{{"name", frame.function}, {"file", frame.file}, {"line", frame.line}});
       numbers.emplace_back(entry->second);
     }
+    std::ranges::reverse(numbers);
     return numbers;
   }
 

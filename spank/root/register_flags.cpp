@@ -41,7 +41,7 @@ void register_flags(spank_t spank) {
                         .has_arg = spec.value_name != nullptr ? 1 : 0,
                         .val = index++,
                         .cb = remember_flag};
-    if (spec.value_is_optional()) {
+    if (spec.value_name != nullptr && spec.value_is_optional()) {
       option.has_arg = 2;
       option.arginfo = keep(std::string(split(spec.value_name + 1, ']').at(0)));  // Slurm adds the brackets.
     }

@@ -99,9 +99,8 @@ void Blame::rank_ended(RankExit ended, const std::string& host) {
   if (!evidence.has_exited) evidence.wait_status.reset();
   if (is_new) {
     job_.ranks.push_back(std::move(evidence));
-  } else if (RankEvidence& earlier = job_.ranks[place->second]; earlier.groups.empty() && !ended.after_stop) {
-    earlier = std::move(evidence);
-  } else if (fate == Fate::kUnclear) {
+  } else if (RankEvidence& earlier = job_.ranks[place->second];
+             (earlier.groups.empty() && !ended.after_stop) || fate == Fate::kUnclear) {
     earlier = std::move(evidence);  // We saw it only in passing, on its way to an end of its own.
   } else if (earlier.groups.empty()) {
     earlier.sign = sign_of(evidence);
@@ -208,7 +207,7 @@ std::optional<Verdict> Blame::follow_evidence() const {
       findings.waits[std::ranges::find(job.ranks, ended.rank, &RankEvidence::rank) - job.ranks.begin()].record !=
       nullptr;
   const bool is_explained = findings.mismatch ? findings.mismatch->is_current : findings.stalled_ms > 0 || is_stuck();
-  if (count(Fate::kVictim) == 0 && !was_waiting && !(signal_of(ended) == SIGABRT && is_explained)) {
+  if (count(Fate::kVictim) == 0 && !was_waiting && (signal_of(ended) != SIGABRT || !is_explained)) {
     return std::nullopt;
   }
   if (findings.mismatch && !findings.mismatch->is_current) return std::nullopt;

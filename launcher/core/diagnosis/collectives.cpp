@@ -64,7 +64,8 @@ Mismatch describe_mismatch(const ProcessGroup& group, std::int64_t number) {
     if (const Collective* call = find_call(*record, number)) by_call[comparable(*call)].push_back(rank);
   }
   for (auto& [call, ranks] : by_call) mismatch.parties.push_back({call, std::move(ranks)});
-  std::ranges::stable_sort(mismatch.parties, std::greater(), [](const auto& party) { return party.ranks.size(); });
+  std::ranges::sort(mismatch.parties, {},
+                    [](const auto& party) { return std::pair(-std::ssize(party.ranks), party.ranks[0]->rank); });
   return mismatch;
 }
 

@@ -149,7 +149,7 @@ std::vector<std::string> describe_job(const JobEvidence& job, const Findings& fi
 }
 
 std::string describe_lack_of_suspects(const JobEvidence& job, const Findings& findings) {
-  const std::string text = "the evidence singles out no rank";
+  std::string text = "the evidence singles out no rank";
   if (findings.is_deadlock) return text + ": they wait for each other in different groups";
   const auto waits = [](const Wait& wait) { return wait.record != nullptr; };
   if (!findings.mismatch && std::ssize(job.ranks) >= job.world_size && std::ranges::all_of(findings.waits, waits)) {

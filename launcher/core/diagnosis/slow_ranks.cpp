@@ -149,7 +149,8 @@ SlowRanks find_slow_ranks(const JobEvidence& job) {
   }
   SlowRanks slow{.compared = static_cast<int>(compared.size())};
   for (const auto& [rank, lead] : leads) slow.suspects.push_back({rank, Suspect::Kind::kSlow, lead.text});
-  std::ranges::stable_sort(slow.suspects, std::greater(), [&](const Suspect& one) { return leads[one.rank].excess; });
+  std::ranges::sort(slow.suspects, {},
+                    [&](const Suspect& one) { return std::pair(-leads[one.rank].excess, one.rank->rank); });
   return slow;
 }
 

@@ -11,7 +11,8 @@ namespace dlrun {
 
 void StepBlame::add(JobEvidence nodes, std::optional<int> failed_rank) {
   if (!nodes.silent_hosts.empty()) silent_hosts_ = nodes.silent_hosts;
-  std::ranges::stable_partition(nodes.ranks, [&](const RankEvidence& rank) { return rank.rank == failed_rank; });
+  std::ranges::sort(nodes.ranks, {},
+                    [&](const RankEvidence& rank) { return std::pair(rank.rank != failed_rank, rank.rank); });
   for (const RankEvidence& rank : nodes.ranks) {
     if (!rank.wait_status || !ended_.insert(rank.rank).second) continue;
     terminated_ += exit_code_of_wait_status(*rank.wait_status) == 128 + SIGTERM ? 1 : 0;

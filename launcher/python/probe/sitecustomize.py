@@ -35,4 +35,4 @@ finally:
     if _modules:
         dlrun_preload.serve_or_exit(_modules.split(","))
     if _probe:
-        _probe["start"]()  # type: ignore[operator]
+        _probe["start"]()  # type: ignore[misc, operator]

@@ -67,7 +67,7 @@ FailureStreak FailureStreak::from_comment(std::string_view comment, int restarts
 }
 
 std::string FailureStreak::to_comment(std::string_view comment, int restarts) const {
-  const std::string users(trim(comment.substr(0, comment.rfind(kStreakMark))));
+  std::string users(trim(comment.substr(0, comment.rfind(kStreakMark))));
   if (count == 0 && ran == 0ms) return users;
   return fmt::format("{}{}{}{}/{}/{}", users, users.empty() ? "" : " ", kStreakMark, count, restarts + 1,
                      std::chrono::ceil<std::chrono::seconds>(ran).count());

@@ -78,7 +78,7 @@ void Requeuer::on_signal(int signal, bool may_be_slurms) {
 }
 
 bool Requeuer::holds_back(int signal, bool is_slurms) {
-  if (phase_ == Phase::kWatching || phase_ == Phase::kDone || !(is_slurms || signal == SIGTERM)) return false;
+  if (phase_ == Phase::kWatching || phase_ == Phase::kDone || (!is_slurms && signal != SIGTERM)) return false;
   is_terminated_ = true;
   if (phase_ == Phase::kRequeueing && next_step_) std::exchange(next_step_, nullptr)();
   return ranks_have_ended_;
@@ -191,7 +191,7 @@ void Requeuer::conclude(Verdict verdict, std::function<void(int)> done) {
   phase_ = Phase::kDeciding;
   look_timer_.cancel();
   if (verdict.exit_code == 0 && why_asked_.empty() && signals_.empty()) {
-    leave(std::move(verdict));  // A job that is done does not wait for slurmctld.
+    leave(verdict);  // A job that is done does not wait for slurmctld.
     return;
   }
   look(slurm::wait_for_own_job, [this, verdict = std::move(verdict)] {
@@ -234,7 +234,7 @@ AllocationEnd Requeuer::describe_end(Verdict verdict) const {
   return end;
 }
 
-void Requeuer::leave(Verdict verdict) {
+void Requeuer::leave(const Verdict& verdict) {
   phase_ = Phase::kDeciding;
   const auto outcome = std::make_shared<Outcome>();
   slurm_thread_.run([outcome, plan = plan_, end = describe_end(verdict),

@@ -50,7 +50,7 @@ class Requeuer {
   void follow_job();
   void note_warning();
   void ask_to_save();
-  void leave(Verdict verdict);
+  void leave(const Verdict& verdict);
   AllocationEnd describe_end(Verdict verdict) const;
   void announce(Verdict verdict);
   void act();

@@ -31,7 +31,8 @@ void RankProbes::clear() {
   journal_.emplace(journal_path_);
 }
 
-void RankProbes::note_started(const std::map<pid_t, int>& ranks_by_pid, const RankStart& start, Answer found_alone) {
+void RankProbes::note_started(const std::map<pid_t, int>& ranks_by_pid, const RankStart& start,
+                              const Answer& found_alone) {
   for (const auto& [pid, rank] : ranks_by_pid) note_start(journal_file_.get(), rank, pid, start);
   if (files_.journal >= 0 && start.world_size > 1) look_for_lone_ranks(kFirstLookForLoneRanks, false, found_alone);
 }

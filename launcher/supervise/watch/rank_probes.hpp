@@ -29,7 +29,7 @@ class RankProbes {
   void clear();
 
   // `found_alone` may be called once, with the ranks that have long been training outside any process group.
-  void note_started(const std::map<pid_t, int>& ranks_by_pid, const RankStart& start, Answer found_alone);
+  void note_started(const std::map<pid_t, int>& ranks_by_pid, const RankStart& start, const Answer& found_alone);
 
   // Gives the rank's last words.
   RankEvidence note_ended(int rank, int wait_status);
