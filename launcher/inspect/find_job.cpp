@@ -154,9 +154,9 @@ JobEvidence ask_job(const std::string& name, Question question, const Environmen
     if (!parts.empty()) return ask_slurm_job(parts, name, question, environment);
   }
   if (local.empty()) {
-    throw JobHasNoRanks(
-        true, fmt::format("{} is no running job of yours, in Slurm or on {}; dlrun --inspect alone lists those{}",
-                          quote(name), local_host_name(), trouble));
+    throw JobHasNoRanks(true, fmt::format("{} is no running job of yours, in Slurm or on {}; dlrun --inspect alone "
+                                          "lists those, and a log directory shows one that has ended{}",
+                                          quote(name), local_host_name(), trouble));
   }
   JobEvidence job = ask_local_run(choose_run(std::move(local), name).run, question);
   if (job.ranks.empty() && job.silent_hosts.empty()) {

@@ -146,7 +146,9 @@ const RecordedEvent* RecordedRun::find_last(JobEvent::Kind kind) const {
 History read_history(const std::string& directory) {
   std::error_code ignored;
   const fs::path given = fs::canonical(directory, ignored);
-  const auto paths = given.empty() ? std::vector<fs::path>() : list_runs(given);
+  if (!fs::is_directory(given, ignored))
+    throw usage_error("{} is no directory; give one that --log-dir has made", quote(directory));
+  const auto paths = list_runs(given);
   if (paths.empty()) {
     throw usage_error("{} holds no summary.json; give a directory that --log-dir has made", quote(directory));
   }

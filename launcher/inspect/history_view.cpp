@@ -120,7 +120,7 @@ std::string describe_state(const RecordedRun& last, bool is_live) {
   if (last.status == "running") return fmt::format("job {} has no recorded end", last.job);
   const RecordedEvent* end = last.find_last(Kind::kAllocationEnded);
   if (end != nullptr && end->event.is_requeued)
-    return fmt::format("job {} was requeued, and has not run since", last.job);
+    return fmt::format("job {} was requeued, and has not run since; squeue shows whether it still waits", last.job);
   return fmt::format("job {} has ended: {}, with exit code {}", last.job, last.status, last.verdict.exit_code);
 }
 

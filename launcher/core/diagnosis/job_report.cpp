@@ -160,7 +160,7 @@ std::string describe_lack_of_suspects(const JobEvidence& job, const Findings& fi
 
 std::optional<std::string> warn_of_training_alone(const JobEvidence& job) {
   if (std::ranges::count(job.ranks, true, &RankEvidence::trains_alone) < 2) return std::nullopt;
-  return "warning: several ranks have made an optimizer but joined no process group, so each trains a model of its "
+  return "warning: several ranks have made an optimizer but use no process group, so each trains a model of its "
          "own; check that the script calls init_process_group, and that torch.cuda.is_available() on the nodes";
 }
 

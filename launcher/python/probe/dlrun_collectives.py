@@ -56,7 +56,14 @@ def trains_alone() -> bool:
     for kind in kinds:
         kinds += kind.__subclasses__()
     # PyTorch marks the step function of an optimizer's class when it makes the first one.
-    return any(hasattr(kind.step, "hooked") for kind in kinds) and not has_met()
+    has_optimizer = any(hasattr(kind.step, "hooked") for kind in kinds)
+    return has_optimizer and (not has_met() or _accelerate_ignores_its_group())
+
+
+def _accelerate_ignores_its_group() -> bool:
+    """With no usable GPU it joins a process group, and then takes itself for the only process."""
+    state = getattr(sys.modules.get("accelerate.state"), "PartialState", None)
+    return getattr(state, "_shared_state", {}).get("num_processes") == 1 and not counters()
 
 
 def _describe_call(entry: Any) -> "tuple[str, int, str]":

@@ -23,6 +23,15 @@ constexpr Duration kStall = 1s;
 constexpr Duration kWaitForMoreNewcomers = 2s;
 constexpr Duration kWaitForMoreLosses = 1s;
 
+// Whether the ranks had a handler, to go on from "stopped by SIGTERM".
+std::string describe_answer_to_signal(const Attempt& attempt, int exit_code) {
+  if (const int died = attempt.ranks_ended_with(exit_code); died > 0) {
+    return fmt::format("; {} died of it, so the work since the last checkpoint is lost", counted(died, "rank"));
+  }
+  const int succeeded = attempt.ranks_ended_with(0);
+  return succeeded > 0 ? fmt::format("; {} caught it and exited with 0", counted(succeeded, "rank")) : "";
+}
+
 Verdict stopped_by(int signal) {
   return {128 + signal, {"stopped by " + signal_name(signal)}, {.kind = Cause::Kind::kRequested, .signal = signal}};
 }
@@ -333,10 +342,8 @@ void Coordinator::go_on_if_attempt_ended() {
   attempt_.reset();
   start_at_.reset();
   Verdict verdict = requested_ && requested_->exit_code != 0 ? *requested_ : ended.verdict();
-  if (const int died = ended.ranks_ended_with(verdict.exit_code);
-      died > 0 && config_.options.requeues > 0 && verdict.cause.kind == Cause::Kind::kRequested) {
-    verdict.report.push_back(fmt::format("{} died of it; what a script has not saved since its last checkpoint is lost",
-                                         counted(died, "rank")));
+  if (config_.options.requeues > 0 && verdict.cause.kind == Cause::Kind::kRequested) {
+    verdict.report.at(0) += describe_answer_to_signal(ended, verdict.exit_code);
   }
   for (const AgentId agent : ended.unresponsive()) {
     effects_.disconnect(agent);

@@ -160,6 +160,11 @@ RequeuePlan plan_requeue(Launch& launch, const Cluster& cluster) {
   const ScheduleFacts facts{launch.options().save_signal, framework_needs(launch.options()).save_signal, slurms_signal,
                             job.time_limit(), batch_script_dies_of(slurms_signal, environment)};
   const SaveSchedule schedule = make_schedule(facts);
+  if (schedule.ask >= schedule.time_limit && facts.script_dies_of_signal) {
+    throw usage_error(
+        "--signal={} would kill the batch script, which has no trap for it, before the ranks can save; leave B: out",
+        slurms_signal);
+  }
   if (schedule.ask >= schedule.time_limit) {
     throw usage_error(
         "the ranks would be asked to save {} before the end of a job that has only {}; ask for more time, or give a "

@@ -11,7 +11,7 @@
 namespace dlrun {
 namespace {
 
-// The pause doubles after each look, and there are none once a rank has met the others.
+// The pause doubles after each look, and there are none once a rank has called a collective.
 constexpr Duration kFirstLookForLoneRanks = std::chrono::seconds(15);
 constexpr Duration kLastLookForLoneRanks = std::chrono::minutes(16);
 
@@ -65,7 +65,7 @@ void RankProbes::look_for_lone_ranks(Duration pause, bool were_alone, const Answ
   if (pause > kLastLookForLoneRanks) return;
   lone_timer_.after(pause, [=, this] {
     ask({.only_progress = true}, [=, this](JobEvidence node) {
-      if (std::ranges::any_of(node.ranks, &RankEvidence::has_met)) return;
+      if (std::ranges::any_of(node.ranks, [](const RankEvidence& rank) { return rank.progress > 0; })) return;
       const bool are_alone = std::ranges::any_of(node.ranks, &RankEvidence::trains_alone);
       if (are_alone && were_alone) {
         found_alone(std::move(node));

@@ -68,7 +68,7 @@ def test_a_script_with_no_handler_goes_on_and_is_told_what_it_lost(preemptible):
     job = BatchJob(preemptible, f"{line} ./rank plain 0", f"{ONE_MINUTE} --open-mode=append")
     assert job.finish() == ("COMPLETED", 1, 0), job.text()
     assert job.notes(0, "up") == BOTH, "they were restarted in the allocation that was ending"
-    assert "2 ranks died of it; what a script has not saved since its last" in job.text()
+    assert "2 ranks died of it, so the work since the last checkpoint is lost" in job.text()
     assert "keeps a copy" not in job.text()
 
 
