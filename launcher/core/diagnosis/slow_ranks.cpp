@@ -67,10 +67,10 @@ double mean_of(const std::array<double, kBlocks>& values) {
 }
 
 // The lower one, so that of two ranks the faster is the measure.
-const Workload& median_of(std::vector<const Workload*> loads) {
+const Workload* median_of(std::vector<const Workload*> loads) {
   const auto middle = loads.begin() + (std::ssize(loads) - 1) / 2;
   std::ranges::nth_element(loads, middle, {}, [](const Workload* load) { return mean_of(load->busy); });
-  return **middle;
+  return *middle;
 }
 
 struct Lead {
@@ -141,7 +141,7 @@ SlowRanks find_slow_ranks(const JobEvidence& job) {
   for (const ProcessGroup& group : line_up(job.ranks)) {
     const auto peers = find_peers(group, loads, is_pipeline, job.world_size);
     if (peers.size() < 2) continue;
-    const Workload& usual = median_of(peers);
+    const Workload& usual = *median_of(peers);
     for (const Workload* load : peers) {
       compared.insert(load->rank);
       if (auto lead = find_lead(*load, usual, peers.size() - 1)) leads.emplace(load->rank, *std::move(lead));
