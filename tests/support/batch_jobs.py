@@ -105,5 +105,7 @@ class BatchJob:
         return fields["JobState"], int(fields["Restarts"]), int(fields["ExitCode"].split(":")[0])
 
     def preempt(self):
-        nodes = self.fields()["NodeList"]
-        self.run(f"sbatch -p urgent -w {nodes} --exclusive --mem=1G -o /dev/null --wrap=true")
+        """Returns when the other job has run, which would else pre-empt this one again."""
+        line = f"sbatch -p urgent -w {self.fields()['NodeList']} --exclusive --mem=1G -o /dev/null"
+        self.run(f"{line} --wrap=true")
+        self.wait_for(lambda: not self.run("squeue --noheader --partition=urgent"), hurry=False)

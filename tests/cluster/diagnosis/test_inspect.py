@@ -40,7 +40,7 @@ def inspect(hosts, words="", **options):
     [
         f"{PLAIN} python3 waiting.py",
         f"{PLAIN} --dl-supervise python3 waiting.py",
-        "salloc -N2 -w n1,n2 --gpus=4 --ntasks-per-node=2 --mem=200 dlrun waiting.py",
+        "salloc -N2 -w n1,n2 --gpus-per-node=2 --mem=200 dlrun waiting.py",
         "srun --dl-framework=torch -w n1 -n2 python3 waiting.py : -w n2 -n2 python3 waiting.py",
     ],
     ids=["plain", "supervised", "dlrun in a job", "heterogeneous"],
@@ -113,6 +113,7 @@ def test_it_works_with_no_plugin(make_cluster):
     assert inspect(cluster).splitlines()[1:] == VIEW
 
 
+@pytest.mark.launcher
 def test_a_run_over_ssh_is_found_by_its_logs_and_is_none_the_worse(ssh_hosts):
     line = "exec dlrun --hosts=n1,n2 --nproc-per-node=2 --log-dir=inspected waiting.py"
     job = start(ssh_hosts, line)

@@ -41,6 +41,7 @@ def test_a_rank_that_has_left_while_another_waits(cluster, torch_python, mode):
     cluster.run("rm leaves.py", check=True)
 
 
+@pytest.mark.launcher
 def test_reports_pass_a_firewall_that_opens_sruns_ports_and_are_missed_aloud(make_cluster):
     cluster = make_cluster(gpus=(1,), slurm_conf=["SrunPortRange=60001-60200"])
     chain = "chain c { type filter hook input priority 0; tcp dport != { 6817, 60001-60200 } %s; }"
