@@ -13,6 +13,9 @@ PREEMPTION = [
     "PartitionName=urgent Nodes=ALL PriorityTier=9 MaxTime=INFINITE",
 ]
 
+# For save-signal in a job of one minute. It comes after 8 s, but only in the first allocation.
+SOON = "@$([ -e notes ] && echo 5 || echo 52)"
+
 LAUNCHERS = {"srun": "srun --dl-framework=torch", "dlrun": "dlrun --no-python"}
 
 # Each argument is what the ranks do in one allocation, and the last is for all later ones:

@@ -18,12 +18,12 @@ def assert_weights_are_those_of_an_undisturbed_run(
     script = f"""
 pause=$((SLURM_RESTART_COUNT <= {limits} ? 4 : 0))
 {options} {program} state 0.$pause && {line} {program} undisturbed"""
-    job = BatchJob(cluster, script, "-N2 -t1 -p graceful")
+    job = BatchJob(cluster, script, f"-N2 -t{1 if limits else 10} -p graceful")
 
     def starts():
         return [int(step) for step in re.findall(r"starting after step (\d+)", job.text())]
 
-    job.wait_for(lambda: len(starts()) == limits + 1, timeout=90 * (limits + 1))
+    job.wait_for(lambda: len(starts()) == limits + 1, timeout=180 + 90 * limits)
     job.preempt()
     job.wait_for(lambda: job.fields()["Restarts"] == str(limits + 1), hurry=False)
     cluster.run(f"scontrol update JobId={job.id} TimeLimit=10", root=True, check=True)

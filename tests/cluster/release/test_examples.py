@@ -130,7 +130,7 @@ def test_array(site, form):
 
 @in_both_forms
 def test_requeue(site, form):
-    job = submit(site, "requeue.sbatch", form, "DLRUN_SAVE_SIGNAL=@3:59:56")
+    job = submit(site, "requeue.sbatch", form, "DLRUN_SAVE_SIGNAL=@3:59:50")
     assert_goes_on_in_a_new_allocation(site, job)
 
 
@@ -152,7 +152,9 @@ def assert_goes_on_in_a_new_allocation(site, job):
     wait_for(site, lambda: starts(site, 0))
     wait_for(site, lambda: site.run("squeue --noheader --format=%T").stdout == "PENDING\n")
     # Slurm would hold a requeued job for two minutes.
-    site.run(f"scontrol update JobId={job} StartTime=now+2", root=True, check=True)
+    site.run(
+        f"scontrol update JobId={job} TimeLimit=8:00:00 StartTime=now+2", root=True, check=True
+    )
     wait_for(site, lambda: not jobs(site))
     assert len(starts(site, 0)) == len(starts(site, 1)) == 16
     assert "JobState=COMPLETED" in site.run(f"scontrol show job {job}").stdout

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from batch_jobs import BatchJob, launch_line
+from batch_jobs import SOON, BatchJob, launch_line
 
 LINE = launch_line("srun", "requeue", "max-restarts=1")
 
@@ -41,7 +41,7 @@ def test_scancel_never_requeues(preemptible, target, sign):
 
 @pytest.mark.parametrize("step", ["", ".0"])
 def test_scancel_while_the_ranks_save_never_requeues(preemptible, step):
-    job = BatchJob(preemptible, f"{LINE} --dl-save-signal=USR1@57 ./rank deaf", "-N2 -t1")
+    job = BatchJob(preemptible, f"{LINE} --dl-save-signal=USR1{SOON} ./rank deaf", "-N2 -t1")
     job.wait_for(lambda: job.notes(0, "USR1"))
     job.run(f"scancel {job.id}{step}")
     assert job.finish()[:2] == ("FAILED" if step else "CANCELLED", 0), job.text()
@@ -56,7 +56,7 @@ def test_a_usage_error_never_requeues(preemptible, program, code):
 
 def test_a_site_caps_the_requeues(preemptible):
     preemptible.set_plugin(dataclasses.replace(preemptible.config.plugin, args="requeue-limit=1"))
-    job = BatchJob(preemptible, f"{LINE} --dl-save-signal=@58 ./rank save", "-N2 -t1")
+    job = BatchJob(preemptible, f"{LINE} --dl-save-signal=@55 ./rank save", "-N2 -t1")
     assert job.finish() == ("FAILED", 1, 124), job.text()
     assert "unfinished after the time limit, but has used up its 1 requeue" in job.messages()[-1]
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from batch_jobs import BatchJob, launch_line
+from batch_jobs import SOON, BatchJob, launch_line
 from recipes import assert_weights_are_those_of_an_undisturbed_run
 
 BOTH = ["n1", "n2"]
@@ -13,7 +13,9 @@ ONE_MINUTE = "-N2 -t1"
 
 @pytest.mark.parametrize("front_end", ["srun", "dlrun"])
 def test_the_job_is_done_only_when_its_ranks_succeed_unasked(preemptible, front_end):
-    line = launch_line(front_end, "requeue", "save-signal=@56", "max-restarts=3", "log-dir=logs")
+    line = launch_line(
+        front_end, "requeue", f"save-signal={SOON}", "max-restarts=3", "log-dir=logs"
+    )
     job = BatchJob(preemptible, f"echo before\n{line} ./rank save 0\necho after $?", ONE_MINUTE)
     assert job.finish() == ("COMPLETED", 1, 0), job.text()
     assert job.notes(0, "up") == job.notes(0, "TERM") == job.notes(0, "saved") == BOTH
@@ -43,18 +45,20 @@ def test_the_job_is_done_only_when_its_ranks_succeed_unasked(preemptible, front_
 
 def test_a_limit_that_is_extended_is_followed(preemptible):
     job = BatchJob(
-        preemptible, launch_line("srun", "requeue", "save-signal=@55") + " ./rank save", ONE_MINUTE
+        preemptible,
+        launch_line("srun", "requeue", f"save-signal={SOON}") + " ./rank save",
+        ONE_MINUTE,
     )
     job.wait_for(job.messages)
     preemptible.run(f"scontrol update JobId={job.id} TimeLimit=10", root=True, check=True)
-    time.sleep(7)
+    time.sleep(10)
     assert (job.notes(0, "up"), job.notes(0, "TERM")) == (BOTH, [])
 
 
 def test_a_limit_that_is_cut_is_followed(preemptible):
     job = BatchJob(
         preemptible,
-        launch_line("srun", "requeue", "save-signal=USR2@57") + " ./rank save 0",
+        launch_line("srun", "requeue", f"save-signal=USR2{SOON}") + " ./rank save 0",
         "-N2 -t10",
     )
     job.wait_for_ranks()
@@ -64,7 +68,7 @@ def test_a_limit_that_is_cut_is_followed(preemptible):
 
 
 def test_a_script_with_no_handler_goes_on_and_is_told_what_it_lost(preemptible):
-    line = launch_line("srun", "requeue", "save-signal=@57", "max-restarts=3")
+    line = launch_line("srun", "requeue", f"save-signal={SOON}", "max-restarts=3")
     job = BatchJob(preemptible, f"{line} ./rank plain 0", f"{ONE_MINUTE} --open-mode=append")
     assert job.finish() == ("COMPLETED", 1, 0), job.text()
     assert job.notes(0, "up") == BOTH, "they were restarted in the allocation that was ending"
@@ -99,7 +103,7 @@ def test_it_outlasts_a_failing_scontrol_and_ignores_its_submitters_variables(pre
     preemptible.write(
         "flaky/scontrol", f"#!/bin/sh\n{flaky}; echo timed out >&2; exit 1", mode=0o755
     )
-    line = launch_line("srun", "requeue=1", "save-signal=@57")
+    line = launch_line("srun", "requeue=1", f"save-signal={SOON}")
     inherited = "--export=ALL,SLURM_RESTART_COUNT=1,SLURM_OPEN_MODE=a"
     script = f'[ -e notes ] && act=0\nPATH=~/flaky:$PATH {line} ./rank "${{act:-save}}"'
     job = BatchJob(preemptible, script, f"-N2 -t1 {inherited}")
@@ -109,9 +113,10 @@ def test_it_outlasts_a_failing_scontrol_and_ignores_its_submitters_variables(pre
 
 def test_a_script_that_requeues_by_itself_is_not_requeued_twice(preemptible):
     script = """trap '[ $RANK = 0 ] && scontrol requeue $SLURM_JOB_ID; exit 0' USR1
+        touch notes
         while [ -z "$SLURM_RESTART_COUNT" ]; do sleep 0.1; done"""
     program = preemptible.write("requeues-itself", f"#!/bin/bash\n{script}\n", mode=0o755)
-    line = launch_line("srun", "framework=lightning", "requeue", "save-signal=@57")
+    line = launch_line("srun", "framework=lightning", "requeue", f"save-signal={SOON}")
     job = BatchJob(preemptible, f"{line} {program}", ONE_MINUTE)
     assert job.finish() == ("COMPLETED", 1, 0), job.text()
     assert job.text().count("sending the ranks SIGUSR1 to save") == 1
@@ -135,8 +140,8 @@ def test_preemption_keeps_the_output_and_with_a_grace_time_the_ranks_save(preemp
 
 
 def test_each_task_of_an_array_is_requeued_by_itself(preemptible):
-    line = launch_line("dlrun", "requeue", "save-signal=@57")
-    script = f"[ $SLURM_ARRAY_TASK_ID = 1 ] && exec sleep 8\n{line} ./rank save 0"
+    line = launch_line("dlrun", "requeue", f"save-signal={SOON}")
+    script = f"[ $SLURM_ARRAY_TASK_ID = 1 ] && exec sleep 12\n{line} ./rank save 0"
     job = BatchJob(preemptible, script, "-N1 -t1 --array=1-2 --open-mode=append")
     array, job.id = job.id, f"{job.id}_1"
     job.wait_for(lambda: job.notes(0, "up"))
