@@ -79,9 +79,9 @@ def test_a_script_with_no_handler_goes_on_and_is_told_what_it_lost(preemptible):
 @pytest.mark.parametrize("front_end", ["srun", "dlrun"])
 def test_slurms_own_signal_is_honoured(preemptible, front_end):
     line = launch_line(front_end, "requeue")
-    job = BatchJob(preemptible, f"{line} ./rank save 0", ONE_MINUTE, "#SBATCH --signal=USR1@30")
+    job = BatchJob(preemptible, f"{line} ./rank save 0", "-N2 -t2", "#SBATCH --signal=USR1@60")
     job.wait_for_ranks()
-    job.run(f"scancel --signal=USR1 {job.id}")  # As Slurm does, up to 30 s early.
+    job.run(f"scancel --signal=USR1 {job.id}")  # As Slurm would, half a minute from now.
     assert job.finish() == ("COMPLETED", 1, 0), job.text()
     assert job.notes(0, "USR1") == job.notes(0, "saved") == BOTH
     assert job.notes(0, "TERM") == []
