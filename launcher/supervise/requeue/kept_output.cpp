@@ -22,6 +22,10 @@ std::string kept_path(const std::string& path, const std::string& job_id) {
   return fmt::format("{}.{}.kept", path, job_id);
 }
 
+std::string mark_path(const std::string& path, const std::string& job_id) {
+  return kept_path(path, job_id) + ".preempted";
+}
+
 class OutputFile {
  public:
   OutputFile(std::string path, int flags)
@@ -84,8 +88,12 @@ void keep_output(const std::string& path, const std::string& job_id) {
   copy.copy(output, copy.size(), output.size(), copy.size());
 }
 
+void keep_output_past_the_end(const std::string& path, const std::string& job_id) {
+  const OutputFile mark(mark_path(path, job_id), O_WRONLY | O_CREAT);
+}
+
 void remove_kept_output(const std::string& path, const std::string& job_id) {
-  ::unlink(kept_path(path, job_id).c_str());
+  if (::unlink(mark_path(path, job_id).c_str()) != 0) ::unlink(kept_path(path, job_id).c_str());
 }
 
 }  // namespace dlrun

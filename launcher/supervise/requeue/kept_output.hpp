@@ -14,6 +14,10 @@ void restore_output(const std::string& path, const std::string& job_id);
 // Adds what is new to the copy, and never shortens it. Throws if it cannot.
 void keep_output(const std::string& path, const std::string& job_id);
 
+// After a pre-emption with a grace time, Slurm 24.11 runs a job once more when it has ended. So this makes the copy
+// outlast the next call of remove_kept_output.
+void keep_output_past_the_end(const std::string& path, const std::string& job_id);
+
 void remove_kept_output(const std::string& path, const std::string& job_id);
 
 }  // namespace dlrun

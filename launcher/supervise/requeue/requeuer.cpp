@@ -314,9 +314,13 @@ void Requeuer::finish() {
 void Requeuer::keep_output(Callback kept) {
   const auto trouble = std::make_shared<std::string>();
   output_thread_.run(
-      [trouble, files = plan_.output_files, job = slurm::own_job_id(plan_.environment)] {
+      [trouble, is_preempted = plan_.job.is_preempted(), files = plan_.output_files,
+       job = slurm::own_job_id(plan_.environment)] {
         try {
-          for (const std::string& path : files) dlrun::keep_output(path, job);
+          for (const std::string& path : files) {
+            dlrun::keep_output(path, job);
+            if (is_preempted) keep_output_past_the_end(path, job);
+          }
         } catch (const std::exception& error) {
           *trouble = error.what();
         }

@@ -123,16 +123,20 @@ def test_a_script_that_requeues_by_itself_is_not_requeued_twice(preemptible):
 
 
 @pytest.mark.parametrize("partition", ["graceful", "main"])
-def test_preemption_keeps_the_output_and_with_a_grace_time_the_ranks_save(preemptible, partition):
+def test_preemption_keeps_the_output_and_with_a_grace_time_the_ranks_save(
+    preemptible, slurm_version, partition
+):
     line = launch_line("srun", "requeue", "save-signal=USR1", "max-restarts=3", "log-dir=logs")
     job = BatchJob(preemptible, f"{line} ./rank save 0", f"-N2 -t10 -p {partition}")
     job.wait_for_ranks()
     job.wait_for(lambda: "output of allocation 0" in job.text(f"out.{job.id}.kept"))
     job.preempt()
-    assert job.finish() == ("COMPLETED", 1, 0), job.text()
+    runs_once_more = partition == "graceful" and slurm_version == (24, 11)
+    allocations = [1, 2, 3] if runs_once_more else [1, 2]
+    assert job.finish() == ("COMPLETED", len(allocations) - 1, 0), job.text()
     assert job.notes(0, "up") == BOTH
-    assert job.text().count("output of allocation") == 2
-    assert [run["allocation"] for run in job.history()["runs"]] == [1, 2]
+    assert job.text().count("output of allocation") == len(allocations)
+    assert [run["allocation"] for run in job.history()["runs"]] == allocations
     assert job.history()["faulty_nodes"] == []
     if partition == "graceful":
         assert job.notes(0, "saved") == job.notes(0, "USR1") == BOTH
