@@ -11,7 +11,6 @@
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/frameworks/nested_launcher.hpp"
 #include "dlrun/frameworks/table.hpp"
-#include "dlrun/job/compile_caches.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/rank_files.hpp"

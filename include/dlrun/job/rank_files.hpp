@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "dlrun/base/environment.hpp"
+#include "dlrun/job/options.hpp"
 
 namespace dlrun {
 
@@ -16,6 +18,17 @@ std::string temporary_error_file(const Environment& environment, std::string_vie
 std::string heartbeat_directory_pattern(const Environment& environment);
 bool is_heartbeat_directory_name(std::string_view name);
 std::string heartbeat_file(const std::string& directory);
+
+// For the cache-dir option: the user's own directory on a node, for what GPU compilers would keep in the home. It is
+// the same in every job, and empty without the option.
+std::string cache_directory(const Options& options);
+
+// Makes that directory. Returns a notice if it cannot, or if someone else could plant code there; the ranks must then
+// do without it.
+std::optional<std::string> prepare_cache_directory(const Options& options, const std::string& host);
+
+// None for an empty directory name.
+Environment cache_variables(const std::string& directory);
 
 // Two files in memory. A rank inherits their descriptors, and behind a wrapper that closes those it reaches them
 // through the process that holds them.

@@ -89,7 +89,10 @@ void Blame::rank_ended(RankExit ended, const std::string& host) {
   if (!is_new && ended.after_stop && job_.ranks[place->second].pid != 0) {
     // What it raised after we had asked it may be its answer to our signal.
     const RankEvidence& earlier = job_.ranks[place->second];
-    if (!earlier.stack.empty() || !earlier.exception.empty()) ended.last_words.exception = earlier.exception;
+    // If its program had just ended, we have asked only a wrapper.
+    const bool was_wrapper = !earlier.has_met && is_wrappers_exception(earlier.exception);
+    if (!was_wrapper && (!earlier.stack.empty() || !earlier.exception.empty()))
+      ended.last_words.exception = earlier.exception;
   }
   const Fate fate = judge(ended);
   RankEvidence evidence = ended.last_words;

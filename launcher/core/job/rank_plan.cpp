@@ -2,7 +2,6 @@
 
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/apptainer.hpp"
-#include "dlrun/job/compile_caches.hpp"
 #include "dlrun/job/peer_lists.hpp"
 #include "dlrun/job/rank_files.hpp"
 #include "dlrun/job/slurm_environment.hpp"

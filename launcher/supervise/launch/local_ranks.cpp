@@ -7,7 +7,6 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
-#include "dlrun/job/compile_caches.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/interface.hpp"

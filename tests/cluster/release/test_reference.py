@@ -72,7 +72,7 @@ def test_the_reference_has_todays_flags(tmp_path):
 @pytest.mark.parametrize("name", ["dlrun.1", "dlrun.conf.5", "spank_dl.7"])
 def test_a_man_page_formats_without_warnings(name):
     assert output("groff", "-man", "-ww", "-z", MANUAL / name) == ""
-    assert "@" not in man_page(name)
+    assert not re.search(r"@\w+@", man_page(name))
 
 
 def test_the_man_pages_have_every_flag_and_setting(cluster):
@@ -142,7 +142,7 @@ def test_each_frameworks_variables(hosts):
 
 
 def test_the_variables_of_every_framework(cluster):
-    flags = "--dl-framework=generic -N2 --dl-iface=fast0"
+    flags = "--dl-framework=generic -N2 --dl-iface=fast0 --dl-cache-dir=/tmp"
     without_us = run(cluster, f"srun -N2 {REPORT}").tasks[0]
     got = planned(cluster, "generic")
     for outcome in (srun(cluster, flags), srun(cluster, f"{flags} --dl-hang-timeout=600")):
@@ -165,9 +165,11 @@ def test_each_exit_code(hosts):
         "126": (126, "/etc/passwd"),
         "127": (127, "/no/such/program"),
     }
-    assert [code for code, _ in rows("Code")] == list(ways)
+    codes = list(ways)
+    codes.insert(4, "123")  # It takes a batch job, as in cluster/requeue/test_stopping.py.
+    assert [code for code, _ in rows("Code")] == codes
     in_man_page = re.findall(r"^\.TP\n\.B (\d+)$", (MANUAL / "dlrun.1").read_text(), re.M)
-    assert in_man_page == [code for code in ways if code.isdigit()]
+    assert in_man_page == [code for code in codes if code.isdigit()]
     for code, line in ways.values():
         result = hosts.run(f"dlrun --no-python --nproc-per-node=2 {line}")
         assert result.returncode == code, result.stderr

@@ -6,6 +6,7 @@
 #include "dlrun/diagnosis/blame.hpp"
 #include "dlrun/diagnosis/signs.hpp"
 #include "dlrun/diagnosis/stacks.hpp"
+#include "made_up_ranks.hpp"
 
 namespace dlrun {
 namespace {
@@ -167,6 +168,22 @@ TEST(Blame, NcclsVictimsAreNeverNamedInAnyOrderOfArrival) {
   }
   EXPECT_FALSE(has_programs_output(store_has_gone));
   EXPECT_TRUE(has_programs_output(store_has_gone + "step 4\n"));
+}
+
+TEST(Blame, TakesNoWrappersErrorForThatOfARankWhichHasCaughtATimeOut) {
+  const std::string error =
+      "Traceback (most recent call last):\n  File \"a\", line 1\nsubprocess.CalledProcessError: exit status 1\n";
+  const auto exit_of = [&](int rank, bool after_stop) {
+    RankExit ended{.rank = rank, .wait_status = 1 << 8, .last_words = made_up_rank(rank, 3, 7, true)};
+    ended.last_errors = error;
+    ended.after_stop = after_stop;
+    return ended;
+  };
+  Blame blame(3);
+  blame.rank_ended(exit_of(0, false), "a");
+  blame.note_running({{.rank = 1, .host = "a", .pid = 9, .exception = error}, made_up_rank(2, 3, 6, false)});
+  blame.rank_ended(exit_of(1, true), "a");
+  EXPECT_EQ(blame.verdict().cause.rank, 2);
 }
 
 TEST(Signs, AreForgottenOnceTheRankHasRunOn) {
