@@ -10,6 +10,7 @@
 #include "dlrun/base/file_descriptor.hpp"
 #include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/job/hostlist.hpp"
 #include "supervise/requeue/allocation_events.hpp"
 
 namespace dlrun::inspect {
@@ -108,6 +109,12 @@ RecordedRun read_run(const fs::path& directory) {
     replayed.add(event, {});
   }
   run.faulty_nodes = replayed.faulty_nodes();
+  if (const RecordedEvent* end = run.find_last(JobEvent::Kind::kAllocationEnded);
+      end != nullptr && !end->event.hosts.empty()) {
+    for (const std::string& node : expand_hosts(end->event.hosts)) {
+      if (std::ranges::count(run.faulty_nodes, node) == 0) run.faulty_nodes.push_back(node);
+    }
+  }
   if (times.empty()) times.insert(last_write(directory / "summary.json"));
   run.started = *times.begin();
   run.last_seen = *times.rbegin();

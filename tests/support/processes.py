@@ -47,7 +47,14 @@ def state_of(pid):
 def dlrun_processes(cluster):
     """The ids of dlrun's own processes, oldest first: a front comes before its agent."""
     pids = [pid for pid in user_processes(cluster) if _name(pid) == "dlrun"]
-    return sorted(pids)
+    return sorted(pids, key=lambda pid: (_start_time(pid), pid))  # Ids wrap around.
+
+
+def _start_time(pid):
+    try:
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
+    except OSError:
+        return 0  # It has just ended.
 
 
 def _name(pid):

@@ -1,5 +1,7 @@
 #include "supervise/requeue/outcome.hpp"
 
+#include <set>
+
 #include "dlrun/base/error.hpp"
 #include "supervise/requeue/job_control.hpp"
 
@@ -28,7 +30,13 @@ Outcome prepare_outcome(const RequeuePlan& plan, const AllocationEnd& end,
     worst.streak.count = end.requeues_used;
     decision = decide_requeue(worst);
   }
-  if (decision.requeues) outcome.excluded = choose_exclusion(plan, faulty_nodes, outcome.notices);
+  // Slurm may kill the ranks of a node that it sets down before their agent, which then looks like a rank's failure.
+  std::vector<std::string> faulty = plan.job_at_start.hosts("NodeList");
+  const std::vector<std::string> left = job.hosts("NodeList");
+  const std::set<std::string> still_ours(left.begin(), left.end());
+  std::erase_if(faulty, [&](const std::string& node) { return still_ours.contains(node); });
+  faulty.insert(faulty.end(), faulty_nodes.begin(), faulty_nodes.end());
+  if (decision.requeues) outcome.excluded = choose_exclusion(plan, faulty, outcome.notices);
   return outcome;
 }
 
