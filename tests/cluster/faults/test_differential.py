@@ -38,7 +38,7 @@ def test_never_worse_than_bare_srun(plugin, pytestconfig):
         counts += [survived[each, mode] for mode in differential.MODES]
         print(f"{each.__name__:22}", *(f"{number:10}" for number in counts))
     assert not worse, "\n".join(worse)
-    # A bare srun fails a silence by chance, and a supervised run that has finished is no worse then.
+    # A bare srun may fail a silence by chance. A supervised run that has finished is no worse.
     fatal = [
         each for each in DISTURBANCES if not survived[each, "bare"] + survived[each, "supervised"]
     ]
