@@ -77,6 +77,6 @@ prepare_launcher_tests() {
 
 # What the tests run beside the plugin. Only Debian's sid has Apptainer.
 prepare_neighbours() {
-    need strace binutils busybox-static openmpi-bin libpmi2-0-dev
+    need strace gdb binutils busybox-static openmpi-bin libpmi2-0-dev
     if [[ $slurm == 26.05 ]]; then need apptainer; fi
 }

@@ -13,8 +13,8 @@ if(NOT BEAST_INCLUDE_DIR OR NOT OPENSSL_INCLUDE_DIR)
 endif()
 
 # dlrun's own folders, and what each may include.
-dlrun_folder(io USES dlrun/base dlrun/job LIBRARIES Threads::Threads)
-dlrun_folder(clusters USES ${core_folders} LIBRARIES ${CMAKE_DL_LIBS})
+dlrun_folder(io USES dlrun/base dlrun/job dlrun/probe LIBRARIES Threads::Threads)
+dlrun_folder(clusters USES ${core_folders} io LIBRARIES ${CMAKE_DL_LIBS})
 dlrun_folder(supervise/protocol USES ${core_folders} io clusters LIBRARIES ${SODIUM_LIBRARY})
 dlrun_folder(supervise/launch USES ${core_folders} clusters supervise/protocol)
 dlrun_folder(supervise/coordinator USES ${core_folders} clusters supervise/protocol supervise/launch)
@@ -23,11 +23,12 @@ dlrun_folder(supervise/output USES ${core_folders} io clusters supervise/protoco
 dlrun_folder(supervise/etcd USES ${core_folders} io clusters supervise/protocol supervise/launch
              LIBRARIES ${SODIUM_LIBRARY} ${CMAKE_DL_LIBS})
 dlrun_folder(supervise/watch USES ${core_folders} io clusters supervise/protocol)
+dlrun_folder(supervise/preload USES ${core_folders} io supervise/protocol)
 dlrun_folder(supervise/agent USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
-             supervise/etcd supervise/watch)
+             supervise/etcd supervise/watch supervise/preload)
 dlrun_folder(supervise/requeue USES ${core_folders} io clusters supervise/protocol supervise/launch)
 dlrun_folder(supervise/session USES ${core_folders} io clusters supervise/protocol supervise/launch supervise/output
-             supervise/etcd supervise/coordinator supervise/watch supervise/agent supervise/requeue
+             supervise/etcd supervise/coordinator supervise/watch supervise/preload supervise/agent supervise/requeue
              LIBRARIES Threads::Threads)
 dlrun_folder(doctor USES ${core_folders} io clusters)
 dlrun_folder(inspect USES ${core_folders} io clusters supervise/protocol supervise/requeue)

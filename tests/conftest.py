@@ -30,6 +30,7 @@ def pytest_addoption(parser):
     parser.addoption("--culprits", type=int, default=2, help="the faults to plant in real training")
     parser.addoption("--samples", type=int, default=0, help="samples for each slowdown")
     parser.addoption("--requeues", type=int, default=3, help="nodes to fail, and requeues to cut")
+    parser.addoption("--ray-pairs", type=int, default=1, help="times that two Rays share nodes")
     parser.addoption("--pyxis", type=Path, help="a prefix with the real pyxis and enroot")
     parser.addoption("--seed", type=int, default=1, help="the campaigns' seed")
     parser.addoption(
@@ -78,6 +79,12 @@ def python_of():
 @pytest.fixture(scope="session")
 def torch_python(python_of):
     return python_of("torch")
+
+
+@pytest.fixture(scope="session")
+def tools(python_of):
+    """The directory with py-spy, and with a Python that has tqdm, Hydra and submitit."""
+    return Path(python_of("workflows")).parent
 
 
 @pytest.fixture(scope="session")

@@ -63,7 +63,7 @@ Error unknown_flag(const std::string& word, const std::vector<option>& table) {
 void expand_released_abbreviation(std::string& word) {
   using Row = std::pair<std::string_view, std::string_view>;
   constexpr std::array kShortestAndFlag{Row{"--nod", "--node-rank"}, Row{"--i", "--iface"}, Row{"--pr", "--preload"},
-                                        Row{"--re", "--redirects"}};
+                                        Row{"--re", "--redirects"}, Row{"--sh", "--shutdown-timeout"}};
   const std::string name = word.substr(0, word.find('='));
   for (const auto& [shortest, flag] : kShortestAndFlag) {
     if (name.starts_with(shortest) && flag.starts_with(name)) word.replace(0, name.size(), flag);
@@ -218,7 +218,7 @@ void check_combination(const Launch& launch) {
 
 void complete_paths(Settings& settings, const Environment& environment) {
   for (auto& [name, setting] : settings) {
-    if (is_among_words(name, "log-dir cache-dir hostfile topology"))
+    if (is_among_words(name, "log-dir cache-dir hostfile topology accelerate-config"))
       setting.value = expand_home(setting.value, environment);
     // A container may start the agents in a directory of its own.
     if (name == "log-dir" && !setting.value.empty() && environment.contains(slurm::kHandedOver)) {
@@ -248,12 +248,14 @@ Launch to_launch(Typed typed, Environment environment, const std::string& site_f
 
                 .program = {.words = std::move(typed.program)}};
   launch.is_guarded = is_guarded;
+  add_default_log_dir(launch.settings);
   complete_paths(launch.settings, environment);
   launch.given = launch.settings;
   translate_paddle_flags(launch.settings, environment);
   store_flags(launch, launch.settings);
   launch.query.options = parse_settings(launch.settings, environment.contains(slurm::kHandedOver) ? "--dl-" : "--");
   launch.query.environment = std::move(environment);
+  launch.query.is_dry_run = launch.dry_run;
   check_combination(launch);
   apply_policy(launch, policy_from_site(site, site_file));
   for (const auto& [name, setting] : launch.settings) {

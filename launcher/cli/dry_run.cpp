@@ -6,6 +6,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/interface.hpp"
 #include "dlrun/job/rank_files.hpp"
 #include "supervise/coordinator/coordinator_config.hpp"
@@ -16,7 +17,7 @@ namespace {
 
 // The holder's id and the journal's inode are not known yet, and stand as 0.
 ProbeFiles foresee_probe_files(const Options& options) {
-  return {.archive = options.probe || !options.preload.empty() ? kFirstProbeDescriptor : -1,
+  return {.archive = needs_archive(options) ? kFirstProbeDescriptor : -1,
           .journal = options.probe ? kFirstProbeDescriptor + 1 : -1};
 }
 
@@ -99,6 +100,9 @@ class DryRun {
         attempt_(plan_attempt(launch, cluster, nodes_)),
         job_(describe_job(launch, attempt_.start_order(attempt_.participants()[0], 0))) {
     if (attempt_.notice()) say(*attempt_.notice());
+    if (!job_.options.accelerate_config.empty()) {
+      say(fmt::format("only a run reads {}, so the plan lacks its variables", quote(job_.options.accelerate_config)));
+    }
   }
 
   std::string as_table() {
@@ -143,7 +147,7 @@ class DryRun {
     const PredictedNode& node = nodes_[participant.agent];
     const int count = participant.rank_count;
     if (can_place(node) && !placements_.contains(count)) {
-      placements_[count] = place_node(node_request(launch_, node.place), count);
+      placements_[count] = place_ranks(node_request(launch_, node.place), count);
       for (const auto& notice : placements_[count].notices) say(notice);
     }
     const NodePlacement unplaced{std::vector<Placement>(count)};

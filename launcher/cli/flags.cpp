@@ -251,6 +251,8 @@ constexpr std::array kFlags{
 constexpr std::array kAliases{
     Alias{"shutdown-timeout", "SECONDS", "grace", "The same as --grace.",
           [](Text value) { return std::string(value); }},
+    Alias{"config-file", "FILE", "accelerate-config", "The same as --accelerate-config.",
+          [](Text value) { return std::string(value); }},
     Alias{"numa-binding", "MODE", "bind", "Any of torchrun's modes means --bind=auto.",
           [](Text value) {
             const bool is_mode =

@@ -57,8 +57,9 @@ int run(const std::vector<std::string>& arguments) {
     inspect::run_inspection(*inspect_request);
     return 0;
   }
-  const auto& launch = std::get<Launch>(parsed);
+  Launch launch = std::get<Launch>(parsed);
   const Cluster cluster = find_cluster(launch.query);
+  for (const auto& [name, value] : cluster.own_variables) launch.query.environment[name] = value;
   if (launch.dry_run) return print(describe_plan(launch, cluster));
   run_launch(launch, cluster);
 }

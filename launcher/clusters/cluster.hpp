@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -32,6 +33,7 @@ struct ClusterQuery {
   std::optional<int> node_rank;
   std::string nproc_per_node;  // Empty, a number, "gpu", "cpu" or "auto".
   bool standalone = false;
+  bool is_dry_run = false;
   std::string rdzv_backend;
   std::string rdzv_endpoint;
   std::string rdzv_id;
@@ -139,6 +141,8 @@ struct Cluster {
   std::vector<Host> hosts;  // In order, where they are known.
   std::variant<Alone, Rendezvous, FanOut> start;
   std::vector<std::string> notices;
+  Environment own_variables;                                // For ranks on this host, in place of the user's.
+  std::shared_ptr<std::vector<FileDescriptor>> gpu_claims;  // While they are open, other runs of the job go elsewhere.
 };
 
 // Contacts no host. Throws rather than run on one node what was meant for several.

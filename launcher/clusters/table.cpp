@@ -1,6 +1,7 @@
 #include <array>
 
 #include "clusters/detectors.hpp"
+#include "clusters/slurm/gpu_claims.hpp"
 
 namespace dlrun {
 
@@ -21,10 +22,13 @@ Cluster find_cluster(const ClusterQuery& query) {
       clusters::detect_kubernetes,
       clusters::detect_node_by_node,
   };
+  std::optional<Cluster> cluster;
   for (const auto detect : kDetectors) {
-    if (auto cluster = detect(query)) return *std::move(cluster);
+    if (!cluster) cluster = detect(query);
   }
-  return clusters::this_machine(query);
+  if (!cluster) cluster = clusters::this_machine(query);
+  slurm::claim_own_node(query, *cluster);
+  return *std::move(cluster);
 }
 
 }  // namespace dlrun

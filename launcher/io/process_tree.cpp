@@ -24,6 +24,11 @@ int count_threads(const std::string& directory, int all) {
 
 }  // namespace
 
+bool ends_with_words(const std::vector<std::string>& command, std::span<const std::string> words) {
+  return !words.empty() && words.size() < command.size() &&
+         std::ranges::equal(words, std::span(command).last(words.size()), {}, base_name, base_name);
+}
+
 std::string read_open_file(pid_t pid, int fd) { return link_target(fmt::format("/proc/{}/fd/{}", pid, fd)); }
 
 ProcessInfo read_process(pid_t pid) {
@@ -58,8 +63,8 @@ std::string read_root_mount(pid_t pid) {
   return root;
 }
 
-ProcessTree::ProcessTree() {
-  for (const auto& [pid, stat] : read_all_processes()) children_.emplace(stat.parent, pid);
+ProcessTree::ProcessTree(std::map<pid_t, pid_t> forked_for) : forked_for_(std::move(forked_for)) {
+  for (const auto& [pid, stat] : read_all_processes()) children_.emplace(stat.parent, acting_for(pid));
 }
 
 std::vector<ProcessInfo> ProcessTree::children(pid_t parent) const {

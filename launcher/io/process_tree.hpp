@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,9 @@ struct ProcessInfo {
 
 ProcessInfo read_process(pid_t pid);
 
+// Whether `command` is longer than `words`, and ends with them. Directories do not count.
+bool ends_with_words(const std::vector<std::string>& command, std::span<const std::string> words);
+
 // What a process has open as `fd`, such as /dev/null, pipe:[4711] or socket:[4712]. Empty if nothing.
 std::string read_open_file(pid_t pid, int fd);
 
@@ -38,7 +42,10 @@ std::string read_root_mount(pid_t pid);
 // Reads each process's parent once. Not every kernel lists a process's children.
 class ProcessTree {
  public:
-  ProcessTree();
+  // A key of `forked_for` only waits for the process that is its value, which therefore takes its place.
+  explicit ProcessTree(std::map<pid_t, pid_t> forked_for = {});
+
+  pid_t acting_for(pid_t pid) const { return forked_for_.contains(pid) ? forked_for_.at(pid) : pid; }
 
   // Those that have not ended.
   std::vector<ProcessInfo> children(pid_t parent) const;
@@ -47,6 +54,7 @@ class ProcessTree {
   bool has_children(pid_t parent) const { return children_.contains(parent); }
 
  private:
+  std::map<pid_t, pid_t> forked_for_;
   std::multimap<pid_t, pid_t> children_;
 };
 

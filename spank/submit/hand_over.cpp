@@ -164,6 +164,7 @@ bool is_switch(std::string_view option) {
 }
 
 Settings settings_for_dlrun(Settings settings, const SlurmParser& parser) {
+  add_default_log_dir(settings);
   // As for --output. Otherwise the ranks' logs would be there, and the run's record here.
   if (const auto logs = settings.find("log-dir");
       logs != settings.end() && parser.is_set("chdir") && !logs->second.value.starts_with('~')) {
@@ -189,7 +190,10 @@ std::optional<std::string> reason_to_supervise(const Settings& settings) {
   for (const OptionSpec& spec : option_table()) {
     const auto setting = settings.find(spec.name);
     if (!spec.supervises || setting == settings.end() || setting->second.from_site) continue;
-    if (!is_among_words(spec.name, "supervise requeue") || setting->second.value != "0") return setting->second.origin;
+    const std::string& value = setting->second.value;
+    const bool is_off = (is_among_words(spec.name, "supervise requeue") && value == "0") ||
+                        (spec.name == std::string_view("accelerate-config") && value == kNoAccelerateConfig);
+    if (!is_off) return setting->second.origin;
   }
   // Only agents can tell each other their addresses on a chosen network.
   const Options options = parse_settings(settings, "--dl-");

@@ -182,6 +182,7 @@ void plan_step(spank_t spank) {
   if (accepted.options.probe) step.report_to = take_reports(accepted, steps, components, step);
   Environment variables = slurm::step_to_variables(step);
   variables.merge(user_binding.to_variables());
+  if (::isatty(STDIN_FILENO) == 1) variables[slurm::kInputIsTyped] = "1";
   send_to_nodes(variables, /*heterogeneous=*/steps.size() > 1);
 }
 

@@ -7,6 +7,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 
+#include "dlrun/frameworks/accelerate_default.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
@@ -298,6 +299,8 @@ void review_request(std::vector<std::string> site_arguments) {
     user_master(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
     if (is_first) next.hidden_launcher = review_program(first_program(), parser, environment);
     hand_over_if_supervised(dlrun, next.settings, policy, parser);
+    const auto ignored = describe_ignored_accelerate_config(first_program(), next.options, environment);
+    if (is_first && ignored) say(*ignored);
   } else {
     pass_on(users);
     if (parser) prepare_job(*parser, next.options);

@@ -13,6 +13,7 @@ extern const Framework kTorch;
 extern const Framework kLightning;
 extern const Framework kAccelerate;
 extern const Framework kDeepSpeed;
+extern const Framework kRay;
 extern const Framework kJax;
 extern const Framework kTvm;
 

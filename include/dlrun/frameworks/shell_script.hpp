@@ -11,4 +11,7 @@ namespace dlrun {
 // list ends where the script may end early, or has a here-document.
 std::vector<std::vector<std::string>> unconditional_commands(std::string_view script);
 
+// Empty unless it is a regular file: reading a pipe would take its text away from the program.
+std::string read_script(const std::string& path);
+
 }  // namespace dlrun

@@ -17,4 +17,7 @@ std::string framework_names();
 // Throws a usage error for an option that the chosen framework does not take.
 FrameworkNeeds framework_needs(const Options& options);
 
+// Whether a run needs our Python modules on its nodes.
+bool needs_archive(const Options& options);
+
 }  // namespace dlrun

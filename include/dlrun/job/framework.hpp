@@ -30,6 +30,9 @@ struct FrameworkNeeds {
   bool lists_peers = false;         // Each node's address, and a port for each rank.
   bool numeric_master = false;      // It cannot take a name for the master's address.
   bool supervised = false;
+  bool shares_node = false;  // The framework deals out a node's GPUs and CPUs itself, so each rank has them all.
+  bool needs_token = false;
+  bool runs_helper = false;   // Its ranks start with a Python module of ours.
   int save_signal = SIGTERM;  // On which it saves a checkpoint.
 
   // Whether fewer ranks than GPUs on a node leave some idle.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dlrun/job/options.hpp"
+#include "dlrun/job/rank_files.hpp"
 
 namespace dlrun {
 
@@ -35,8 +36,10 @@ struct Request {
   int attempt = 0;
   std::string role = "default";
   std::vector<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
-  int other_roles_before = 0;  // Where nodes differ in role: the ranks of other roles before this node's.
-  int other_roles = 0;         // All such ranks.
+  int other_roles_before = 0;      // Where nodes differ in role: the ranks of other roles before this node's.
+  int other_roles = 0;             // All such ranks.
+  std::string python = "python3";  // For a helper of ours, where the command names none.
+  std::string token;               // A secret that all ranks share, if the framework needs one.
 };
 
 struct Job;
@@ -74,6 +77,7 @@ struct Rank {
   int node = 0;
   std::string error_file;  // Where the rank may leave a record of its failure.
   std::vector<int> gpus;   // Its own, by position among those that it sees. plan_rank fills this in.
+  ProbeFiles probe;        // And this.
 };
 
 }  // namespace dlrun

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,6 +39,17 @@ struct SaveSignal {
 // As Slurm's --signal has it: "USR1@120", "SIGTERM@5m", "10". Also "@5m".
 std::optional<SaveSignal> parse_save_signal(std::string_view text);
 
+// Global ranks, as a user has named them: "0", "0,8-11" or "all".
+struct RankChoice {
+  bool all = false;
+  std::set<int> listed;
+
+  bool has(int rank) const { return all || listed.contains(rank); }
+};
+
+// The value of accelerate-config that says that no file is wanted, not even the default one.
+inline constexpr std::string_view kNoAccelerateConfig = "none";
+
 // The value of an option such as requeue[=N] that was given with none.
 inline constexpr const char* kValueLeftOut = "on";
 
@@ -69,10 +81,15 @@ struct Options {
   bool probe = true;
   bool check = false;
   std::string check_command;
-  std::vector<std::string> preload;  // Python modules.
+  std::vector<std::string> preload;  // Python modules, or "auto".
   int requeues = 0;                  // At most. 0 if the option is off.
   SaveSignal save_signal;
   std::string cache_dir;
+  RankChoice shown_ranks{.all = true};
+  RankChoice wrapped_ranks;
+  std::string wrap_command;  // A line for sh, with {rank} and {host} in it.
+  std::string accelerate_config;
+  bool declines_accelerate_config = false;
 
   std::string flag(std::string_view name) const { return flag_prefix + std::string(name); }
 };
@@ -113,6 +130,10 @@ Settings settings_from_site(const std::vector<std::string>& words, std::string_v
 
 // Each option from the first layer that has it, in its usual spelling: "PyTorch" becomes "torch", and "true" "1".
 Settings merge_settings(std::vector<Settings> layers);
+
+// What show-ranks hides must be kept somewhere, so without a log-dir it gets one in the working directory.
+inline constexpr const char* kDefaultLogDir = "dlrun-logs";
+void add_default_log_dir(Settings& settings);
 
 // A usage error that names the bad value, its origin and the valid values.
 Error invalid_value(const Setting& setting, std::string_view valid_values);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "dlrun/base/environment.hpp"
 #include "dlrun/job/options.hpp"
@@ -38,6 +39,12 @@ struct ProbeFiles {
   int journal = -1;  // See probe/journal.hpp. -1 if the probe is off.
   std::uint64_t journal_inode = 0;
 };
+
+// Where Python finds the archive, as on PYTHONPATH.
+std::string archive_path(const ProbeFiles& files);
+
+// What follows `python` to run main() of one of the archive's modules. It works where a wrapper drops PYTHONPATH.
+std::vector<std::string> run_from_archive(std::string_view module, const ProbeFiles& files);
 
 // Their descriptors are the first free ones from here on, out of the way of those that scripts choose.
 inline constexpr int kFirstProbeDescriptor = 900;

@@ -29,6 +29,8 @@ struct Supervision {
   std::vector<std::string> secret_variables;  // No rank may inherit them.
   Environment starter_variables;              // What an mpirun set to say who the agent is.
   bool agent_has_one_rank = false;            // The starter has started an agent for each rank.
+  Environment accelerate_variables;           // What Accelerate has made of the accelerate-config option.
+  std::string input_socket;                   // Where a rank with no input asks for a line. Empty if it has input.
 };
 
 // What only the node itself can know about a rank.
@@ -44,7 +46,8 @@ struct RankPlan {
   Environment set;
   std::vector<std::string> unset;
   std::vector<std::string> argv;
-  Placement placement;  // For apply_placement.
+  Placement placement;               // For apply_placement.
+  std::vector<std::string> wrapped;  // For a rank under the wrap option, the words after the tool's.
 };
 
 // Builds the rank's whole environment: no caller adds to it. `inherited` is what the rank would get without us.

@@ -13,6 +13,9 @@ namespace dlrun::slurm {
 // Set in dlrun, in the second srun and in its tasks, whenever srun has handed over.
 inline constexpr const char* kHandedOver = "SLURM_DL_HANDED_OVER";
 
+// Tells the nodes that srun's input, of which every rank gets a copy, is a terminal.
+inline constexpr const char* kInputIsTyped = "SLURM_DL_INPUT_IS_TYPED";
+
 // Set in that step if its --output or --error tells tasks apart. The value is random, and names the agents' sockets.
 inline constexpr const char* kOutputPerTask = "SLURM_DL_OUTPUT_PER_TASK";
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "clusters/detectors.hpp"
+#include "clusters/slurm/gpu_claims.hpp"
 #include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
@@ -187,23 +188,29 @@ Cluster in_allocation(const ClusterQuery& query, const std::string& node_list) {
   }
   const int count = std::min(asked.max, held);
   // The script's own node needs no step, and so keeps the terminal and the user's CUDA_VISIBLE_DEVICES.
-  const auto own = std::ranges::find(hosts, lookup(environment, "SLURMD_NODENAME").value_or(""), &Host::name);
-  if (count == 1 && own != hosts.end()) {
-    own->ranks_are_tasks = environment.contains("SLURM_STEP_ID");  // A batch script itself is one task.
-    return {.description = job + ", on this node alone", .job_id = unique_id(query), .start = Alone{{.host = *own}}};
+  const std::string own_name = lookup(environment, "SLURMD_NODENAME").value_or("");
+  if (const auto own = std::ranges::find(hosts, own_name, &Host::name); count == 1 && own != hosts.end()) {
+    std::rotate(hosts.begin(), own, own + 1);
   }
-  hosts.resize(count);
-  std::vector<std::string> notices;
+  GpuClaim claim = claim_gpus(query, hosts, count);
+  hosts = claim.hosts;
+  Cluster cluster{.job_id = unique_id(query)};
+  if (count == 1 && hosts[0].name == own_name) {
+    hosts[0].ranks_are_tasks = environment.contains("SLURM_STEP_ID");  // A batch script itself is one task.
+    cluster.description = job + ", on this node alone";
+    cluster.start = Alone{{.host = hosts[0]}};
+  } else {
+    cluster.description = job + ", through srun";
+    cluster.nodes = {asked.min, count};
+    cluster.hosts = hosts;
+    cluster.start = through_srun(hosts, environment);
+  }
   if (!query.nnodes && count > 1 && (!query.nproc_per_node.empty() || users_gpu_list(environment))) {
-    notices.push_back(
+    cluster.notices.push_back(
         fmt::format("using all {} nodes of {}; give --nnodes=1 for one, as torchrun would use", count, job));
   }
-  return {.description = job + ", through srun",
-          .job_id = unique_id(query),
-          .nodes = {asked.min, count},
-          .hosts = hosts,
-          .start = through_srun(hosts, environment),
-          .notices = notices};
+  adopt_claim(std::move(claim), environment, cluster);
+  return cluster;
 }
 
 std::optional<Error> apply_users_gpu_list(Environment& environment) {

@@ -6,8 +6,11 @@ namespace {
 
 FrameworkVariables accelerate_environment(const Job& job, const Rank& rank) {
   FrameworkVariables variables = torch_environment(job, rank);
-  // Accelerate joins ranks on CPUs only when told to. Otherwise each trains alone.
-  if (rank.gpus.empty() && job.world_size > 1) variables.tuning["ACCELERATE_USE_CPU"] = "true";
+  // Accelerate joins ranks on CPUs only when told to. Otherwise each trains alone. A config file decides for itself,
+  // since this would turn its FSDP or DeepSpeed off.
+  if (rank.gpus.empty() && job.world_size > 1 && job.options.accelerate_config.empty()) {
+    variables.tuning["ACCELERATE_USE_CPU"] = "true";
+  }
   return variables;
 }
 

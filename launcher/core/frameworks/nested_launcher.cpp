@@ -1,7 +1,6 @@
 #include "dlrun/frameworks/nested_launcher.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <initializer_list>
 #include <span>
 
@@ -90,12 +89,6 @@ Words without_other_wrappers(Words words) {
   return {};
 }
 
-// Empty unless it is a regular file: reading a pipe would take its text away from the program.
-std::string read_script(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored) ? read_file(path, 1 << 16).value_or("") : "";
-}
-
 std::optional<std::string> hidden_launcher_in(const std::vector<std::string>& command, int depth) {
   constexpr int kDeepest = 4;
   const std::vector<std::string_view> all(command.begin(), command.end());
@@ -128,6 +121,13 @@ std::optional<std::string> hidden_launcher_in(const std::vector<std::string>& co
   return std::nullopt;
 }
 
+// Whoever only drops `accelerate launch` would train without the settings in its config file.
+std::string advice_on_config(std::string_view launcher, std::string_view flag_prefix) {
+  if (!launcher.starts_with("accelerate")) return "";
+  return fmt::format(". To keep its precision, FSDP or DeepSpeed settings without it, give {}accelerate-config=FILE",
+                     flag_prefix);
+}
+
 }  // namespace
 
 std::optional<std::string> find_nested_launcher(const std::vector<std::string>& command) {
@@ -147,10 +147,11 @@ void refuse_nested_launcher(const std::vector<std::string>& command, bool job_ha
   if (!launcher) return;
   throw usage_error(
       "{0} starts ranks itself, and so does {1}framework: each rank would start a full set more. Run the script "
-      "directly (srun {1}framework=torch ... python train.py), or keep {0} and {2}",
+      "directly (srun {1}framework=torch ... python train.py), or keep {0} and {2}{3}",
       *launcher, kSrunFlagPrefix,
       job_has_framework ? fmt::format("take {}framework out of the job's options", kSrunFlagPrefix)
-                        : fmt::format("give {}framework={}", kSrunFlagPrefix, kFrameworkOff));
+                        : fmt::format("give {}framework={}", kSrunFlagPrefix, kFrameworkOff),
+      advice_on_config(*launcher, kSrunFlagPrefix));
 }
 
 void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options, int nodes) {
@@ -158,11 +159,12 @@ void refuse_hidden_launcher(const std::vector<std::string>& command, const Optio
   if (!launcher) return;
   throw usage_error(
       "{} starts ranks itself, so each of our ranks would start a full set more, on the same GPUs. Put python in "
-      "that launcher's place, without the launcher's flags; or keep it, and {}",
+      "that launcher's place, without the launcher's flags; or keep it, and {}{}",
       *launcher,
       options.flag_prefix == kSrunFlagPrefix
           ? fmt::format("give {}={} --ntasks-per-node=1 --ntasks={}", options.flag("framework"), kFrameworkOff, nodes)
-          : "run the command without the outer dlrun");
+          : "run the command without the outer dlrun",
+      advice_on_config(*launcher, options.flag_prefix));
 }
 
 }  // namespace dlrun

@@ -1,5 +1,9 @@
 #include "dlrun/frameworks/shell_script.hpp"
 
+#include <filesystem>
+
+#include "dlrun/base/file_descriptor.hpp"
+
 #include <algorithm>
 
 #include "dlrun/base/text.hpp"
@@ -86,6 +90,11 @@ std::vector<std::vector<std::string>> unconditional_commands(std::string_view sc
     follows_test |= is_among_words(words[0], "[ [[ test ! mkdir flock") || words[0].starts_with('(');
   }
   return sure;
+}
+
+std::string read_script(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) ? read_file(path, 1 << 16).value_or("") : "";
 }
 
 }  // namespace dlrun

@@ -10,9 +10,9 @@ namespace dlrun {
 namespace {
 
 constexpr std::array kFrameworks{
-    &frameworks::kTorch, &frameworks::kLightning,  &frameworks::kAccelerate, &frameworks::kDeepSpeed,
-    &frameworks::kJax,   &frameworks::kTensorFlow, &frameworks::kPaddle,     &frameworks::kPaddlePs,
-    &frameworks::kTvm,   &frameworks::kGeneric,
+    &frameworks::kTorch,    &frameworks::kLightning, &frameworks::kAccelerate, &frameworks::kDeepSpeed,
+    &frameworks::kRay,      &frameworks::kJax,       &frameworks::kTensorFlow, &frameworks::kPaddle,
+    &frameworks::kPaddlePs, &frameworks::kTvm,       &frameworks::kGeneric,
 };
 
 }  // namespace
@@ -38,7 +38,16 @@ FrameworkNeeds framework_needs(const Options& options) {
     throw usage_error("{} means nothing to {}; it goes with {}={}", options.flag(option), chosen.name,
                       options.flag("framework"), join(takers, " or "));
   }
+  if (!options.accelerate_config.empty() && !is_among_words(chosen.name, "accelerate torch deepspeed lightning")) {
+    throw usage_error("{} means nothing to {}; it goes with {}=accelerate", options.flag("accelerate-config"),
+                      chosen.name, options.flag("framework"));
+  }
   return chosen.needs != nullptr ? chosen.needs(options) : FrameworkNeeds();
+}
+
+bool needs_archive(const Options& options) {
+  return options.probe || !options.preload.empty() || !options.accelerate_config.empty() ||
+         framework_needs(options).runs_helper;
 }
 
 std::string framework_names() {

@@ -6,29 +6,23 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/frameworks.hpp"
+#include "dlrun/frameworks/python_command.hpp"
 
 namespace dlrun::frameworks {
 namespace {
 
 constexpr const char* kRemoteModule = "tvm.exec.disco_remote_socket_session";
 
-// python, python3, python3.13t; but not python_train.py.
-bool names_python(std::string_view word) {
-  constexpr std::string_view kStem = "python";
-  const std::string_view name = base_name(word);
-  return name.starts_with(kStem) && name.find_first_not_of("0123456789.t", kStem.size()) == std::string_view::npos;
-}
-
 // With whatever stands before it, such as `env` or a container's command, which the other nodes need as much.
 std::vector<std::string> interpreter(const std::vector<std::string>& command) {
-  const auto python = std::ranges::find_if(command, names_python);
-  if (python == command.end()) {
+  const auto found = find_python(command);
+  if (!found) {
     throw usage_error(
         "tvm starts the other nodes with the script's own Python, but {} names none; give the program as "
         "'python SCRIPT'",
         quote(join(command, " ")));
   }
-  return {command.begin(), python + 1};
+  return found->python;
 }
 
 // Empty if there is none. SocketSession leaves this unchecked.

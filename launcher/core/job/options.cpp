@@ -57,6 +57,24 @@ bool store_progress(Options& options, std::string_view value) {
   return !value.empty();
 }
 
+std::optional<RankChoice> parse_rank_choice(std::string_view text) {
+  constexpr int kHighestRank = 1 << 20;
+  if (lower_case(trim(text)) == "all") return RankChoice{.all = true};
+  std::vector<std::string> ranges;
+  for (const auto range : split(text, ',')) ranges.emplace_back(trim(range));
+  const auto ranks = parse_ranges(join(ranges, ","), kHighestRank);
+  if (!ranks || ranks->empty()) return std::nullopt;
+  return RankChoice{.listed = {ranks->begin(), ranks->end()}};
+}
+
+bool store_wrap(Options& options, std::string_view value) {
+  const std::size_t colon = value.find(':');
+  if (colon == std::string_view::npos) return false;
+  options.wrap_command = trim(value.substr(colon + 1));
+  return !options.wrap_command.empty() &&
+         store_if_valid(options.wrapped_ranks, parse_rank_choice(value.substr(0, colon)));
+}
+
 constexpr const char* kCount = "a number from 1 to 1024";
 constexpr const char* kDuration = "seconds, or a number with ms, s, m or h, or a time such as 1h30m or 00:10:00";
 
@@ -181,8 +199,9 @@ constexpr std::array kOptions{
                  return !trim(value).empty();
                },
                true},
-    OptionSpec{"preload", "MODULE,...", "Import these Python modules once on each node, and fork the ranks from that.",
-               "names of Python modules with commas between them, such as torch,numpy", false,
+    OptionSpec{"preload", "auto|MODULE,...",
+               "Import these Python modules, or the script's, once on each node, and fork the ranks from that.",
+               "auto, or names of Python modules with commas between them, such as torch,numpy", false,
                [](Options& options, std::string_view value) {
                  for (const auto name : split(value, ',')) options.preload.emplace_back(trim(name));
                  return !options.preload.empty() && std::ranges::all_of(options.preload, is_module_name);
@@ -208,6 +227,24 @@ constexpr std::array kOptions{
                  options.cache_dir = value;
                  return value.starts_with('/');
                }},
+    OptionSpec{"show-ranks", "RANKS", "Show only these ranks' output, and a failing rank's errors. Log everyone's.",
+               "global ranks such as 0 or 0,8-11, or all", false,
+               [](Options& options, std::string_view value) {
+                 return store_if_valid(options.shown_ranks, parse_rank_choice(value));
+               },
+               true},
+    OptionSpec{"wrap", "RANKS:COMMAND",
+               "Run these ranks under a profiler or debugger; {rank} and {host} are filled in.",
+               "global ranks or all, a colon and a command, such as '0:py-spy record -o rank{rank}.svg --'", false,
+               store_wrap, true},
+    OptionSpec{"accelerate-config", "FILE", "Give the ranks the settings in this config file of Accelerate's.",
+               "the path of a YAML file, or none", false,
+               [](Options& options, std::string_view value) {
+                 options.declines_accelerate_config = value == kNoAccelerateConfig;
+                 if (!options.declines_accelerate_config) options.accelerate_config = value;
+                 return !value.empty();
+               },
+               true},
 };
 
 const OptionSpec* find_option(std::string_view name) {
@@ -314,6 +351,12 @@ Settings merge_settings(std::vector<Settings> layers) {
     if (const OptionSpec* spec = find_option(name)) setting.value = usual_spelling(*spec, setting.value);
   }
   return merged;
+}
+
+void add_default_log_dir(Settings& settings) {
+  const auto shown = settings.find("show-ranks");
+  if (shown == settings.end() || lower_case(shown->second.value) == "all") return;
+  settings.try_emplace("log-dir", Setting{kDefaultLogDir, shown->second.origin});
 }
 
 Error invalid_value(const Setting& setting, std::string_view valid_values) {

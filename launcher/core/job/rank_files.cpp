@@ -63,6 +63,15 @@ std::optional<std::string> prepare_cache_directory(const Options& options, const
   }
 }
 
+std::string archive_path(const ProbeFiles& files) {
+  return fmt::format("/proc/self/fd/{0}:/proc/{1}/fd/{0}", files.archive, files.holder);
+}
+
+std::vector<std::string> run_from_archive(std::string_view module, const ProbeFiles& files) {
+  return {"-c", fmt::format("import sys; sys.path += sys.argv.pop(1).split(':'); import {0}; {0}.main()", module),
+          archive_path(files)};
+}
+
 Environment cache_variables(const std::string& directory) {
   if (directory.empty()) return {};
   return {{"TRITON_CACHE_DIR", directory + "/triton"},

@@ -2,6 +2,7 @@
 
 #include "dlrun/base/text.hpp"
 #include "dlrun/job/apptainer.hpp"
+#include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"
 #include "dlrun/job/rank_files.hpp"
 #include "dlrun/job/slurm_environment.hpp"
@@ -19,6 +20,7 @@ void add_interface(FrameworkVariables& variables, const Options& options, const 
 
 constexpr const char* kGpuAddresses = "DL_GPU_PCI";
 constexpr const char* kNics = "DL_NICS";
+constexpr const char* kInputVariable = "DL_INPUT";
 
 Rank with_gpus(Rank rank, const Placement& placement) {
   rank.gpus.clear();
@@ -61,11 +63,14 @@ void add_placement(FrameworkVariables& variables, const Rank& rank, const Placem
 RankPlan plan_for_framework(const Framework& framework, const Job& job, const Rank& rank, const RankContext& context,
                             const Environment& inherited) {
   const Environment users = without_leftovers(inherited);
-  FrameworkVariables variables = framework_variables(framework, job, rank, context.placement);
+  Rank with_files = rank;
+  with_files.probe = context.probe;
+  FrameworkVariables variables = framework_variables(framework, job, with_files, context.placement);
   if (!variables.refusal.empty()) throw usage_error("{}", variables.refusal);
   add_placement(variables, rank, context.placement);
   add_interface(variables, job.options, context.interface);
   variables.tuning.merge(cache_variables(context.cache_directory));
+  if (context.supervision != nullptr) variables.identity.merge(Environment(context.supervision->accelerate_variables));
 
   // Python holds back 8 KiB of what it prints into a pipe or a file. A rank that is killed would lose that, and one
   // that prints little would look hung.
@@ -142,7 +147,7 @@ bool is_probe_archive(std::string_view path) {
 
 void add_probe(RankPlan& plan, const Rank& rank, const ProbeFiles& files, const Environment& inherited) {
   if (files.archive < 0) return;
-  std::string path = fmt::format("/proc/self/fd/{0}:/proc/{1}/fd/{0}", files.archive, files.holder);
+  std::string path = archive_path(files);
   const std::string users = lookup(plan.set.contains("PYTHONPATH") ? plan.set : inherited, "PYTHONPATH").value_or("");
   for (const auto entry : split(users, ':')) {
     if (!is_probe_archive(entry)) path.append(":").append(entry);
@@ -150,6 +155,30 @@ void add_probe(RankPlan& plan, const Rank& rank, const ProbeFiles& files, const 
   plan.set["PYTHONPATH"] = path;
   if (files.journal < 0) return;
   plan.set["DL_PROBE"] = fmt::format("{}:{}:{}:{}", files.journal_inode, rank.global, files.holder, files.journal);
+}
+
+// For python/probe/dlrun_input.py, which makes a debugger work on a rank that is not at the user's terminal.
+void add_input(RankPlan& plan, const Rank& rank, const RankContext& context, const Environment& inherited) {
+  const Supervision* const supervision = context.supervision;
+  if (supervision != nullptr && !supervision->input_socket.empty()) {
+    plan.set[kInputVariable] = fmt::format("ask {} {}", supervision->input_socket, rank.global);
+  } else if (context.probe.archive >= 0 && inherited.contains(slurm::kInputIsTyped)) {
+    plan.set[kInputVariable] = supervision != nullptr ? "broadcast" : "broadcast lines";
+  } else if (inherited.contains(kInputVariable)) {
+    plan.unset.emplace_back(kInputVariable);
+  }
+}
+
+// A shell reads the command, so quotes and the rank's variables work in it, and env lets it start with assignments.
+void add_wrap(RankPlan& plan, const Job& job, const Rank& rank) {
+  if (!job.options.wrapped_ranks.has(rank.global)) return;
+  constexpr std::string_view kRank = "{rank}";
+  std::string command = fill_in_host(job.options.wrap_command, job.nodes.at(rank.node).host);
+  while (command.find(kRank) != std::string::npos) {
+    command.replace(command.find(kRank), kRank.size(), std::to_string(rank.global));
+  }
+  plan.wrapped = plan.argv;
+  plan.argv.insert(plan.argv.begin(), {"/bin/sh", "-c", fmt::format(R"(exec env {} "$@")", command), "wrap"});
 }
 
 }  // namespace
@@ -168,7 +197,9 @@ RankPlan plan_rank(const Framework& framework, const Job& job, const Rank& rank,
     }
   }
   add_probe(plan, rank, context.probe, inherited);
+  add_input(plan, rank, context, inherited);
   guard_against_nested_launch(plan, rank, inherited);
+  add_wrap(plan, job, rank);
   pass_into_apptainer(plan, inherited);  // Last, since it copies all the others.
   return plan;
 }

@@ -29,6 +29,22 @@ def start() -> None:
         _listen()
         os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
         atexit.register(_at_exit)
+    if "DL_INPUT" in os.environ and sys.hexversion >= 0x03080000:
+        builtins = sys.modules["builtins"]
+        _process["input"], vars(builtins)["input"] = input, _input
+
+
+def _input(prompt: object = "", /) -> object:
+    caller = sys._getframe(1).f_locals.get("self")
+    return _load("dlrun_input")["read"](_process["input"], caller, prompt)  # type: ignore[operator]
+
+
+def _load(name: str) -> "dict[str, object]":
+    if name not in sys.modules:
+        module = type(sys)(name)
+        exec(_loader.get_code(name), vars(module))
+        sys.modules[name] = module
+    return vars(sys.modules[name])
 
 
 def _listen() -> None:
@@ -111,10 +127,7 @@ def _call(function: str, *arguments: object) -> None:
     try:
         with _answering:
             for name in ("dlrun_stacks", "dlrun_collectives", "dlrun_answers"):
-                if name not in sys.modules:
-                    module = type(sys)(name)
-                    exec(_loader.get_code(name), vars(module))
-                    sys.modules[name] = module
+                _load(name)
         getattr(sys.modules["dlrun_answers"], function)(_process, _answering, *arguments)
     except Exception:
         pass
@@ -142,8 +155,9 @@ def _after_fork() -> None:
 
 def _at_exit() -> None:
     # A thread that returns from PyTorch into a Python that has ended would abort the process. So
-    # wait for an answer that is under way, and let no other begin.
-    if not _answering.acquire(timeout=2):
+    # wait for an answer that is under way, and let no other begin. On a crowded node one can take
+    # seconds, and a rank that gave up sooner would leave no evidence.
+    if not _answering.acquire(timeout=10):
         return
     error = getattr(sys, "last_value", None)
     # An import could make Python forget that it is to die of the SIGINT, which a shell relies on.
@@ -152,4 +166,4 @@ def _at_exit() -> None:
     ):
         _answering.release()
         _call("leave_last_words")
-        _answering.acquire(timeout=2)
+        _answering.acquire(timeout=10)

@@ -12,6 +12,10 @@ if _modules == "":  # dlrun only asks whether we are here.
     os._exit(86 if sys.hexversion >= 0x03090000 else 1)
 if _modules:
     import dlrun_preload
+elif "DL_PRELOAD_CALL" in os.environ and sys.hexversion >= 0x03090000:
+    import dlrun_wrapped
+
+    dlrun_wrapped.wait_unless_turned_away()
 try:
     # An import from a zip archive would compile the file twice.
     _probe = {"__name__": "dlrun_probe", "__loader__": sys.modules[__name__].__loader__}

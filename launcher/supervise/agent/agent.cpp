@@ -13,6 +13,9 @@ namespace {
 // While a slow reader holds up the last output, the coordinator must not take us for dead.
 constexpr Duration kStillWritingInterval = std::chrono::seconds(5);
 
+// A profiler may take minutes to turn its samples into a report, long after the program has ended.
+constexpr Duration kTimeForReports = std::chrono::minutes(10);
+
 }  // namespace
 
 void Agent::on_message(const Message& message) {
@@ -73,6 +76,7 @@ void Agent::start(const Start& order) {
   phase_ = Phase::kRunning;
   has_started_ = true;
   stopping_ = false;
+  reports_due_.reset();
   if (effects_.load(order)) {
     effects_.start_ranks(order);
   } else {
@@ -140,10 +144,25 @@ void Agent::on_deadline() {
     effects_.send({attempt_, Activity{.any = true}});
     deadline_ = effects_.now() + kStillWritingInterval;
   }
-  if (phase_ != Phase::kRunning) return;
-  effects_.send({attempt_, Notice{fmt::format("killing the ranks that did not exit within the grace of {}",
-                                              format_duration(config_.grace))}});
+  if (phase_ != Phase::kRunning || waits_for_tools()) return;
+  const std::string text =
+      reports_due_ ? "killing the wrap command, which has not finished in " + format_duration(kTimeForReports)
+                   : "killing the ranks that did not exit within the grace of " + format_duration(config_.grace);
+  effects_.send({attempt_, Notice{text}});
   stop_ranks(SIGKILL);
+}
+
+bool Agent::waits_for_tools() {
+  if (!reports_due_ && effects_.kill_all_but_tools()) {
+    reports_due_ = effects_.now() + kTimeForReports;
+    effects_.send({attempt_, Notice{fmt::format("the grace is over and the ranks are killed, but the wrap command has "
+                                                "{} more to write its report",
+                                                format_duration(kTimeForReports))}});
+  }
+  if (!reports_due_ || effects_.now() >= *reports_due_) return false;
+  effects_.send({attempt_, Activity{.any = true}});
+  deadline_ = effects_.now() + kStillWritingInterval;
+  return true;
 }
 
 // The same request can come from the scheduler, the main process and the coordinator. The ranks hear only the first.

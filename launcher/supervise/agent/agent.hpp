@@ -44,6 +44,9 @@ class AgentEffects {
   virtual int running_ranks() const = 0;  // With those whose shell has ended, but not yet the program that it started.
   virtual void signal_ranks(int signal, bool to_stop) = 0;
 
+  // Kills all but the tools of the wrap option that may be writing a report. Whether there is one.
+  virtual bool kill_all_but_tools() { return false; }
+
   // Kills whatever the ranks left behind and writes their last output. Answered by on_cleared().
   virtual void clear() = 0;
 
@@ -79,6 +82,7 @@ class Agent {
 
   void start(const Start& order);
   void stop_ranks(int signal, bool is_slurms = false);
+  bool waits_for_tools();
   void clear_if_ranks_ended();
   void exit_when_idle(Finish finish);
 
@@ -90,8 +94,9 @@ class Agent {
   bool has_started_ = false;
   bool stopping_ = false;
   std::optional<Clock::time_point> deadline_;
-  std::optional<Start> held_;            // While loading.
-  std::optional<Message> next_attempt_;  // A Prepare that came too early.
+  std::optional<Clock::time_point> reports_due_;  // Once the grace is over, and tools are still at work.
+  std::optional<Start> held_;                     // While loading.
+  std::optional<Message> next_attempt_;           // A Prepare that came too early.
   std::optional<Finish> ending_;
 };
 

@@ -99,6 +99,7 @@ class AgentProcess final : public AgentEffects {
       relay_.on_written();
       return;
     }
+    if (const auto* input = std::get_if<Input>(&message.body)) node_.deliver(*input);
     if (const auto* stop = std::get_if<Stop>(&message.body)) {
       on_signal(SIGCHLD);  // A rank that has died already is not one that we stopped.
       if (stop->requested) limit_last_writes(stop->signal, stop->is_slurms);
@@ -165,7 +166,7 @@ class AgentProcess final : public AgentEffects {
 
   void give_up_unless_read(int signal) {
     give_up_timer_.after(kLastWriteTimeout, [this, signal, before = finished_writes()] {
-      if (signal != SIGKILL && finished_writes() != before) {
+      if (signal != SIGKILL && (finished_writes() != before || node_.has_reporting_tool())) {
         give_up_unless_read(signal);
         return;
       }
@@ -213,6 +214,7 @@ class AgentProcess final : public AgentEffects {
   void report_activity() override { node_.report_activity(answer()); }
   void report_evidence(const AskEvidence& order) override { node_.report_evidence(order, answer()); }
   int running_ranks() const override { return node_.running(); }
+  bool kill_all_but_tools() override { return node_.kill_all_but_tools(); }
 
   // Slurm announces a pre-emption with SIGTERM, whatever the script saves on. So it does scancel, after which
   // Lightning must not get its signal: it would requeue the cancelled job. Each node asks for itself, since the
@@ -281,7 +283,8 @@ class AgentProcess final : public AgentEffects {
   NodeRunner node_{loop_,
                    writer_,
                    launch_,
-                   {setup_.place, setup_.hello.host, setup_.owns_terminal},
+                   {setup_.place, setup_.hello.host, setup_.owns_terminal,
+                    setup_.config.started_by_coordinator && !setup_.place.copy_stdin},
                    {[this](Output output, Callback written) { show(std::move(output), std::move(written)); },
                     [this](const std::string& text) { notice(text); }, !setup_.relay_output}};
   NoticeFilter notices_;

@@ -1,8 +1,6 @@
 #include "supervise/agent/input_copier.hpp"
 
 #include <poll.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,24 +9,13 @@
 #include <csignal>
 
 #include "dlrun/base/error.hpp"
+#include "supervise/output/input_lines.hpp"
 
 namespace dlrun {
 namespace {
 
 // A rank that is this far behind holds the others back, as it would under srun.
 constexpr std::size_t kMaxBacklog = 1 << 20;
-
-// A Watch on the input itself would make it non-blocking, also for whoever reads it after us.
-FileDescriptor watch_input() {
-  FileDescriptor watcher(::epoll_create1(EPOLL_CLOEXEC));
-  epoll_event event{.events = EPOLLIN};
-  // A file cannot be watched, and is always readable.
-  if (watcher && ::epoll_ctl(watcher.get(), EPOLL_CTL_ADD, STDIN_FILENO, &event) != 0) {
-    watcher.reset(errno == EPERM ? ::eventfd(1, EFD_CLOEXEC) : -1);
-  }
-  if (!watcher) throw system_failure("watch the standard input");
-  return watcher;
-}
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 #include "supervise/agent/node_runner.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,7 +9,9 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
+#include "dlrun/diagnosis/suspects.hpp"
 #include "dlrun/frameworks/nested_launcher.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/interface.hpp"
 #include "dlrun/job/rank_files.hpp"
 #include "dlrun/job/slurm_environment.hpp"
@@ -26,11 +29,17 @@ using namespace std::chrono_literals;
 constexpr Duration kJoinPollInterval = 20ms;
 constexpr Duration kTimeToRemoveFiles = 1s;
 
+// Of a failing rank that the show-ranks option hides. One that has only lost a peer has little to tell.
+constexpr std::size_t kShownErrorLines = 200;
+constexpr std::size_t kShownErrorLinesOfVictim = 3;
+
 }  // namespace
 
 NodeRunner::NodeRunner(EventLoop& loop, WriterThread& writer, const Launch& launch, NodeSetting setting,
                        RankOutput::Sinks sinks)
-    : loop_(loop), writer_(writer), launch_(launch), setting_(std::move(setting)), sinks_(std::move(sinks)) {}
+    : loop_(loop), writer_(writer), launch_(launch), setting_(std::move(setting)), sinks_(std::move(sinks)) {
+  if (setting_.lacks_input) requests_.emplace(loop_, [this](int rank) { ask_for_input(rank); });
+}
 
 Ready NodeRunner::prepare(const Prepare& order) {
   check_.reset();
@@ -40,9 +49,10 @@ Ready NodeRunner::prepare(const Prepare& order) {
     cgroups_.reset();
     NodeRequest request = node_request(launch_, setting_.place);
     if (!request.sharing_was_said) request.idle_advice = advice_on_idle_gpus(launch_, order.node_rank_count);
-    placement_ = place_node(request, order.node_rank_count);
+    placement_ = place_ranks(request, order.node_rank_count);
     const bool has_gpus = !placement_.ranks.at(0).gpus.empty();
-    if (order.node_rank_count > 1 && (has_gpus || launch_.environment().contains(slurm::kHandedOver))) {
+    const bool has_peers = order.node_rank_count > 1 && !framework_needs(launch_.options()).shares_node;
+    if (has_peers && (has_gpus || launch_.environment().contains(slurm::kHandedOver))) {
       refuse_hidden_launcher(
           resolve_command(launch_.program, launch_.environment()), launch_.options(),
           parse_number(lookup(launch_.environment(), "SLURM_STEP_NUM_NODES").value_or("")).value_or(1));
@@ -78,14 +88,16 @@ bool NodeRunner::needs_output(const Job& job) const {
 
 std::vector<PlannedRank> NodeRunner::plan(const Job& job, const Start& order) {
   const auto interface = choose_interface(job.options, setting_.host, peers_in(order));
-  return plan_ranks(launch_, job, order,
-                    {setting_.place, placement_, interface ? interface->name : "",
-                     heartbeat_ ? heartbeat_->directory() : "", probes_.files(), lacks_cache_directory_});
+  return plan_ranks(
+      launch_, job, order,
+      {setting_.place, placement_, interface ? interface->name : "", heartbeat_ ? heartbeat_->directory() : "",
+       probes_.files(), lacks_cache_directory_, accelerate_ ? accelerate_->variables() : Environment(),
+       requests_ ? requests_->socket_name() : ""});
 }
 
 bool NodeRunner::load(const Start& order, const Callback& loaded) {
   return task_streams_.are_complete(loaded) && load_heartbeat(loaded) && load_logs(order, loaded) &&
-         load_modules(order, loaded);
+         load_accelerate_config(order, loaded) && load_modules(order, loaded);
 }
 
 bool NodeRunner::load_heartbeat(const Callback& loaded) {
@@ -109,19 +121,26 @@ bool NodeRunner::load_logs(const Start& order, const Callback& loaded) {
   return true;
 }
 
+bool NodeRunner::load_accelerate_config(const Start& order, const Callback& loaded) {
+  if (launch_.options().accelerate_config.empty()) return true;
+  if (!accelerate_) {
+    const Job job = describe_job(launch_, order);
+    RankProcess first = describe_process(plan(job, order).at(0), {launch_.environment()});
+    accelerate_.emplace(job, probes_.files(), std::move(first.spec.environment), loaded);
+  }
+  if (!accelerate_->is_ready()) return false;
+  std::ranges::for_each(accelerate_->notices(), sinks_.notice);
+  return true;
+}
+
 bool NodeRunner::load_modules(const Start& order, const Callback& loaded) {
   if (launch_.options().preload.empty()) return true;
-  if (!preloader_) preloader_.emplace(loop_, launch_.options(), loaded);
+  if (!preloading_) preloading_.emplace(loop_, launch_.options(), loaded, sinks_.notice);
   std::vector<RankProcess> processes;
   for (const auto& rank : plan(describe_job(launch_, order), order)) {
-    processes.push_back(describe_process(rank, {launch_.environment()}));
+    if (rank.plan.wrapped.empty()) processes.push_back(describe_process(rank, {launch_.environment()}));
   }
-  if (!preloader_->load(processes)) return false;
-  if (const auto& obstacle = preloader_->obstacle()) {
-    sinks_.notice(fmt::format("{} is off: {}; starting the ranks the ordinary way", launch_.options().flag("preload"),
-                              printable(*obstacle)));
-  }
-  return true;
+  return processes.empty() || preloading_->load(processes);
 }
 
 void NodeRunner::start(const Start& order, const Answer& answer) {
@@ -131,9 +150,11 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
   if (needs_output(job)) {
     output_ = std::make_unique<RankOutput>(loop_, writer_, launch_, sinks_, RankOutput::Files{logs_, task_streams_},
                                            job.world_size == 1);
+    if (requests_) output_->observe_prompts([this](int rank) { requests_->note_prompt(rank); });
   }
+  answer_ = answer;
   if (job.options.hang_timeout > 0ms) {
-    const auto take_output = [this] { return output_->take_activity(); };
+    const auto take_output = [this] { return output_->take_activity() || ranks_.has_reporting_tool(); };
     activity_ = std::make_unique<ActivityWatch>(loop_, *heartbeat_, probes_, job.options, take_output);
   }
   for (const PlannedRank& planned : ranks) {
@@ -149,7 +170,8 @@ void NodeRunner::start(const Start& order, const Answer& answer) {
                        .input = input_.get(),
                        .cgroups = cgroups_.get(),
                        .foreground_group = setting_.owns_terminal ? ::getpgid(::getppid()) : 0,
-                       .preloader = preloader_ && !preloader_->obstacle() ? &*preloader_ : nullptr});
+                       .preloading = preloading_ ? &*preloading_ : nullptr,
+                       .requests = requests_ ? &*requests_ : nullptr});
   const Environment& environment = launch_.environment();
   const bool is_in_slurm = slurm::is_in_job(environment);
   probes_.note_started(ranks_.ranks_by_pid(),
@@ -194,23 +216,54 @@ void NodeRunner::report_evidence(const AskEvidence& order, const Answer& answer)
   });
 }
 
+// The prompt goes first. Showing it may drain the rank's output, so this must not run inside the reading of that.
+void NodeRunner::ask_for_input(int rank) {
+  loop_.post([this, rank] {
+    if (!output_) return;
+    output_->show_prompt(rank);
+    answer_(AskInput{rank});
+  });
+}
+
+void NodeRunner::deliver(const Input& input) {
+  if (requests_) requests_->deliver(input);
+}
+
 void NodeRunner::reap(const std::function<void(RankExit)>& ended) {
   reap_children([&](pid_t child, int status) {
     if (check_) check_->note_ended(child, status);
-    if (preloader_) preloader_->note_ended(child, status);
+    if (accelerate_) accelerate_->note_ended(child, status);
+    if (preloading_) preloading_->note_ended(child, status);
+    // A profiler may exit with 0 whatever has become of its program.
+    const bool may_hide_failure = status == 0 && ranks_.is_wrapped(child) && !ranks_.is_stopping();
+    if (may_hide_failure && probes_.has_raised(ranks_.ranks_by_pid().at(child))) status = W_EXITCODE(1, 0);
     auto rank = ranks_.note_ended(child, status, output_.get());
     if (!rank) return;
-    rank->out_of_memory = exit_code_of_wait_status(status) == 128 + SIGKILL && count_oom_kills() > earlier_oom_kills_;
-    rank->last_words = probes_.note_ended(rank->rank, status);
-    if (output_) rank->last_words.sign = output_->sign(rank->rank);
+    complete_exit(*rank);
     ended(*std::move(rank));
   });
+}
+
+void NodeRunner::complete_exit(RankExit& ended) {
+  const int code = exit_code_of_wait_status(ended.wait_status);
+  ended.out_of_memory = code == 128 + SIGKILL && count_oom_kills() > earlier_oom_kills_;
+  ended.last_words = probes_.note_ended(ended.rank, ended.wait_status);
+  if (preloading_ && !ranks_.is_stopping()) preloading_->note_rank_ended(ended.rank);
+  if (!output_) return;
+  ended.last_words.sign = output_->sign(ended.rank);
+  const bool has_raised = !ended.last_words.exception.empty() || !final_traceback(ended.last_errors).empty();
+  if (code == 0 || (ranks_.is_stopping() && (!has_raised || code == 128 + SIGINT))) return;
+  output_->show_hidden_errors(ended.rank,
+                              sign_of(ended.last_words) == Sign::kNone ? kShownErrorLines : kShownErrorLinesOfVictim);
 }
 
 void NodeRunner::clear(const Callback& cleared) {
   input_.reset();
   joins_timer_.cancel();
-  leftovers_.kill({.spared = preloader_ ? preloader_->processes() : std::set<pid_t>(),
+  if (requests_) requests_->clear();
+  std::set<pid_t> spared = preloading_ ? preloading_->end_attempt() : std::set<pid_t>();
+  if (accelerate_) spared.insert(accelerate_->process());
+  leftovers_.kill({.spared = std::move(spared),
                    .rank_inputs = ranks_.inputs(),
                    .output_is_slow = [this] { return output_ && output_->unwritten() > 0; },
                    .killed = [this, cleared] { finish_output(cleared); }});
@@ -253,7 +306,7 @@ std::optional<std::string> NodeRunner::describe_loss() const {
 void NodeRunner::abandon() {
   ranks_.signal(SIGKILL, true);
   check_.reset();
-  preloader_.reset();
+  preloading_.reset();
   kill_descendants();
   activity_.reset();
   cgroups_.reset();

@@ -11,6 +11,7 @@
 #include "dlrun/diagnosis/evidence.hpp"
 #include "io/file_thread.hpp"
 #include "io/port_finder.hpp"
+#include "supervise/agent/accelerate_settings.hpp"
 #include "supervise/agent/leftovers.hpp"
 #include "supervise/agent/node_check.hpp"
 #include "supervise/agent/rank_group.hpp"
@@ -22,6 +23,7 @@ struct NodeSetting {
   AgentPlace place;
   std::string host;
   bool owns_terminal = false;  // The job's only rank, typed at a terminal.
+  bool lacks_input = false;    // The starter gives us none, as ssh does not.
 };
 
 class NodeRunner {
@@ -41,6 +43,9 @@ class NodeRunner {
 
   int running() const { return ranks_.running(); }
   void signal(int signal, bool to_stop) { ranks_.signal(signal, to_stop); }
+  bool has_reporting_tool() const { return ranks_.has_reporting_tool(); }
+  bool kill_all_but_tools() { return ranks_.kill_all_but_tools(); }
+  void deliver(const Input& input);
   void reap(const std::function<void(RankExit)>& ended);
 
   // Kills what the ranks have left, and calls back when their output is written.
@@ -62,6 +67,9 @@ class NodeRunner {
 
   bool load_heartbeat(const Callback& loaded);
   bool load_logs(const Start& order, const Callback& loaded);
+  bool load_accelerate_config(const Start& order, const Callback& loaded);
+  void complete_exit(RankExit& ended);
+  void ask_for_input(int rank);
   bool load_modules(const Start& order, const Callback& loaded);
   void finish_output(const Callback& cleared);
   void remove_error_files();
@@ -78,13 +86,16 @@ class NodeRunner {
   std::unique_ptr<RankCgroups> cgroups_;
   std::optional<HeartbeatDirectory> heartbeat_;
   RankProbes probes_{loop_, launch_.options()};
-  std::optional<Preloader> preloader_;
+  std::optional<AccelerateSettings> accelerate_;
+  std::optional<Preloading> preloading_;
+  std::optional<InputRequests> requests_;
   RankLogs logs_{loop_, sinks_.notice};
   TaskStreams task_streams_{loop_, launch_.environment()};
   FileThread cleaner_{loop_};
   std::optional<std::string> earlier_loss_;
 
   // Of the current attempt.
+  Answer answer_;
   bool heartbeat_was_asked_ = false;
   bool logs_were_asked_ = false;
   bool lacks_cache_directory_ = false;

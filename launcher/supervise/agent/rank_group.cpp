@@ -22,13 +22,24 @@ constexpr Duration kQuickRetryInterval{100};
 constexpr Duration kSlowRetryInterval{1000};
 constexpr Duration kHeldSignalNoticeAfter{2000};
 
+constexpr Duration kFirstLookUnderTools{20};
+
 std::string describe_gpus(const Placement& placement) {
   if (placement.gpus.size() != 1) return "";
   const Gpu& gpu = placement.gpus[0];
   return fmt::format("GPU {}{}{}", gpu.index, gpu.pci.empty() ? "" : ", ", gpu.pci);
 }
 
-FileDescriptor open_input(const Rank& rank, const RankResources& resources) {
+bool is_running(pid_t program) { return ::kill(program, 0) == 0; }
+
+void kill_tree(const ProcessTree& tree, pid_t root) {
+  ::kill(root, SIGKILL);
+  for (const ProcessInfo& child : tree.children(root)) kill_tree(tree, child.pid);
+}
+
+FileDescriptor open_input(const PlannedRank& planned, const RankResources& resources) {
+  const Rank& rank = planned.rank;
+  if (resources.requests != nullptr && !planned.plan.wrapped.empty()) return resources.requests->open_pipe(rank.global);
   if (resources.input == nullptr) return {};
   if (rank.local == 0 || !resources.environment.contains(slurm::kInputForFirstRank)) return resources.input->open();
   return std::move(make_pipe().read_end);  // It is at its end already.
@@ -65,25 +76,77 @@ void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankResources
   stopping_programs_.clear();
   kill_switches_.clear();
   inputs_.clear();
+  is_stopping_ = false;
+  preloading_ = resources.preloading;
   const bool leads_group = resources.foreground_group == 0;
   std::vector<RankProcess> to_fork;
+  std::vector<const PlannedRank*> their_plans;
   std::vector<std::array<FileDescriptor, 3>> their_streams;
   for (const PlannedRank& planned : ranks) {
     RankProcess process = describe_process(planned, resources);
-    FileDescriptor input = open_input(planned.rank, resources);
+    FileDescriptor input = open_input(planned, resources);
     inputs_.insert(read_open_file(::getpid(), input ? input.get() : STDIN_FILENO));
     auto output = resources.output != nullptr ? resources.output->open(planned) : std::array<FileDescriptor, 2>();
     process.spec.streams = {input.get(), output[0].get(), output[1].get()};
-    if (resources.preloader == nullptr) {
-      add(execute(std::move(process), planned.rank, resources.cgroups), planned, leads_group);
-    } else {
+    // A tool must start the program itself.
+    Preloading* const preloading = planned.plan.wrapped.empty() ? resources.preloading : nullptr;
+    if (preloading != nullptr && preloading->forks_ranks()) {
       to_fork.push_back(std::move(process));
+      their_plans.push_back(&planned);
       their_streams.push_back({std::move(input), std::move(output[0]), std::move(output[1])});
+      continue;
     }
+    if (preloading != nullptr) preloading->expect_python(planned.rank.global, process);
+    add(execute(std::move(process), planned.rank, resources.cgroups), planned, leads_group);
   }
-  if (to_fork.empty()) return;
-  const std::vector<pid_t> pids = resources.preloader->fork(to_fork);
-  for (std::size_t i = 0; i < pids.size(); ++i) add(pids[i], ranks[i], leads_group);
+  if (!to_fork.empty()) {
+    const std::vector<pid_t> pids = resources.preloading->fork(to_fork);
+    for (std::size_t i = 0; i < pids.size(); ++i) add(pids[i], *their_plans[i], leads_group);
+  }
+  follow_tools(kFirstLookUnderTools);
+}
+
+ProcessTree RankGroup::read_tree() {
+  ProcessTree tree(preloading_ != nullptr ? preloading_->forked_for() : std::map<pid_t, pid_t>());
+  for (auto& [pid, process] : ranks_) {
+    if (process.planned.plan.wrapped.empty()) continue;
+    process.programs = find_programs_under_tool(tree, pid, process.planned.plan.wrapped);
+    process.has_tool |= !process.programs.empty();
+  }
+  return tree;
+}
+
+// Where the search for a signal's recipients starts. A tool gets no signal, since that would cost its report.
+std::vector<pid_t> RankGroup::programs_of(pid_t pid, const Process& process, const ProcessTree& tree) {
+  return process.has_tool ? process.programs : std::vector{tree.acting_for(pid)};
+}
+
+// A tool with no program under it may be writing its report, or may be running the program within itself, as Valgrind
+// does. Only its past tells which.
+void RankGroup::follow_tools(Duration pause) {
+  const auto is_unknown = [this](const auto& entry) { return is_wrapped(entry.first) && !entry.second.has_tool; };
+  if (std::ranges::none_of(ranks_, is_unknown)) return;
+  tool_timer_.after(pause, [this, pause] {
+    read_tree();
+    follow_tools(pause + pause / 2);
+  });
+}
+
+bool RankGroup::has_reporting_tool() const {
+  return std::ranges::any_of(ranks_, [](const auto& entry) {
+    return entry.second.has_tool && std::ranges::none_of(entry.second.programs, is_running);
+  });
+}
+
+bool RankGroup::kill_all_but_tools() {
+  const ProcessTree tree = read_tree();
+  if (std::ranges::none_of(ranks_, [](const auto& entry) { return entry.second.has_tool; })) return false;
+  for (const auto& [pid, process] : ranks_) {
+    if (!process.has_tool) ::kill(process.leads_group ? -pid : pid, SIGKILL);
+    for (const pid_t program : process.programs) kill_tree(tree, program);
+  }
+  stopping_programs_.clear();
+  return true;
 }
 
 void RankGroup::add(pid_t pid, const PlannedRank& planned, bool leads_group) {
@@ -98,15 +161,15 @@ std::map<pid_t, int> RankGroup::ranks_by_pid() const {
 }
 
 int RankGroup::running() const {
-  const auto is_running = [](pid_t program) { return ::kill(program, 0) == 0; };
   return static_cast<int>(ranks_.empty() ? std::ranges::count_if(stopping_programs_, is_running) : std::ssize(ranks_));
 }
 
 void RankGroup::signal(int signal, bool to_stop) {
   // A process in a session of its own ignores SIGTSTP.
   const int sent = signal == SIGTSTP ? SIGSTOP : signal;
+  is_stopping_ |= to_stop;
   if (sent == SIGKILL || sent == SIGSTOP || sent == SIGCONT) {
-    for (const auto& [pid, process] : ranks_) ::kill(process.leads_group ? -pid : pid, sent);
+    signal_groups(sent);
     if (sent == SIGKILL) stopping_programs_.clear();
   } else if (to_stop) {
     stop(sent);
@@ -116,29 +179,44 @@ void RankGroup::signal(int signal, bool to_stop) {
   }
 }
 
+void RankGroup::signal_groups(int signal) {
+  for (const auto& [pid, process] : ranks_) ::kill(process.leads_group ? -pid : pid, signal);
+  if (preloading_ == nullptr) return;
+  for (const auto& [waiting, forked] : preloading_->forked_for()) {
+    if (::kill(-forked, signal) != 0) ::kill(forked, signal);
+  }
+}
+
 void RankGroup::stop(int signal) {
   if (ranks_.empty()) return;
-  const ProcessTree tree;
+  const ProcessTree tree = read_tree();
   for (const auto& [pid, process] : ranks_) {
-    const Recipients recipients = find_recipients(tree, pid, signal, /*to_stop=*/true);
-    for (const pid_t recipient : recipients.to_signal) {
-      ::kill(recipient, signal);
-      ::kill(recipient, SIGCONT);
+    for (const pid_t program : programs_of(pid, process, tree)) {
+      const Recipients recipients = find_recipients(tree, program, signal, /*to_stop=*/true);
+      for (const pid_t recipient : recipients.to_signal) {
+        ::kill(recipient, signal);
+        ::kill(recipient, SIGCONT);
+      }
+      stopping_programs_.insert(stopping_programs_.end(), recipients.to_await.begin(), recipients.to_await.end());
     }
-    ::kill(process.leads_group ? -pid : pid, SIGCONT);
-    stopping_programs_.insert(stopping_programs_.end(), recipients.to_await.begin(), recipients.to_await.end());
   }
+  signal_groups(SIGCONT);
 }
 
 // Whether none is left.
 bool RankGroup::deliver_held_signals() {
-  const ProcessTree tree;
+  const ProcessTree tree = read_tree();
   bool is_done = true;
   for (auto& [pid, process] : ranks_) {
-    std::erase_if(process.held_signals, [&tree, rank = pid](int signal) {
-      const auto recipients = find_recipients(tree, rank, signal, /*to_stop=*/false).to_signal;
-      for (const pid_t recipient : recipients) ::kill(recipient, signal);
-      return !recipients.empty();
+    std::erase_if(process.held_signals, [&tree, programs = programs_of(pid, process, tree)](int signal) {
+      bool was_sent = programs.empty();
+      for (const pid_t program : programs) {
+        for (const pid_t recipient : find_recipients(tree, program, signal, /*to_stop=*/false).to_signal) {
+          ::kill(recipient, signal);
+          was_sent = true;
+        }
+      }
+      return was_sent;
     });
     is_done &= process.held_signals.empty();
   }

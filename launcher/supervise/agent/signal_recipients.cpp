@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <functional>
 #include <span>
 
 #include "dlrun/base/kernel_files.hpp"
@@ -34,15 +35,11 @@ bool waits_in_builtin(const ProcessInfo& shell) { return shell.is_asleep && !Pro
 
 // As in `conda run python train.py` or `timeout 1h ./train.py`, whose script may have been given an interpreter.
 bool ends_with_command_of(const ProcessInfo& outer, const ProcessInfo& inner) {
-  const auto is_tail = [&](std::span<const std::string> words) {
-    return !words.empty() && words.size() < outer.command.size() &&
-           std::ranges::equal(words, std::span(outer.command).last(words.size()), {}, base_name, base_name);
-  };
   const std::span words(inner.command);
-  if (is_tail(words)) return true;
+  if (ends_with_words(outer.command, words)) return true;
   // A forked data loader has the program's own command line.
   const bool is_same_script = is_interpreter(outer.command[0]) && outer.command.size() == words.size();
-  return is_interpreter(words[0]) && !is_same_script && is_tail(words.subspan(1));
+  return is_interpreter(words[0]) && !is_same_script && ends_with_words(outer.command, words.subspan(1));
 }
 
 // For a wrapper that has not started its program yet, where nothing better is known.
@@ -186,6 +183,27 @@ class Search {
 };
 
 }  // namespace
+
+std::vector<pid_t> find_programs_under_tool(const ProcessTree& tree, pid_t rank,
+                                            const std::vector<std::string>& program) {
+  const ProcessInfo tool = read_process(rank);
+  if (!ends_with_words(tool.command, program)) return {};  // It has executed the program, as env and numactl do.
+  std::vector<pid_t> found;
+  const std::function<void(pid_t, bool)> search = [&](pid_t parent, bool by_command) {
+    for (const ProcessInfo& child : tree.children(parent)) {
+      const bool is_program = by_command ? ends_with_command_of(tool, child) && !ends_with_words(child.command, program)
+                                         : is_interpreter(child.command[0]) && child.command != tool.command;
+      if (is_program) {
+        found.push_back(child.pid);
+      } else {
+        search(child.pid, by_command);
+      }
+    }
+  };
+  search(rank, /*by_command=*/true);
+  if (found.empty()) search(rank, /*by_command=*/false);  // A script may have executed another command.
+  return found;
+}
 
 Recipients find_recipients(const ProcessTree& tree, pid_t rank, int signal, bool to_stop) {
   const ProcessInfo process = read_process(rank);

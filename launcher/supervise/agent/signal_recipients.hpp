@@ -21,4 +21,9 @@ struct Recipients {
 // A signal that is `to_stop` never waits. If nothing handles it, it ends the wrappers too, lest they start more.
 Recipients find_recipients(const ProcessTree& tree, pid_t rank, int signal, bool to_stop);
 
+// For a rank under the wrap option: the processes that run `program`. None while the tool has yet to start it, once it
+// has ended, and where there is no separate tool.
+std::vector<pid_t> find_programs_under_tool(const ProcessTree& tree, pid_t rank,
+                                            const std::vector<std::string>& program);
+
 }  // namespace dlrun

@@ -48,6 +48,8 @@ void AgentLinks::on_message(ConnectionId connection, Message message) {
   if (log.note_received(message)) effects_.transmit(connection, log.uncounted(Ack()));
   if (auto* output = std::get_if<Output>(&message.body)) {
     effects_.write_output(agent, std::move(*output));
+  } else if (const auto* request = std::get_if<AskInput>(&message.body)) {
+    effects_.read_input(agent, *request);
   } else {
     coordinator_.on_message(agent, message);
   }

@@ -25,6 +25,9 @@ class AgentLinksEffects {
 
   // To be answered with an OutputWritten.
   virtual void write_output(AgentId agent, Output output) = 0;
+
+  // To be answered with an Input.
+  virtual void read_input(AgentId /*agent*/, AskInput /*request*/) {}
 };
 
 // The Coordinator's effects call send(), disconnect() and stop_admitting() from inside the other functions.

@@ -31,7 +31,8 @@ AttemptPlan::AttemptPlan(const JobFacts& facts, const Roster& roster, Resolver& 
              .run_name = facts.run_name,
              .hosts = hosts,
              .rank_counts = rank_counts,
-             .in_blocks = assignment_.in_blocks};
+             .in_blocks = assignment_.in_blocks,
+             .token = facts.token};
   std::vector<std::string> addresses;
   for (const Participant& participant : participants()) {
     index_by_agent_.emplace(participant.agent, index_by_agent_.size());

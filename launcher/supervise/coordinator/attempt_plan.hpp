@@ -22,6 +22,7 @@ struct JobFacts {
   std::string run_name;
   std::optional<Endpoint> endpoint;  // Where the user told the nodes to meet.
   bool ranks_take_port = false;
+  std::string token;  // For a framework that needs a secret of its own.
 };
 
 // The two questions that take the network to answer: see network.hpp and interface.hpp.

@@ -1,7 +1,9 @@
 #include "supervise/coordinator/coordinator_config.hpp"
 
 #include "clusters/slurm/batch_job.hpp"
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/slurm_environment.hpp"
+#include "supervise/protocol/secret.hpp"
 
 namespace dlrun {
 
@@ -10,6 +12,7 @@ CoordinatorConfig coordinator_config(const Launch& launch, const Cluster& cluste
   config.options = launch.options();
   config.user_environment = without_leftovers(launch.environment());
   config.run_name = run_name;
+  if (framework_needs(config.options).needs_token) config.token = random_hex(32);
   config.run_id = cluster.job_id.empty() ? run_name : cluster.job_id;
   config.rules = {.job_id = cluster.job_id,
                   .framework = config.options.framework,

@@ -40,6 +40,17 @@ bool runs_as_script(const Program& program, const Environment& environment) {
          (program.kind == Program::Kind::kGuess && is_for_python(program.words.at(0), environment));
 }
 
+// An elastic job may lose ranks later, which must not end it.
+void check_chosen_ranks(const Job& job) {
+  const Options& options = job.options;
+  for (const auto& [name, ranks] :
+       {std::pair{"show-ranks", &options.shown_ranks.listed}, std::pair{"wrap", &options.wrapped_ranks.listed}}) {
+    if (job.attempt > 0 || ranks->empty() || *ranks->rbegin() < job.world_size) continue;
+    throw usage_error("{} names rank {}, but the job's last rank is {}", options.flag(name), *ranks->rbegin(),
+                      job.world_size - 1);
+  }
+}
+
 }  // namespace
 
 NodeRequest node_request(const Launch& launch, const AgentPlace& place) {
@@ -59,6 +70,14 @@ NodeRequest node_request(const Launch& launch, const AgentPlace& place) {
                                environment.contains("SLURM_TRES_BIND");
   }
   return request;
+}
+
+NodePlacement place_ranks(NodeRequest request, int rank_count) {
+  if (!framework_needs(request.options).shares_node) return place_node(request, rank_count);
+  request.options.bind = Bind::kNone;
+  NodePlacement node = place_node(request, 1);
+  node.ranks.resize(rank_count, Placement(node.ranks.at(0)));
+  return node;
 }
 
 std::string advice_on_idle_gpus(const Launch& launch, int rank_count) {
@@ -165,7 +184,9 @@ Job describe_job(const Launch& launch, const Start& order) {
                .role = launch.role,
                .stop_signals = launch.stop_signals,
                .other_roles_before = order.other_roles_before,
-               .other_roles = order.other_roles});
+               .other_roles = order.other_roles,
+               .python = choose_python(launch.environment()),
+               .token = order.token});
 }
 
 std::vector<std::string> peers_in(const Start& order) {
@@ -178,7 +199,10 @@ std::vector<PlannedRank> plan_ranks(const Launch& launch, const Job& job, const 
                                 .heartbeat_directory = node.heartbeat_directory,
                                 .secret_variables = {kSecretVariable, kSecretFileVariable},
                                 .starter_variables = node.place.starter_variables,
-                                .agent_has_one_rank = node.place.one_rank};
+                                .agent_has_one_rank = node.place.one_rank,
+                                .accelerate_variables = node.accelerate_variables,
+                                .input_socket = node.input_socket};
+  check_chosen_ranks(job);
   const Framework& framework = find_framework(launch.options().framework);
   const std::string logs = run_directory(launch, order.run_name);
   const std::string caches = node.lacks_cache_directory ? "" : cache_directory(job.options);

@@ -16,6 +16,9 @@ namespace dlrun {
 
 NodeRequest node_request(const Launch& launch, const AgentPlace& place);
 
+// As place_node, except for a framework that deals a node out itself.
+NodePlacement place_ranks(NodeRequest request, int rank_count);
+
 // For NodeRequest::idle_advice.
 std::string advice_on_idle_gpus(const Launch& launch, int rank_count);
 
@@ -59,6 +62,8 @@ struct NodeContext {
   std::string heartbeat_directory;
   ProbeFiles probe;
   bool lacks_cache_directory = false;
+  Environment accelerate_variables;  // As in Supervision, and so is the next.
+  std::string input_socket;
 };
 
 // The order's own ranks.

@@ -18,9 +18,9 @@ std::string LineSplitter::feed(std::string_view bytes) {
   return labelled(std::move(lines));
 }
 
-bool LineSplitter::holds_debuggers_prompt() const {
-  const auto is_at_end = [this](const char* prompt) { return unfinished_.ends_with(prompt); };
-  return std::ranges::any_of(std::array{"(Pdb) ", "(Pdb++) ", "ipdb> ", "(gdb) "}, is_at_end);
+bool ends_with_debuggers_prompt(std::string_view text) {
+  const auto is_at_end = [text](std::string_view prompt) { return text.ends_with(prompt); };
+  return std::ranges::any_of(std::array{"(Pdb) ", "(Pdb++) ", "ipdb> ", "(gdb) ", "(cuda-gdb) "}, is_at_end);
 }
 
 std::string LineSplitter::take_unfinished() {

@@ -11,6 +11,8 @@ namespace dlrun {
 // A longer line is passed on in pieces, which bounds our memory.
 inline constexpr std::size_t kMaxWholeLine = std::size_t{16} << 20;
 
+bool ends_with_debuggers_prompt(std::string_view text);
+
 class LineSplitter {
  public:
   explicit LineSplitter(std::string label = "") : label_(std::move(label)) {}
@@ -20,7 +22,7 @@ class LineSplitter {
 
   bool holds_unfinished() const { return !unfinished_.empty(); }
   bool holds_progress_bar() const { return holds_return_; }
-  bool holds_debuggers_prompt() const;
+  bool holds_debuggers_prompt() const { return ends_with_debuggers_prompt(unfinished_); }
   bool is_mid_line() const { return mid_line_; }
 
   // The unfinished line as it stands: a prompt, or a progress bar.

@@ -21,6 +21,7 @@ namespace {
 constexpr std::size_t kChunkSize = 64 << 10;
 constexpr std::size_t kMaxUnwritten = 256 << 10;
 constexpr std::size_t kTailSize = 16 << 10;
+constexpr std::size_t kLinesBeforePrompt = 3;
 constexpr Duration kUnfinishedLineDelay{100};
 constexpr std::string_view kCopyPrefix = "filtered_";
 
@@ -65,6 +66,15 @@ std::string matching_lines(std::string_view lines, const std::vector<std::string
     if (!line.empty() && std::any_of(wanted.begin(), wanted.end(), is_in_line)) matches.append(line).append("\n");
   }
   return matches;
+}
+
+// The last `count` whole lines, and any unfinished one after them.
+std::string_view end_of(std::string_view text, std::size_t count) {
+  std::size_t start = text.size();
+  for (std::size_t ends = 0; start > 0; --start) {
+    if (text[start - 1] == '\n' && ends++ == count) break;
+  }
+  return text.substr(start);
 }
 
 std::string log_path(const PlannedRank& planned, int fd, std::string_view prefix = "") {
@@ -122,6 +132,8 @@ FileDescriptor RankOutput::open_stream(const PlannedRank& planned, int fd) {
   stream.rank = rank.global;
   stream.shown = !is_filtered_out && (is_teed || !rules.redirects.has(rank.local, fd));
   stream.task_file = files_.tasks.find(rank.local, fd);
+  stream.is_hidden = stream.shown && !stream.task_file && !launch_.options().shown_ranks.has(rank.global);
+  stream.shown &= !stream.is_hidden;
   stream.is_raw = label.empty() && (stream.task_file || (fd == STDOUT_FILENO && is_only_rank_));
   stream.lines = stream.copied_lines = LineSplitter(label);
   stream.unfinished_timer = std::make_unique<Timer>(loop_);
@@ -181,13 +193,46 @@ void RankOutput::drain(Stream& stream) {
 void RankOutput::take(Stream& stream, std::string_view bytes) {
   had_output_ = had_output_ || (launch_.options().progress.output && has_programs_output(bytes));
   stream.signs.feed(bytes, Clock::now());
-  if (stream.fd == STDERR_FILENO) {
+  if (stream.fd == STDERR_FILENO || stream.is_hidden) {
     stream.tail += bytes.substr(bytes.size() - std::min(bytes.size(), kTailSize));
     if (stream.tail.size() > 2 * kTailSize) stream.tail.erase(0, stream.tail.size() - kTailSize);
   }
   if (stream.log != nullptr) files_.logs.append(*stream.log, bytes);
   if (copies_.at(stream.fd - 1) != nullptr) copy(stream, stream.copied_lines.feed(bytes));
   if (stream.shown) pass_on(stream, bytes);
+  if (!ends_with_debuggers_prompt(bytes)) return;
+  reveal(stream.rank);
+  if (prompt_observer_) prompt_observer_(stream.rank);
+}
+
+// With the last lines of its stdout, in which a debugger has said where it is.
+void RankOutput::reveal(int rank) {
+  for (Stream& stream : streams_) {
+    if (stream.rank != rank || !std::exchange(stream.is_hidden, false) || std::exchange(stream.shown, true)) continue;
+    if (stream.fd != STDOUT_FILENO) continue;
+    sinks_.console({STDERR_FILENO, -1, fmt::format("dlrun: showing rank {}, which waits for input\n", rank)}, [] {});
+    pass_on(stream, end_of(stream.tail, kLinesBeforePrompt));
+  }
+}
+
+void RankOutput::show_prompt(int rank) {
+  for (Stream& stream : streams_) {
+    if (stream.rank == rank) drain(stream);
+  }
+  reveal(rank);
+  for (Stream& stream : streams_) {
+    if (stream.rank == rank && stream.shown) show(stream, stream.lines.take_unfinished());
+  }
+}
+
+void RankOutput::show_hidden_errors(int rank, std::size_t count) {
+  for (Stream& stream : streams_) {
+    if (stream.rank != rank || stream.fd != STDERR_FILENO || !stream.is_hidden || stream.shown) continue;
+    drain(stream);
+    LineSplitter lines(fmt::format("[{}] ", rank));
+    std::string text = lines.feed(end_of(stream.tail, count));
+    show(stream, text + lines.finish());
+  }
 }
 
 // An unfinished line is held back unless somebody may be watching it: a progress bar, or a debugger's prompt.

@@ -46,6 +46,15 @@ class RankOutput {
   // The end of what a rank that has exited wrote to stderr.
   std::string last_errors(int rank);
 
+  // Shows the last `count` lines of that, if the show-ranks option has kept them from the console.
+  void show_hidden_errors(int rank, std::size_t count);
+
+  // The rank waits for the user. Shows its unfinished line and, from now on, what show-ranks would hide.
+  void show_prompt(int rank);
+
+  // `observer` hears of each rank that has shown a debugger's prompt.
+  void observe_prompts(std::function<void(int rank)> observer) { prompt_observer_ = std::move(observer); }
+
   // What the rank has lately said of its peers, in either stream.
   Sign sign(int rank);
 
@@ -67,6 +76,7 @@ class RankOutput {
     int fd = 0;  // Which of the rank's.
     int rank = 0;
     bool shown = true;
+    bool is_hidden = false;         // It would be shown, but for the show-ranks option.
     std::optional<int> task_file;   // Takes the console's place.
     bool is_raw = false;            // It has no label, and no other rank writes there, so lines do not matter.
     std::unique_ptr<Watch> source;  // Null after the end.
@@ -86,6 +96,7 @@ class RankOutput {
   bool read(Stream& stream);
   void drain(Stream& stream);
   void take(Stream& stream, std::string_view bytes);
+  void reveal(int rank);
   void show_unfinished_soon(Stream& stream);
   void copy(const Stream& stream, std::string_view lines);
   void pass_on(Stream& stream, std::string_view bytes, Callback written = nullptr);
@@ -109,6 +120,7 @@ class RankOutput {
   std::size_t lost_bytes_ = 0;
   int first_error_ = 0;
   Callback finished_;
+  std::function<void(int)> prompt_observer_;
 };
 
 }  // namespace dlrun

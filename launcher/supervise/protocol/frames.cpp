@@ -36,7 +36,7 @@ DLRUN_MESSAGE("check", Check, master_address, master_port)
 DLRUN_MESSAGE("checked", Checked, problem, master_is_unreachable)
 DLRUN_MESSAGE("start", Start, run_id, run_name, hosts, rank_counts, master_address, master_port, neighbour, node,
               first_rank, first_local_rank, rank_count, earlier_starts, in_blocks, addresses, ports, other_roles_before,
-              other_roles)
+              other_roles, token)
 DLRUN_MESSAGE("joined", Joined, connections)
 DLRUN_EMPTY_MESSAGE("ask_activity", AskActivity)
 DLRUN_MESSAGE("activity", Activity, any, silent_ms, ran_ms)
@@ -50,6 +50,8 @@ DLRUN_MESSAGE("relay", Relay, signal)
 DLRUN_MESSAGE("notice", Notice, text)
 DLRUN_MESSAGE("output", Output, fd, rank, bytes)
 DLRUN_EMPTY_MESSAGE("output_written", OutputWritten)
+DLRUN_MESSAGE("ask_input", AskInput, rank)
+DLRUN_MESSAGE("input", Input, rank, line)
 DLRUN_MESSAGE("finish", Finish, exit_code, report, refused)
 
 namespace {

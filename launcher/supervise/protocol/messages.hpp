@@ -131,6 +131,7 @@ struct Start {
   std::vector<int> ports;      // By rank.
   int other_roles_before = 0;  // The ranks before this agent's that have another role.
   int other_roles = 0;         // All such ranks.
+  std::string token;           // For a framework that needs a secret of its own.
 };
 
 // For a job with a start rule: the master listens, and has so many connections.
@@ -198,6 +199,16 @@ struct Output {
 
 struct OutputWritten {};
 
+// A rank with no input of its own, as over ssh, waits for a line of the coordinator's. Each is answered by one Input.
+struct AskInput {
+  int rank = 0;
+};
+
+struct Input {
+  int rank = 0;
+  std::string line;  // Empty at the end of the input.
+};
+
 struct Finish {
   int exit_code = 0;
   std::vector<std::string> report;
@@ -208,9 +219,10 @@ struct Finish {
 struct UnknownMessage {};
 
 // frames.cpp gives each its name on the wire.
-using Body = std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankExit, Idle, Fault, Stop, Relay, Notice,
-                          Output, OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskEvidence,
-                          Evidence, Welcome, Ack, SilenceRule, AskWitness, Testimony, Abandoned, UnknownMessage>;
+using Body =
+    std::variant<Greeting, Proof, Hello, Prepare, Ready, Start, RankExit, Idle, Fault, Stop, Relay, Notice, Output,
+                 OutputWritten, Finish, Check, Checked, Joined, AskActivity, Activity, AskEvidence, Evidence, Welcome,
+                 Ack, SilenceRule, AskWitness, Testimony, Abandoned, AskInput, Input, UnknownMessage>;
 
 struct Message {
   int attempt = 0;

@@ -118,6 +118,12 @@ void CoordinatorSockets::write_output(AgentId agent, Output output) {
   console_.write(std::move(output), [this, agent] { send(agent, {.body = OutputWritten{}}); });
 }
 
+void CoordinatorSockets::read_input(AgentId agent, AskInput request) {
+  input_.read([this, agent, request](std::string line) {
+    send(agent, {.body = Input{request.rank, std::move(line)}});
+  });
+}
+
 void CoordinatorSockets::stop_listening() {
   links_.stop_admitting();
   if (ranks_take_port_ || !links_.has_remote_agents()) listener_.reset();
@@ -145,6 +151,7 @@ std::string CoordinatorSockets::numeric_address(const std::string& host) { retur
 
 void CoordinatorSockets::record(const JobEvent& event) {
   if (observer_) observer_(event);
+  if (event.kind == JobEvent::Kind::kAttemptStarted) input_.forget_readers();
   open_record({});
   if (record_) record_->add(event);
 }

@@ -10,6 +10,7 @@
 #include "supervise/coordinator/agent_links.hpp"
 #include "supervise/coordinator/coordinator.hpp"
 #include "supervise/output/console.hpp"
+#include "supervise/output/input_lines.hpp"
 #include "supervise/output/record_writer.hpp"
 #include "supervise/protocol/job_event.hpp"
 #include "supervise/protocol/listener.hpp"
@@ -65,6 +66,7 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   void transmit(ConnectionId connection, const Message& message) override;
   void close(ConnectionId connection, bool is_orderly) override;
   void write_output(AgentId agent, Output output) override;
+  void read_input(AgentId agent, AskInput request) override;
 
   Clock::time_point now() const override { return Clock::now(); }
   void send(AgentId agent, const Message& message) override { links_.send(agent, message); }
@@ -98,6 +100,7 @@ class CoordinatorSockets final : private CoordinatorEffects, private AgentLinksE
   Timer arrival_timer_{loop_};
   Duration arrival_pause_{1};
   Callback arrived_;
+  InputLines input_{loop_};
   Options options_;
   bool ranks_take_port_;
   Coordinator coordinator_;

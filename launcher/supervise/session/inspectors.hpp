@@ -8,8 +8,8 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 
+#include "io/local_listener.hpp"
 #include "supervise/protocol/connection.hpp"
 
 namespace dlrun {
@@ -21,13 +21,12 @@ class Inspectors {
   void pass_on(const Evidence& evidence);
 
  private:
-  void accept();
+  void admit(FileDescriptor socket);
 
   EventLoop& loop_;
   std::function<JobEvidence()> describe_run_;
   std::function<void(AskEvidence)> ask_agents_;
-  std::optional<Watch> listener_;
-  Timer pause_{loop_};
+  LocalListener listener_;
   std::map<int, std::shared_ptr<Connection>> connections_;  // By question.
   int last_question_ = 0;
 };

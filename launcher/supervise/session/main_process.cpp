@@ -69,7 +69,8 @@ class MainProcess {
     if (setup.coordinator) {
       const auto find_log_directory = [&launch](const std::string& run_name, const Environment& job) {
         std::string logs = run_directory(launch, run_name, job);
-        if (!logs.empty() && launch.options().log_dir.empty()) say("logs go to " + printable(logs));
+        const bool is_worth_saying = launch.options().log_dir.empty() || !launch.options().shown_ranks.all;
+        if (!logs.empty() && is_worth_saying) say("logs go to " + printable(logs));
         return logs;
       };
       coordinator_.emplace(loop_, console_, *std::move(setup.coordinator), find_log_directory,

@@ -7,11 +7,14 @@
 #include <ctime>
 #include <filesystem>
 
+#include "clusters/slurm/gpu_claims.hpp"
 #include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/release.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/diagnosis/verdict.hpp"
+#include "dlrun/frameworks/accelerate_default.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/affinity.hpp"
 #include "io/child_process.hpp"
 #include "io/port_finder.hpp"
@@ -105,6 +108,8 @@ void announce(const Launch& launch, const Cluster& cluster) {
   if (launch.options().explain) say("running on " + printable(cluster.description));
   for (const auto& notice : cluster.notices) say(notice);
   if (const auto trouble = describe_log_trouble(launch)) say(*trouble);
+  const auto ignored = describe_ignored_accelerate_config(launch.program.words, launch.options(), launch.environment());
+  if (ignored) say(*ignored);
   const bool is_in_rank = launch.environment().contains(kDefaultsVariable);
   if (const auto threads = is_in_rank ? std::nullopt : describe_thread_binding(launch.environment())) say(*threads);
   warn_of_slurms_limits(launch);
@@ -189,6 +194,9 @@ MainProcessSetup main_process_setup(const Launch& launch, const Cluster& cluster
                            .directory = fan_out.carries_directory ? "" : std::filesystem::current_path(),
                            .environment = fan_out.environment,
                            .relay_output = fan_out.relay_output};
+  if (fan_out.channel == Channel::kVariable && ::isatty(STDIN_FILENO) == 1) {
+    bootstrap.environment[slurm::kInputIsTyped] = "1";
+  }
   bootstrap.settings.erase("topology");  // It describes this machine alone.
   // A starter that is fed through its standard input takes a descriptor too.
   require_descriptors(cluster.nodes.max, fan_out.channel == Channel::kStdin ? 2 : 1);
@@ -230,6 +238,7 @@ void run_started_agent(Launch launch, ReceivedBootstrap received) {
     task = *found;
   }
   task.place.refusal = refusal;
+  slurm::apply_claimed_gpus(launch.query.environment);
   const NodeRange agents = bootstrap.nodes.max > 0 ? bootstrap.nodes : NodeRange{task.agent_count, task.agent_count};
   MainProcessSetup setup{.agent = agent_setup(launch, task.place, bootstrap.job_id, agents),
                          .parent_pipe = std::move(received.parent_pipe)};

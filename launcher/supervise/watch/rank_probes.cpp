@@ -1,10 +1,12 @@
 #include "supervise/watch/rank_probes.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <memory>
 
+#include "dlrun/frameworks/table.hpp"
 #include "dlrun/probe/memory_files.hpp"
 #include "dlrun/probe/node_evidence.hpp"
 
@@ -20,7 +22,7 @@ constexpr Duration kLastLookForLoneRanks = std::chrono::minutes(16);
 // The journal serves also with the probe off, for the ranks' states.
 RankProbes::RankProbes(EventLoop& loop, const Options& options)
     : loop_(loop),
-      archive_(options.probe || !options.preload.empty() ? make_probe_archive() : FileDescriptor()),
+      archive_(needs_archive(options) ? make_probe_archive() : FileDescriptor()),
       journal_file_(make_journal()),
       files_(describe_probe_files(archive_.get(), options.probe ? journal_file_.get() : -1)),
       journal_path_(fmt::format("/proc/{}/fd/{}", ::getpid(), journal_file_.get())) {}
@@ -35,6 +37,12 @@ void RankProbes::note_started(const std::map<pid_t, int>& ranks_by_pid, const Ra
                               const Answer& found_alone) {
   for (const auto& [pid, rank] : ranks_by_pid) note_start(journal_file_.get(), rank, pid, start);
   if (files_.journal >= 0 && start.world_size > 1) look_for_lone_ranks(kFirstLookForLoneRanks, false, found_alone);
+}
+
+bool RankProbes::has_raised(int rank) {
+  journal_->update();
+  const auto found = journal_->ranks().find(rank);
+  return found != journal_->ranks().end() && !found->second.choose_last_words(W_EXITCODE(1, 0)).exception.empty();
 }
 
 RankEvidence RankProbes::note_ended(int rank, int wait_status) {

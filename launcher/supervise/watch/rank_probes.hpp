@@ -31,6 +31,9 @@ class RankProbes {
   // `found_alone` may be called once, with the ranks that have long been training outside any process group.
   void note_started(const std::map<pid_t, int>& ranks_by_pid, const RankStart& start, const Answer& found_alone);
 
+  // Whether an exception has ended the rank's Python.
+  bool has_raised(int rank);
+
   // Gives the rank's last words.
   RankEvidence note_ended(int rank, int wait_status);
 

@@ -1,11 +1,7 @@
 """dlrun on one node: programs, exit codes, signals, terminals, and what is left behind."""
 
-import fcntl
 import os
-import pty
-import select
 import signal
-import termios
 import time
 
 import pytest
@@ -21,6 +17,7 @@ from processes import (
     wait_until,
 )
 from task_report import REPORT
+from terminal import Terminal
 
 pytestmark = pytest.mark.launcher
 
@@ -192,31 +189,6 @@ def test_suspending_dlrun_suspends_its_ranks(hosts):
         wait_until(lambda state=state: {state_of(pid) for pid in [front, *ranks]} == {state}, state)
     os.kill(front, signal.SIGTERM)
     assert finish(job)[0] == 143
-
-
-class Terminal:
-    """A command typed at a terminal of its own."""
-
-    def __init__(self, hosts, command):
-        self._master, slave = pty.openpty()
-        self.process = hosts.spawn(
-            command,
-            stdin=slave,
-            stdout=slave,
-            stderr=slave,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
-        )
-        os.close(slave)
-        self._screen = ""
-
-    def expect(self, text):
-        while text not in self._screen:
-            assert select.select([self._master], [], [], 30)[0], f"no {text!r} in {self._screen!r}"
-            self._screen += os.read(self._master, 4096).decode()
-        self._screen = self._screen.partition(text)[2]
-
-    def type(self, keys):
-        os.write(self._master, keys.encode())
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

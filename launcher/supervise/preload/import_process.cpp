@@ -1,4 +1,4 @@
-#include "supervise/agent/preloader.hpp"
+#include "supervise/preload/import_process.hpp"
 
 #include <fmt/ranges.h>
 #include <poll.h>
@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <span>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
@@ -20,54 +21,26 @@ namespace dlrun {
 namespace {
 
 constexpr const char* kModulesVariable = "DL_PRELOAD";
+constexpr const char* kOwnVariables = "DL_PRELOAD_OWN";
 constexpr int kProbeAnswer = 86;  // What sitecustomize.py exits with when it is given no module.
 constexpr Duration kForkTimeout = std::chrono::seconds(60);
 constexpr std::size_t kMaxReportSize = 256 << 10;
 
-void check_interpreter(const std::vector<std::string>& argv, const Options& options) {
-  if (!base_name(argv.at(0)).starts_with("python")) {
-    throw usage_error("{} needs Python as the program, not {}; write `python SCRIPT`", options.flag("preload"),
-                      quote(argv[0]));
-  }
-  for (std::size_t i = 1; i < argv.size() && argv[i].starts_with('-') && !argv[i].starts_with("--"); ++i) {
-    const std::string& flags = argv[i];
-    const std::size_t end = flags.find_first_of("cmWX");  // These take a value.
-    if (const std::size_t at = flags.find_first_of("EIS"); at < end) {
-      throw usage_error("{} works through sitecustomize, which python -{} does not load; leave one of them out",
-                        options.flag("preload"), flags[at]);
-    }
-    if (end != std::string::npos && std::islower(flags[end]) != 0) return;
-    if (end == flags.size() - 1) ++i;
-  }
-}
+// Becomes the command that it reads from its input. So Python starts with exactly the variables that a wrapper had
+// made, also inside a container, and none of them shows on a command line.
+constexpr const char* kStartAsTold =
+    "import os; directory, count, *words = os.read(0, 1 << 20).split(b'\\0')[:-1]; os.chdir(directory); "
+    "os.execve(words[0], words[:int(count)], dict(word.split(b'=', 1) for word in words[int(count):]))";
 
-// The importing process gets the variables that all ranks share. It is bound like the first rank, so that thread pools
-// get the right size.
-RankProcess parent_of(const std::vector<RankProcess>& ranks) {
-  RankProcess parent{.spec = {.argv = ranks.at(0).spec.argv, .environment = ranks[0].spec.environment},
-                     .placement = ranks[0].placement};
-  for (const RankProcess& rank : ranks) {
-    std::erase_if(parent.spec.environment, [&](const auto& entry) {
-      const auto found = rank.spec.environment.find(entry.first);
-      return found == rank.spec.environment.end() || found->second != entry.second;
-    });
-  }
-  parent.spec.environment.erase("DL_PROBE");
-  return parent;
-}
-
-std::optional<std::string> find_early_obstacle(const std::vector<RankProcess>& ranks) {
-  for (const RankProcess& rank : ranks) {
-    if (rank.spec.argv != ranks[0].spec.argv) return "the ranks have different command lines";
-    if (rank.placement.cpus == ranks[0].placement.cpus) continue;
-    for (const char* name : {"OMP_PLACES", "OMP_PROC_BIND", "KMP_AFFINITY"}) {
-      const auto value = lookup(rank.spec.environment, name);
-      if (value && !std::set<std::string>{"false", "FALSE", "none", "disabled"}.contains(*value)) {
-        return fmt::format("with {}, OpenMP chooses its CPUs at import", name);
-      }
-    }
-  }
-  return std::nullopt;
+void start_as_told(ChildSpec& spec, const Import& import, int socket) {
+  std::string told = fmt::format("{1}{0}{2}{0}", '\0', import.directory, spec.argv.size());
+  for (const std::string& word : spec.argv) told += word + '\0';
+  for (const auto& [name, value] : spec.environment) told += fmt::format("{}={}{}", name, value, '\0');
+  if (::send(socket, told.data(), told.size(), MSG_DONTWAIT) < 0) throw system_failure("pass Python its variables");
+  spec.argv = {spec.argv.at(0), "-ISc", kStartAsTold};
+  if (import.container.empty()) return;
+  spec.argv.insert(spec.argv.begin(), import.container.begin(), import.container.end());
+  spec.environment = import.outer_environment;
 }
 
 std::array<FileDescriptor, 2> socket_pair(int type) {
@@ -86,7 +59,8 @@ void send_packet(int socket, const std::vector<int>& descriptors = {}) {
   }
 }
 
-std::string order_for(const RankProcess& rank, const RankProcess& parent) {
+std::string order_for(const RankProcess& rank, const Import& import) {
+  const RankProcess& parent = import.process;
   std::string order;
   const auto add = [&](std::string_view verb, const auto& value) {
     order += fmt::format("{} {}{}", verb, value, '\0');
@@ -97,6 +71,12 @@ std::string order_for(const RankProcess& rank, const RankProcess& parent) {
   if (!rank.placement.cpus.empty()) add("cpus", fmt::to_string(fmt::join(rank.placement.cpus, " ")));
   if (rank.placement.numa != parent.placement.numa) {
     add("memory", fmt::to_string(fmt::join(memory_policy_call(rank.placement.numa), " ")));
+  }
+  if (rank.replaces != 0) {
+    add("like", rank.replaces);
+    const std::size_t fixed = parent.spec.argv.size() - import.script_arguments;
+    add("drop-arguments", import.script_arguments);
+    for (const std::string& word : std::span(rank.spec.argv).subspan(fixed)) add("argument", word);
   }
   // Only what differs, so that what a module has set stays.
   const Environment& had = parent.spec.environment;
@@ -120,65 +100,55 @@ pid_t read_answer(int line) {
 
 }  // namespace
 
-Preloader::Preloader(EventLoop& loop, const Options& options, Callback settled)
+bool Import::is_for_same_script(const Import& other) const {
+  const auto start_of = [](const Import& import) {
+    return std::span(import.process.spec.argv).first(import.process.spec.argv.size() - import.script_arguments);
+  };
+  return directory == other.directory && std::ranges::equal(start_of(*this), start_of(other));
+}
+
+ImportProcess::ImportProcess(EventLoop& loop, const Options& options, Callback settled)
     : loop_(loop), options_(options), settled_(std::move(settled)) {}
 
-bool Preloader::load(const std::vector<RankProcess>& ranks) {
-  if (!missing_module_.empty()) {
-    throw usage_error("{} names {}, but {} on {} has no such module", options_.flag("preload"), quote(missing_module_),
-                      printable(parent_.spec.argv.at(0)), local_host_name());
-  }
-  if (phase_ == Phase::kProbing || phase_ == Phase::kImporting) return false;
-  RankProcess parent = parent_of(ranks);
-  if (!obstacle_ && !suits(parent)) {
-    check_interpreter(parent.spec.argv, options_);
-    obstacle_ = find_early_obstacle(ranks);
-    if (obstacle_) return true;
-    parent_ = std::move(parent);
-    start_process(Phase::kProbing);
-    return false;
-  }
-  // This explains more than the KeyError that it may have led to.
-  if (auto readers = find_rank_readers(ranks)) obstacle_ = std::move(readers);
-  if (obstacle_) end_process();
-  return true;
+void ImportProcess::start(Import import) {
+  import_ = std::move(import);
+  start_process(import_.directory.empty() ? Phase::kProbing : Phase::kImporting);
 }
 
 // Between attempts, a node may get other ranks, another port or another world size.
-bool Preloader::suits(const RankProcess& parent) const {
+bool ImportProcess::suits(const Import& wanted) const {
+  const Environment& had = import_.process.spec.environment;
+  const Environment& has = wanted.process.spec.environment;
   const auto is_as_read = [&](const auto& entry) {
-    return lookup(parent.spec.environment, entry.first) == lookup(parent_.spec.environment, entry.first);
+    return lookup(has, entry.first) == lookup(had, entry.first) && !wanted.own_variables.contains(entry.first);
   };
-  return phase_ == Phase::kLoaded && pid_ != 0 && parent.spec.argv == parent_.spec.argv &&
-         std::all_of(readers_.begin(), readers_.end(), is_as_read);
-}
-
-std::optional<std::string> Preloader::find_rank_readers(const std::vector<RankProcess>& ranks) const {
-  std::vector<std::string> findings;
-  for (const auto& [name, module] : readers_) {
-    const auto has_its_own = [this, &variable = name](const RankProcess& rank) {
-      return !parent_.spec.environment.contains(variable) && rank.spec.environment.contains(variable);
-    };
-    if (std::any_of(ranks.begin(), ranks.end(), has_its_own)) findings.push_back(module + " reads " + name);
-  }
-  return findings.empty() ? std::nullopt : std::optional(join(findings, ", ") + " at import");
+  // The loader and Python itself read theirs where we cannot see it.
+  const auto is_as_at_start = [&](const auto& entry) {
+    const bool is_read_at_start = entry.first.starts_with("LD_") || entry.first.starts_with("PYTHON");
+    return !is_read_at_start || lookup(has, entry.first) == lookup(had, entry.first);
+  };
+  return phase_ == Phase::kLoaded && pid_ != 0 && import_.is_for_same_script(wanted) &&
+         std::ranges::all_of(readers_, is_as_read) && std::ranges::all_of(had, is_as_at_start) &&
+         std::ranges::all_of(has, is_as_at_start);
 }
 
 // An interpreter that missed our hook would run the script outside any rank. So first try it with no script.
-void Preloader::start_process(Phase phase) {
-  end_process();
+void ImportProcess::start_process(Phase phase) {
+  end();
   auto [ours, theirs] = socket_pair(SOCK_SEQPACKET);
   // Each rank repeats what the import has printed.
   const FileDescriptor out(::memfd_create("stdout", MFD_CLOEXEC));
   const FileDescriptor err(::memfd_create("stderr", MFD_CLOEXEC));
   if (!out || !err) throw system_failure("make a file in memory");
-  ChildSpec spec = parent_.spec;
+  ChildSpec spec = import_.process.spec;
   if (phase == Phase::kProbing) spec.argv = {spec.argv[0], "-c", ""};
   spec.environment[kModulesVariable] = phase == Phase::kProbing ? "" : join(options_.preload, ",");
+  spec.environment[kOwnVariables] = fmt::to_string(fmt::join(import_.own_variables, " "));
+  if (!import_.directory.empty()) start_as_told(spec, import_, ours.get());
   spec.streams = {theirs.get(), out.get(), err.get()};
   spec.process_group = ::getpgrp();  // A lone rank can join the terminal's group only from within its session.
   spec.death_signal = SIGKILL;
-  spec.before_exec = [this] { apply_placement(parent_.placement); };
+  spec.before_exec = [this] { apply_placement(import_.process.placement); };
   pid_ = spawn(spec);
   phase_ = phase;
   if (phase == Phase::kProbing) return;
@@ -186,26 +156,39 @@ void Preloader::start_process(Phase phase) {
   socket_->when_readable([this] { read_report(); });
 }
 
-void Preloader::read_report() {
+void ImportProcess::read_report() {
   std::string report(kMaxReportSize, '\0');
   const ssize_t size = ::recv(socket_->fd(), report.data(), report.size(), 0);
   if (size < 0 && errno == EAGAIN) socket_->when_readable([this] { read_report(); });
   const auto fields = split(std::string_view(report).substr(0, std::max<ssize_t>(size, 0)), '\0');
   if (fields.size() < 2) return;  // It has died, and note_ended will say how.
   readers_.clear();
-  for (std::size_t i = 2; i + 1 < fields.size(); i += 2) readers_.emplace(fields[i], fields[i + 1]);
-  if (fields[0] == "missing") missing_module_ = fields[1];
-  settle(fields[0] == "ready" ? std::nullopt : std::optional<std::string>(fields[1]));
+  std::vector<std::string> rank_readers;
+  for (std::size_t i = 2; i + 1 < fields.size(); i += 2) {
+    const auto& [name, module] = *readers_.emplace(fields[i], fields[i + 1]).first;
+    if (import_.own_variables.contains(name)) rank_readers.push_back(fmt::format("{} reads {}", module, name));
+  }
+  std::optional<std::string> obstacle;
+  if (fields[0] == "ready") {
+    left_out_ = fields[1];
+  } else if (fields[0] == "missing") {
+    missing_module_ = fields[1];
+    obstacle = fmt::format("{} has no module {}", import_.process.spec.argv[0], missing_module_);
+  } else {
+    obstacle = fields[1];
+  }
+  // This explains more than the KeyError that it may have led to.
+  settle(rank_readers.empty() ? obstacle : join(rank_readers, ", ") + " at import");
 }
 
-void Preloader::note_ended(pid_t child, int wait_status) {
+void ImportProcess::note_ended(pid_t child, int wait_status) {
   if (child != pid_) return;
   pid_ = 0;
   if (phase_ == Phase::kImporting) settle("the importing process " + describe_wait_status(wait_status));
   if (phase_ != Phase::kProbing) return;
   try {
     if (exit_code_of_wait_status(wait_status) != kProbeAnswer) {
-      throw failure("{} is older than Python 3.9, or ignores PYTHONPATH", quote(parent_.spec.argv[0]));
+      throw failure("{} is older than Python 3.9, or ignores PYTHONPATH", quote(import_.process.spec.argv[0]));
     }
     start_process(Phase::kImporting);
   } catch (const Error& error) {
@@ -213,18 +196,19 @@ void Preloader::note_ended(pid_t child, int wait_status) {
   }
 }
 
-void Preloader::settle(std::optional<std::string> obstacle) {
+void ImportProcess::settle(std::optional<std::string> obstacle) {
   phase_ = Phase::kLoaded;
   obstacle_ = std::move(obstacle);
+  if (obstacle_) end();
   loop_.post(settled_);
 }
 
-void Preloader::end_process() {
+void ImportProcess::end() {
   if (pid_ != 0) ::kill(std::exchange(pid_, 0), SIGKILL);
   socket_.reset();
 }
 
-std::vector<pid_t> Preloader::fork(const std::vector<RankProcess>& ranks) {
+std::vector<pid_t> ImportProcess::fork(const std::vector<RankProcess>& ranks) {
   const int socket = socket_->fd();
   std::vector<FileDescriptor> lines;
   send_packet(socket);
@@ -244,7 +228,7 @@ std::vector<pid_t> Preloader::fork(const std::vector<RankProcess>& ranks) {
     throw lost_contact();
   }
   for (std::size_t i = 0; i < ranks.size(); ++i) {
-    if (!write_all(lines[i].get(), order_for(ranks[i], parent_))) throw lost_contact();
+    if (!write_all(lines[i].get(), order_for(ranks[i], import_))) throw lost_contact();
     ::shutdown(lines[i].get(), SHUT_WR);
   }
   std::vector<pid_t> pids;

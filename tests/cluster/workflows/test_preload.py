@@ -181,7 +181,6 @@ def test_a_python_that_misses_the_hook_runs_the_script_only_as_ranks(node):
         ("--preload=json,trch.nn python3 -c 1", "names 'trch.nn', but python3 on head has no such"),
         ("--preload=json, python3 -c 1", "'json,' is not valid for --preload"),
         ("--preload='os;1' python3 -c 1", "'os;1' is not valid for --preload"),
-        ("--preload=json /bin/true", "needs Python as the program, not '/bin/true'"),
         ("--preload=json python3 -X dev -uI -c 1", "which python -I does not load"),
     ],
 )

@@ -1,0 +1,34 @@
+#include "dlrun/frameworks/python_command.hpp"
+
+#include <algorithm>
+
+#include "dlrun/base/text.hpp"
+
+namespace dlrun {
+
+bool names_python(std::string_view word) {
+  constexpr std::string_view kStem = "python";
+  const std::string_view name = base_name(word);
+  return name.starts_with(kStem) && name.find_first_not_of("0123456789.t", kStem.size()) == std::string_view::npos;
+}
+
+std::optional<PythonCommand> find_python(const std::vector<std::string>& command) {
+  const bool is_runner = command.size() > 2 && command[1] == "run";
+  for (auto word = command.begin(); word != command.end(); ++word) {
+    const bool is_value = word != command.begin() && is_among_words(word[-1], "--python -p -n --name");
+    if (names_python(*word) && !is_value) return PythonCommand{{command.begin(), word + 1}, {word, command.end()}};
+    if (!word->ends_with(".py")) continue;
+    if (!is_runner) break;
+    PythonCommand found{{command.begin(), word}, {word, command.end()}};  // As in `uv run train.py`.
+    found.python.emplace_back("python");
+    found.program.insert(found.program.begin(), "python");
+    return found;
+  }
+  return std::nullopt;
+}
+
+PythonCommand find_python_or(const std::vector<std::string>& command, const std::string& usual_python) {
+  return find_python(command).value_or(PythonCommand{{usual_python}, command});
+}
+
+}  // namespace dlrun

@@ -1,0 +1,183 @@
+"""Starts, watches and removes one node of Ray, with the step's own CPUs, GPUs and memory.
+
+`ray start` runs inside this process, so Ray's daemons are its children. They are watched and ended
+by their ids, and any other Ray on the host is left alone.
+"""
+
+import argparse
+import io
+import os
+import shlex
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from typing import Any
+
+_VITAL = ("raylet", "gcs_server")
+_QUOTED_LINES = 8
+
+# Ray's own shares and bounds.
+_STORE_SHARE = 0.3
+_SMALLEST_STORE = 80 << 20
+_LARGEST_STORE = 200 * 10**9
+
+# Ray's defaults are fixed numbers, on which two clusters would clash. 0 is any free port.
+_FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
+
+
+class RayError(Exception):
+    """Ray has failed on this node."""
+
+
+class Node:
+    def __init__(self, place: argparse.Namespace, died: Callable[[str], None]) -> None:
+        self._place = place
+        self._died = died
+        self._directory = ""
+
+    def import_ray(self) -> None:
+        # An actor is no rank: it may make a world of its own, or launch one.
+        for name in ("DL_PROBE", "DL_INPUT", "PET_LOCAL_RANKS_FILTER"):
+            os.environ.pop(name, None)
+        try:
+            import ray.scripts.scripts  # noqa: F401
+        except ModuleNotFoundError as error:
+            raise RayError(
+                f"{sys.executable} on {self._place.host} has no module {error.name}; activate "
+                "Ray's environment first, or name its Python in PYTHON_EXEC"
+            ) from None
+
+    def start_head(self, directory: str) -> dict[str, str]:
+        """Gives the variables with which the others find it."""
+        place = self._place
+        own = [f"--port={place.ray_port}", f"--dashboard-port={place.dashboard_port}"]
+        flags = ["--head", *own, *_flags_in("DL_RAY_HEAD_FLAGS")]
+        if os.environ.get("RAY_USAGE_STATS_ENABLED") != "1":
+            flags.append("--disable-usage-stats")
+        # Ray Client's server would take a fixed port. This leaves it out unless a port is given.
+        vars(sys.modules["ray.scripts.scripts"])["get_ray_client_dependency_error"] = ImportError
+        self._start(directory, flags)
+        with open(os.path.join(directory, "ray_current_cluster")) as file:
+            variables = {"RAY_ADDRESS": file.read().strip()}
+        variables["RAY_AUTH_TOKEN_PATH"] = os.environ["RAY_AUTH_TOKEN_PATH"]
+        os.environ.update(variables)
+        return variables
+
+    def start_worker(self, directory: str, variables: dict[str, str]) -> None:
+        os.environ.update(variables)
+        self._start(directory, [f"--address={variables['RAY_ADDRESS']}"])
+
+    def describe_cluster(self, nodes: int) -> str:
+        text = f"Ray runs on {nodes} node{'s' * (nodes > 1)}, at {os.environ['RAY_ADDRESS']}"
+        if not os.path.isdir(
+            os.path.join(sys.modules["ray"].__path__[0], "_private/authentication")
+        ):
+            return (
+                f"{text}; this release has no tokens, so anyone who reaches it can run code as you"
+            )
+        return f"{text}; its token is in {os.environ['RAY_AUTH_TOKEN_PATH']} on each"
+
+    def remove(self) -> None:
+        processes = self._descendants()
+        for process in processes:
+            with suppress(OSError):
+                os.kill(process.pid, signal.SIGKILL)
+        if self._directory and self._place.logs:
+            with suppress(OSError):
+                shutil.copytree(self._logs(), os.path.join(self._place.logs, "ray"), symlinks=True)
+        # Daemons that are dying may still be making files.
+        for _ in range(100):
+            if os.path.exists(self._directory):
+                shutil.rmtree(self._directory, ignore_errors=True)
+
+    def _start(self, directory: str, own_flags: list[str]) -> None:
+        place = self._place
+        self._make_directory(directory)
+        cpus = _count_cpus()
+        if cpus < place.gpus:
+            print(
+                f"dlrun: Ray has {cpus} CPU{'s' * (cpus > 1)} for {place.gpus} GPUs on {place.host}"
+                ", so actors that ask for one of each may wait for ever; give --cpus-per-task",
+                file=sys.stderr,
+                flush=True,
+            )
+        flags = [
+            *(f"--node-ip-address={place.address}", f"--temp-dir={directory}", *_FREE_PORTS),
+            *(f"--num-cpus={cpus}", f"--num-gpus={place.gpus}", *_memory_flags(cpus)),
+            *_flags_in("DL_RAY_FLAGS"),
+            *own_flags,
+        ]
+        said = io.StringIO()
+        try:
+            with redirect_stdout(said), redirect_stderr(said):
+                sys.modules["ray.scripts.scripts"].start.main(flags, standalone_mode=False)
+        except (Exception, SystemExit) as error:
+            reason = f"{said.getvalue()}\n{error}"
+            raise RayError(_quoting(f"Ray did not start on {place.host}", reason)) from None
+        for daemon in sys.modules["psutil"].Process().children():
+            if daemon.name() in _VITAL:
+                threading.Thread(
+                    target=self._watch, args=(daemon, daemon.name()), daemon=True
+                ).start()
+
+    def _make_directory(self, directory: str) -> None:
+        """It has the head's name on every node, as older releases of Ray assume."""
+        try:
+            os.makedirs(directory, 0o700, exist_ok=True)
+            if os.lstat(directory).st_uid != os.geteuid():
+                raise PermissionError(f"{directory} is someone else's")
+            self._directory = directory
+            token = os.environ["RAY_AUTH_TOKEN_PATH"] = os.path.join(directory, "token")
+            with suppress(FileExistsError), open(token, "x") as file:  # Nodes may share it.
+                file.write(self._place.token)
+        except OSError as error:
+            raise RayError(f"on {self._place.host}: {error}; set RAY_TMPDIR to another") from None
+        os.environ.pop("RAY_AUTH_TOKEN", None)
+
+    def _watch(self, daemon: Any, name: str) -> None:
+        with suppress(ChildProcessError):  # Python's subprocess module has reaped it.
+            os.waitpid(daemon.pid, 0)
+        errors = ""
+        with suppress(OSError), open(f"{self._logs()}/{name}.err", errors="replace") as file:
+            errors = file.read()
+        self._died(_quoting(f"lost Ray's node on {self._place.host}: its {name} has ended", errors))
+
+    def _logs(self) -> str:
+        return os.path.join(self._directory, "session_latest", "logs")
+
+    def _descendants(self) -> list[Any]:
+        psutil = sys.modules.get("psutil")
+        return list(psutil.Process().children(recursive=True)) if psutil else []
+
+
+def _flags_in(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise RayError(f"{variable} is not a list of flags: {error}") from None
+
+
+def _quoting(text: str, said: str) -> str:
+    lines = [line for line in said.splitlines() if line.strip()]
+    return "\n  ".join([text, *lines[-_QUOTED_LINES:]])
+
+
+def _count_cpus() -> int:
+    """Slurm's count holds also where it does not bind a step."""
+    return int(os.environ.get("SLURM_CPUS_ON_NODE") or len(os.sched_getaffinity(0)))
+
+
+def _memory_flags(cpus: int) -> list[str]:
+    """Ray sees a container's limit, but not a step's."""
+    per_node, per_cpu = (
+        int(os.environ.get(f"SLURM_MEM_PER_{each}") or 0) for each in ("NODE", "CPU")
+    )
+    granted = (per_node or per_cpu * cpus) << 20
+    if not granted:
+        return []
+    room = shutil.disk_usage("/dev/shm").free * 0.9
+    store = max(int(min(granted * _STORE_SHARE, room, _LARGEST_STORE)), _SMALLEST_STORE)
+    return [f"--object-store-memory={store}", f"--memory={max(granted - store, store)}"]
