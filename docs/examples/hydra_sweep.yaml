@@ -9,4 +9,5 @@ hydra:
     nodes: 2
     gpus_per_node: 2
     tasks_per_node: 2
-    srun_args: [--dl-framework=torch]
+    additional_parameters:
+      dl-framework: torch

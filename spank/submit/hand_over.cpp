@@ -109,7 +109,7 @@ void say_what_is_overruled(const SlurmParser& parser, const std::string& reason)
   if (given.contains("task-prolog")) {
     say(fmt::format("with {}, all of a node's ranks get what --task-prolog exports for its first task", reason));
   }
-  if (parser.is_any_set("unbuffered")) {
+  if (parser.is_any_set("unbuffered") && std::getenv(slurm::kSubmititVariable) == nullptr) {  // It always gives that.
     say(
         fmt::format("with {}, --unbuffered gives the ranks no terminal; Python is unbuffered anyway, and other "
                     "programs can run under stdbuf -oL",
@@ -156,6 +156,19 @@ void remove_masks_of_enclosing_step(std::vector<std::string>& variables) {
   const auto has_type = [](const std::string& variable) { return variable.starts_with("SLURM_CPU_BIND_TYPE="); };
   if (std::ranges::none_of(variables, has_type)) return;
   std::erase_if(variables, [](const std::string& variable) { return variable.starts_with("SLURM_CPU_BIND"); });
+}
+
+// Slurm sets these for sbatch and salloc, but not for an srun that makes its own job.
+Environment memory_variables(const SlurmParser& parser) {
+  Environment variables;
+  for (const auto& [option, name] : {std::pair{"mem", "SLURM_MEM_PER_NODE"}, {"mem-per-cpu", "SLURM_MEM_PER_CPU"}}) {
+    if (!parser.is_set(option)) continue;
+    const std::string size = parser.value(option);  // Such as 512M or 4G.
+    const std::size_t unit = size.empty() ? std::string::npos : std::string_view("MGT").find(size.back());
+    const auto number = parse_number(unit == std::string::npos ? size : size.substr(0, size.size() - 1));
+    if (number) variables[name] = std::to_string(std::int64_t{*number} << (unit == std::string::npos ? 0 : 10 * unit));
+  }
+  return variables;
 }
 
 bool is_switch(std::string_view option) {
@@ -257,11 +270,13 @@ void hand_over(const std::string& dlrun, const Settings& settings, const SitePol
   throw system_failure("run " + quote(dlrun));
 }
 
-void prepare_agents_step(const SlurmParser& parser, const slurm::UserBinding& binding, bool isolates_gpus) {
+void prepare_agents_step(const SlurmParser& parser, const Options& options, const slurm::UserBinding& binding,
+                         bool isolates_gpus) {
   parser.reset("label");  // It would be the agent's number on every line. dlrun puts the rank's there.
   if (isolates_gpus) parser.set("gpu-bind", "none");
   Environment variables = binding.to_variables();
   if (parser.is_set("input") && parse_number(parser.value("input")) == 0) variables[slurm::kInputForFirstRank] = "1";
+  if (framework_needs(options).shares_node) variables.merge(memory_variables(parser));
   if (are_other_tasks_idle(parser)) variables[slurm::kOtherTasksAreIdle] = "1";
   send_to_nodes(variables, /*heterogeneous=*/false);
 }

@@ -28,6 +28,7 @@ void check_policy(const SitePolicy& policy, const Settings& settings);
                             const SlurmParser& parser);
 
 // In the second srun, once it has its task count.
-void prepare_agents_step(const SlurmParser& parser, const slurm::UserBinding& binding, bool isolates_gpus);
+void prepare_agents_step(const SlurmParser& parser, const Options& options, const slurm::UserBinding& binding,
+                         bool isolates_gpus);
 
 }  // namespace dlrun::spank

@@ -200,6 +200,11 @@ Component review_component(const SlurmParser& parser, const Options& options, co
   } else if (!plan.added_gpus.empty()) {
     say(fmt::format("adding {}, since a step gets none of a whole node's GPUs unless it asks", plan.added_gpus));
   }
+  if (allocation && environment.contains(slurm::kSubmititVariable) &&
+      (!plan.change.empty() || allocation->count_is_ours)) {
+    say("submitit knows of one task on each node, so job.results() and job.stdout() will lack the other ranks; give it "
+        "tasks_per_node, with the number of GPUs on each node");
+  }
   if (allocation && allocation->is_in_shell_step && parser.given({"overlap", "exclusive", "exact"}).empty() &&
       (environment.contains("SLURM_STEP_GPUS") || !plan.change.empty())) {
     parser.set("overlap", "");
@@ -289,7 +294,7 @@ void review_request(std::vector<std::string> site_arguments) {
   if (in_srun() && parser && environment.contains(slurm::kHandedOver)) {
     if (!is_first) throw usage_error("a heterogeneous step cannot be supervised; start one component at a time");
     const Component& component = next.components.emplace_back(review_component(*parser, next.options, environment));
-    prepare_agents_step(*parser, component.user_binding, component.isolates_gpus);
+    prepare_agents_step(*parser, next.options, component.user_binding, component.isolates_gpus);
     next.starts_agents = true;
     state.accepted = std::move(next);
     return;

@@ -22,6 +22,9 @@ std::string say_where_count_is(const Submission& submission, const Component& re
     return ". Beside --hint or --threads-per-core Slurm makes one up, unless the job itself is given --dl-framework";
   }
   const Environment& environment = submission.environment;
+  if (environment.contains(slurm::kSubmititVariable)) {
+    return ". Under submitit or Hydra, set tasks_per_node to the number of GPUs on each node instead";
+  }
   const bool is_inherited = environment.contains("SLURM_NTASKS") || environment.contains("SLURM_NTASKS_PER_NODE");
   return is_inherited && !job->count_is_ours ? ". Do that in the job's own options, such as its #SBATCH lines" : "";
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(REPO / "tests"), str(REPO / "slurm_configs")]
 
-from bench import coordinator, diagnosis, local, planning, steps, training, wheel  # noqa: E402
+from bench import coordinator, diagnosis, local, planning, ray_start, steps, training, wheel  # noqa: E402
 from bench.harness import UnavailableError, measure  # noqa: E402
 from sandbox import SandboxError, slurm_version  # noqa: E402
 
@@ -19,7 +19,11 @@ ROWS = {
     "idle": local.idle,
     "output": local.output,
     "torch-start": training.torch_start,
+    "transformers-start": training.transformers_start,
+    "opens": training.opens,
+    "torch-restart": training.restart_core_each,
     "restart": training.restart,
+    "ray-start": ray_start.ray_start,
     "agents": local.agents,
     "slow-logs": local.slow_logs,
     "coordinator": coordinator.growth,

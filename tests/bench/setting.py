@@ -19,8 +19,13 @@ DLRUN = ["dlrun", "--nproc-per-node=8"]
 
 
 @cache
+def bin_of(environment: str) -> str:
+    line = [f"{REPO}/.ci/python-env", environment]
+    return subprocess.check_output(line, text=True).strip() + "/bin"
+
+
 def torch_bin() -> str:
-    return subprocess.check_output([REPO / ".ci/python-env", "torch"], text=True).strip() + "/bin"
+    return bin_of("torch")
 
 
 def torchrun(*flags: str) -> list[str]:

@@ -13,6 +13,9 @@ namespace dlrun::slurm {
 // Set in dlrun, in the second srun and in its tasks, whenever srun has handed over.
 inline constexpr const char* kHandedOver = "SLURM_DL_HANDED_OVER";
 
+// submitit sets this in the batch scripts that it writes.
+inline constexpr const char* kSubmititVariable = "SUBMITIT_EXECUTOR";
+
 // Tells the nodes that srun's input, of which every rank gets a copy, is a terminal.
 inline constexpr const char* kInputIsTyped = "SLURM_DL_INPUT_IS_TYPED";
 

@@ -18,11 +18,13 @@ constexpr Duration kTimeOutLifetime = std::chrono::minutes(10);
 constexpr std::size_t kLongestLine = 4096;
 constexpr std::size_t kLinesOfAnError = 8;
 
-constexpr std::array<std::string_view, 20> kSignsOfLostPeer{
+constexpr std::array<std::string_view, 23> kSignsOfLostPeer{
     "Connection closed by peer", "Connection reset by peer", "Connection was likely closed", "DistNetworkError",
     "DistStoreError", "Broken pipe", "Read error [", "connectFullMesh failed", "ncclRemoteError",
     "remote process exited", "Socket closed", "another task died", "communicator was aborted", "socketStartConnect",
     "dump signal", "Connection closed by remote peer",
+    // Ray's driver has lost a node.
+    "NodeDiedError", "LocalRayletDiedError", "its node has died",
     // PyTorch's own checks raise these on the innocent ranks too.
     "Detected mismatch between collectives", "DDP expects same model", "appears not to match",
     "op.preamble.length"};  // Gloo was sent more than it expected, by a peer whose tensor is larger.

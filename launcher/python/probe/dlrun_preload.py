@@ -14,12 +14,15 @@ Fields end with a NUL.
 """
 
 import atexit
+import ctypes
+import fcntl
 import gc
 import os
 import random
 import signal
 import site
 import socket
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -53,6 +56,7 @@ def _serve(modules: list[str]) -> None:
         readers.setdefault(variable, module)
         auto.note_reader(variable, module)
 
+    atexit.register(_finish_heap, baseline)  # The first to be registered is the last to run.
     seeds = _Seeds()
     with forkable.noting_readers(note_reader), seeds.watching():
         outcome = _import_all(modules, auto)
@@ -71,12 +75,31 @@ def _serve(modules: list[str]) -> None:
     gc.freeze()  # A collection would copy every page that holds an object.
     descriptors = _fork_ranks(agent)
     become_rank(descriptors, opened)
-    atexit.register(gc.unfreeze)  # Or __main__ is never collected, nor its files flushed.
+    _unfreeze_main()
     seeds.renew()
     for fd, text in enumerate(printed, start=1):
         with open(fd, "wb", closefd=False) as file:
             file.write(text)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _unfreeze_main() -> None:
+    """So that the script's own objects are collected at the exit, and their finalizers run."""
+    for each in map(ctypes.py_object, (sys.modules["__main__"], vars(sys.modules["__main__"]))):
+        ctypes.pythonapi.PyObject_GC_UnTrack(each)
+        ctypes.pythonapi.PyObject_GC_Track(each)
+
+
+def _finish_heap(baseline: forkable.Baseline) -> None:
+    """Collecting the imported modules is most of a rank's exit, since it copies all their pages.
+
+    That is worth it only if a file is still being written, whose buffer one of them may hold on to.
+    """
+    for fd in baseline.opened_since():
+        with suppress(OSError):
+            is_written = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            if is_written and stat.S_ISREG(os.fstat(fd).st_mode):
+                gc.unfreeze()
 
 
 def _script_directory() -> list[str]:

@@ -14,6 +14,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import Any
 
 _VITAL = ("raylet", "gcs_server")
@@ -35,6 +36,8 @@ class RayError(Exception):
 class Node:
     def __init__(self, place: argparse.Namespace, died: Callable[[str], None]) -> None:
         self._place = place
+        if place.address == "127.0.0.1":  # Ray would take this for "find my address".
+            place.address = "127.0.0.2"
         self._died = died
         self._directory = ""
 
@@ -82,9 +85,12 @@ class Node:
 
     def remove(self) -> None:
         processes = self._descendants()
+        scratch = [path for process in processes for path in _fork_servers_directories(process)]
         for process in processes:
             with suppress(OSError):
                 os.kill(process.pid, signal.SIGKILL)
+        for path in scratch:
+            shutil.rmtree(path, ignore_errors=True)
         if self._directory and self._place.logs:
             with suppress(OSError):
                 shutil.copytree(self._logs(), os.path.join(self._place.logs, "ray"), symlinks=True)
@@ -110,6 +116,8 @@ class Node:
             *_flags_in("DL_RAY_FLAGS"),
             *own_flags,
         ]
+        # Even when told its address, Ray looks for it by aiming a socket at a public DNS server.
+        vars(sys.modules["ray._private.services"])["get_node_ip_address"] = lambda *_: place.address
         said = io.StringIO()
         try:
             with redirect_stdout(said), redirect_stderr(said):
@@ -153,6 +161,15 @@ class Node:
         return list(psutil.Process().children(recursive=True)) if psutil else []
 
 
+def _fork_servers_directories(process: Any) -> list[str]:
+    """The dashboard has such a server, whose socket is in TMPDIR rather than with Ray's files."""
+    with suppress(Exception):  # It may have ended.
+        if any("multiprocessing.forkserver" in word for word in process.cmdline()):
+            places = {os.path.dirname(each.laddr) for each in process.net_connections("unix")}
+            return [place for place in places if os.path.basename(place).startswith("pymp-")]
+    return []
+
+
 def _flags_in(variable: str) -> list[str]:
     try:
         return shlex.split(os.environ.get(variable, ""))
@@ -172,12 +189,24 @@ def _count_cpus() -> int:
 
 def _memory_flags(cpus: int) -> list[str]:
     """Ray sees a container's limit, but not a step's."""
-    per_node, per_cpu = (
-        int(os.environ.get(f"SLURM_MEM_PER_{each}") or 0) for each in ("NODE", "CPU")
-    )
-    granted = (per_node or per_cpu * cpus) << 20
+    per_node, per_cpu = (int(os.getenv(f"SLURM_MEM_PER_{each}") or 0) for each in ("NODE", "CPU"))
+    limits = [(per_node or per_cpu * cpus) << 20, *_cgroup_limits()]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    granted = min((limit for limit in limits if 0 < limit < installed), default=0)
     if not granted:
         return []
     room = shutil.disk_usage("/dev/shm").free * 0.9
     store = max(int(min(granted * _STORE_SHARE, room, _LARGEST_STORE)), _SMALLEST_STORE)
     return [f"--object-store-memory={store}", f"--memory={max(granted - store, store)}"]
+
+
+def _cgroup_limits() -> list[int]:
+    """Of our own cgroup and those above it, where a site's default for a job shows."""
+    limits = []
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, own = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+        for cgroup in [Path(own), *Path(own).parents] if name else []:
+            with suppress(OSError, ValueError):  # "max" is no limit.
+                limits.append(int(Path(f"/sys/fs/cgroup/{controller}/{cgroup}/{name}").read_text()))
+    return limits

@@ -18,8 +18,8 @@ is_restart = len(sys.argv) > 1 and os.path.exists(sys.argv[1])
 dist.init_process_group("gloo")
 total = torch.ones(1)
 dist.all_reduce(total)
-if total.item() != 8:
-    sys.exit(f"{total.item()} ranks, not 8")
+if total.item() != int(os.environ["RANKS"]):
+    sys.exit(f"{total.item()} ranks, not {os.environ['RANKS']}")
 if len(sys.argv) == 1:
     print("reduced", flush=True)
 elif is_restart:

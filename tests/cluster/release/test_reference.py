@@ -123,7 +123,7 @@ def test_completion(line, offers):
 def planned(hosts, framework):
     """The variables of any rank in a few dry runs, with GPUs and without."""
     machine = f"--topology={hosts.write('machine.xml', GPU_MACHINE)}"
-    count = "--nproc-per-node=2" if framework not in ("tvm", "paddle-ps") else ""
+    count = "--nproc-per-node=2" if framework not in ("tvm", "paddle-ps", "ray") else ""
     names = set()
     for flags in (count, f"{count} {machine}", f"{machine} --gpu-visibility=own"):
         line = f"dlrun --dry-run --json --hosts=n1,n2 --framework={framework} {flags} python x.py"
@@ -150,6 +150,9 @@ def test_the_variables_of_every_framework(cluster):
     got |= srun(cluster, "--dl-framework=generic --gpus=2").world()[1].keys() & {
         "PET_LOCAL_RANKS_FILTER"
     }
+    over_ssh = "DLRUN_SSH=./as-ssh dlrun --hosts=n1 --framework=generic sh -c 'echo $DL_INPUT'"
+    cluster.write("as-ssh", '#!/bin/sh\nexec sh -c "$2"\n', mode=0o755)
+    got |= {"DL_INPUT"} if cluster.run(over_ssh, check=True).stdout.startswith("ask ") else set()
     ours = {name for name in got if not name.startswith(("SLURM_", "SRUN_"))}
     assert ours == set().union(*(variables(names) for _, names, _ in rows("When")))
 

@@ -93,6 +93,30 @@ def test_a_file_that_the_script_leaves_open_is_flushed(node):
 
 
 @pytest.mark.launcher
+def test_so_is_one_that_a_module_holds_on_to(node):
+    node.write("job/registry.py", "class Registry:\n    entries = []")
+    node.write(
+        "job/train.py",
+        "import gzip, registry\nlog = gzip.open('loss.gz', 'wt')\nlog.write('0.25')\n"
+        "registry.Registry.entries.append(open('kept', 'w'))\n"
+        "registry.Registry.entries[0].write('0.5')\nregistry.Registry.entries.append(lambda: 1)",
+    )
+    seen = []
+    for flag in ("", "--preload=auto"):
+        node.run(f"rm -f kept loss.gz; dlrun {flag} job/train.py", check=True)
+        seen.append(node.run("cat kept; zcat loss.gz").stdout)
+    assert seen[0] == seen[1] != ""
+
+
+@pytest.mark.launcher
+def test_the_scripts_own_finalizers_run(node):
+    script = "import json\nclass Run:\n    def __del__(self): print(json.dumps([1]))\nrun = Run()"
+    node.write("job/train.py", script)
+    result = node.run("dlrun --preload=json job/train.py", check=True)
+    assert (result.stdout, result.stderr) == ("[1]\n", "")
+
+
+@pytest.mark.launcher
 def test_a_restart_imports_nothing_unless_the_parent_has_died(node):
     node.write(
         "job/train.py",

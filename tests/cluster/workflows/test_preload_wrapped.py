@@ -31,7 +31,7 @@ ulimit -n 1000
 umask 027
 trap '' HUP
 nice -n $((RANK + 1)) python3 train.py --local-rank=$LOCAL_RANK "$@" | sed 's/^/ /'
-echo "\"after $RANK\""
+echo "[$RANK]"
 """
 
 # Like a container, it has files of its own, which go when it ends.

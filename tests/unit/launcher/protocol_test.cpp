@@ -113,6 +113,8 @@ TEST(Protocol, EveryMessageIsReadAndWrittenAsItsGoldenFrame) {
       {"notice", Notice{.text = "hello"}},
       {"output", Output{.fd = 2, .rank = 3, .bytes = "line"}},
       {"output_written", OutputWritten{}},
+      {"ask_input", AskInput{.rank = 3}},
+      {"input", Input{.rank = 3, .line = "c"}},
       {"finish", Finish{.exit_code = 2, .report = {"a", "b"}, .refused = true}},
   };
   ASSERT_EQ(samples.size(), std::variant_size_v<Body> - 1) << "each message but UnknownMessage needs a golden frame";
