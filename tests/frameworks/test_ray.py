@@ -56,7 +56,7 @@ def describe(cluster, line, **options):
 def test_a_script_runs_once_on_the_steps_own_resources(cluster, python):
     cluster.write("describe.py", DESCRIBE)
     cluster.write("run.sh", "#!/bin/sh\nsleep 600 &\npython describe.py 7\n", mode=0o755)
-    line = f"PATH={Path(python).parent}:$PATH RANK=9 {SRUN} -N2 --gpus-per-node=3 -c2 ./run.sh"
+    line = f"PATH={Path(python).parent}:$PATH RANK=9 {SRUN} -N2 --gpus-per-node=3 -c2 ./run.sh --in python"
     result, nodes, resources, actors, _ = describe(cluster, line)
     assert (result.returncode, nodes) == (7, 2)
     assert (resources["CPU"], resources["GPU"]) == (4, 6)
@@ -125,6 +125,7 @@ def test_a_lost_node_is_named(cluster, python, host, daemon, rank):
     [
         ("-N2 python3 -c 1", 1, "has no module ray; activate Ray's environment first"),
         ("-N2 --ntasks-per-node=2 python3 -c 1", 2, "leave out --ntasks, --ntasks-per-node"),
+        ("--export=ALL,RAY_TMPDIR=/etc/ray PYTHON -c 1", 1, "set RAY_TMPDIR to another"),
         ("--export=ALL,DL_RAY_FLAGS=--gups PYTHON -c 1", 1, "No such option"),
     ],
 )

@@ -1,12 +1,10 @@
 #include "clusters/slurm/gpu_claims.hpp"
 
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
+#include "clusters/slurm/claim_register.hpp"
 #include "clusters/slurm/slurm.hpp"
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/number_set.hpp"
@@ -14,82 +12,18 @@
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
-#include "dlrun/probe/local_socket.hpp"
-#include "io/port_finder.hpp"
 
 namespace dlrun::slurm {
 namespace {
 
-using Gpus = std::vector<int>;
-
 // Tells the agents of our own step GpuClaim::gpus.
 constexpr const char* kClaimedGpus = "SLURM_DL_CLAIMED_GPUS";
-
-// A run that takes all of a node's GPUs claims so many, and need not ask how many there are.
-constexpr int kMostGpus = 256;
 
 Gpus first_gpus(int count) {
   Gpus gpus(std::min(count, kMostGpus));
   std::iota(gpus.begin(), gpus.end(), 0);
   return gpus;
 }
-
-// A claim's name is PREFIX PID/NODES/GPUS/, with nodes by their place in the job.
-class Claims {
- public:
-  explicit Claims(const Environment& environment)
-      : prefix_(fmt::format("dlrun-gpus/{}/{}/", ::geteuid(), require(environment, "SLURM_JOB_ID"))),
-        hosts_(expand_hosts(require(environment, "SLURM_JOB_NODELIST"))) {}
-
-  // Runs that start together take turns. One that is stopped in its turn must not hold up the others for ever.
-  FileDescriptor take_turn() const {
-    for (const auto deadline = Clock::now() + std::chrono::seconds(20); Clock::now() < deadline; ::usleep(1000)) {
-      if (FileDescriptor turn = claim_name(prefix_)) return turn;
-    }
-    return {};
-  }
-
-  // For each host, a GPU appears as often as it is claimed.
-  std::map<std::string, Gpus> read() const {
-    std::map<std::string, Gpus> taken;
-    for (const auto& [name, inode] : list_local_sockets(prefix_)) {
-      const auto parts = split(std::string_view(name).substr(prefix_.size()), '/');
-      if (parts.size() < 3) continue;
-      const Gpus gpus = parse_ranges(parts[2], kMostGpus).value_or(Gpus());
-      for (const int node : parse_ranges(parts[1], static_cast<int>(hosts_.size())).value_or(Gpus())) {
-        if (node < std::ssize(hosts_)) std::ranges::copy(gpus, std::back_inserter(taken[hosts_[node]]));
-      }
-    }
-    for (auto& [host, gpus] : taken) std::ranges::sort(gpus);
-    return taken;
-  }
-
-  // Neighbours with the same GPUs share a socket, so a large run needs just one.
-  std::vector<FileDescriptor> make(const std::map<std::string, Gpus>& chosen) const {
-    std::vector<FileDescriptor> sockets;
-    const auto gpus_at = [&](std::size_t node) {
-      return chosen.contains(hosts_[node]) ? chosen.at(hosts_[node]) : Gpus();
-    };
-    for (std::size_t first = 0, last = 0; first < hosts_.size(); first = ++last) {
-      while (last + 1 < hosts_.size() && gpus_at(last + 1) == gpus_at(first)) ++last;
-      if (gpus_at(first).empty()) continue;
-      const std::string name =
-          fmt::format("{}{}/{}-{}/{}/", prefix_, ::getpid(), first, last, format_ranges(gpus_at(first)));
-      ::listen(sockets.emplace_back(claim_name(name)).get(), 0);
-    }
-    return sockets;
-  }
-
-  void sort_as_in_job(std::vector<Host>& hosts) const {
-    std::map<std::string_view, std::size_t> places;
-    for (const std::string& host : hosts_) places.emplace(host, places.size());
-    std::ranges::sort(hosts, {}, [&](const Host& host) { return places[host.name]; });
-  }
-
- private:
-  std::string prefix_;
-  std::vector<std::string> hosts_;
-};
 
 int count_wanted(const ClusterQuery& query, const Host& host) {
   const FrameworkNeeds needs = framework_needs(query.options);
@@ -142,18 +76,21 @@ std::string describe(const std::vector<Offer>& offers, const std::map<std::strin
   if (shared != offers.end()) {
     Gpus gpus = shared->gpus;
     std::ranges::sort(gpus);
+    gpus = common(gpus, taken.at(shared->host.name));
     return fmt::format(
-        "this run shares GPU {} on {} with another run of the job; for GPUs of its own, wait for that one, or give "
+        "this run shares {} on {} with another run of the job; for GPUs of its own, wait for that one, or give "
         "each "
         "a part with --nnodes and --nproc-per-node, and no CUDA_VISIBLE_DEVICES",
-        format_ranges(common(gpus, taken.at(shared->host.name))), shared->host.name);
+        std::ssize(gpus) == kMostGpus ? "its GPUs" : "GPU " + format_ranges(gpus), shared->host.name);
   }
   std::vector<std::string> hosts;
   hosts.reserve(offers.size());
   for (const Offer& offer : offers) hosts.push_back(offer.host.name);
   const bool are_alike = std::ranges::all_of(offers, [&](const Offer& offer) { return offer.gpus == offers[0].gpus; });
-  return fmt::format("other runs of the job have GPUs, so this one takes {} on {}",
-                     are_alike ? "GPU " + format_ranges(offers[0].gpus) : "free ones", fold_hosts(hosts));
+  return fmt::format(
+      "other runs of the job have GPUs, so this one takes {} on {}",
+      are_alike && std::ssize(offers[0].gpus) < kMostGpus ? "GPU " + format_ranges(offers[0].gpus) : "free ones",
+      fold_hosts(hosts));
 }
 
 // The variables with which a process sees only those of its GPUs.
@@ -180,21 +117,22 @@ std::string list_claimed_gpus(const GpuClaim& claim) {
 }  // namespace
 
 GpuClaim claim_gpus(const ClusterQuery& query, const std::vector<Host>& candidates, int count) {
-  const Claims claims(query.environment);
+  const ClaimRegister claims(query.environment);
   const FileDescriptor turn = claims.take_turn();
   std::map<std::string, Gpus> taken = claims.read();
   const auto users = find_users_gpus(query.environment);
   const bool is_alone = taken.empty();
-  auto present = is_alone ? std::map<std::string, int>() : count_job_gpus(query.environment, candidates);
+  const auto present = is_alone ? std::map<std::string, int>() : count_job_gpus(query.environment, candidates);
 
   std::vector<Offer> offers;
   for (const Host& host : candidates) {
     if ((is_alone || users) && std::ssize(offers) == count) break;
     const int wanted = count_wanted(query, host);
     Offer& offer = offers.emplace_back(Offer{.host = host, .preference = offers.size()});
-    offer.has_no_gpu = !is_alone && present[host.name] == 0;
+    const bool is_counted = present.contains(host.name);
+    offer.has_no_gpu = is_counted && present.at(host.name) == 0;
     offer.gpus =
-        users.value_or(is_alone ? first_gpus(wanted) : choose_gpus(wanted, present[host.name], taken[host.name]));
+        users.value_or(is_counted ? choose_gpus(wanted, present.at(host.name), taken[host.name]) : first_gpus(wanted));
     offer.gpus.resize(std::min<std::size_t>(wanted, offer.gpus.size()));
     for (const int gpu : offer.gpus) offer.sharers = std::max(offer.sharers, std::ranges::count(taken[host.name], gpu));
   }

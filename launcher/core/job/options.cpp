@@ -67,11 +67,31 @@ std::optional<RankChoice> parse_rank_choice(std::string_view text) {
   return RankChoice{.listed = {ranks->begin(), ranks->end()}};
 }
 
+// The program's words are added at its end, so after one of these a shell would never reach them.
+bool is_one_command(std::string_view line) {
+  char quote_mark = 0;
+  int depth = 0;
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    const char c = line[i];
+    if (c == '\\' && quote_mark != '\'') {
+      ++i;
+    } else if (quote_mark != 0 ? c == quote_mark : c == '\'' || c == '"') {
+      quote_mark = quote_mark != 0 ? '\0' : c;
+    } else if (quote_mark == 0) {
+      const char before = i > 0 ? line[i - 1] : ' ';
+      depth += static_cast<int>(c == '(') - static_cast<int>(c == ')');
+      const bool ends = c == ';' || c == '|' || c == '\n' || (c == '&' && before != '>') || (c == '#' && before == ' ');
+      if (ends && depth == 0) return false;
+    }
+  }
+  return quote_mark == 0 && depth == 0;
+}
+
 bool store_wrap(Options& options, std::string_view value) {
   const std::size_t colon = value.find(':');
   if (colon == std::string_view::npos) return false;
   options.wrap_command = trim(value.substr(colon + 1));
-  return !options.wrap_command.empty() &&
+  return !options.wrap_command.empty() && is_one_command(options.wrap_command) &&
          store_if_valid(options.wrapped_ranks, parse_rank_choice(value.substr(0, colon)));
 }
 
@@ -235,7 +255,7 @@ constexpr std::array kOptions{
                true},
     OptionSpec{"wrap", "RANKS:COMMAND",
                "Run these ranks under a profiler or debugger; {rank} and {host} are filled in.",
-               "global ranks or all, a colon and a command, such as '0:py-spy record -o rank{rank}.svg --'", false,
+               "global ranks or all, a colon and one command, such as '0:py-spy record -o rank{rank}.svg --'", false,
                store_wrap, true},
     OptionSpec{"accelerate-config", "FILE", "Give the ranks the settings in this config file of Accelerate's.",
                "the path of a YAML file, or none", false,

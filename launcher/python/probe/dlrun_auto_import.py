@@ -2,7 +2,7 @@
 
 Each import is tried in a child. If it goes well, the child carries on as the importing process,
 and its parent only waits for it. If not, the child ends and the parent goes on to the next import.
-So a module that cannot be forked leaves no trace, and costs none of the work before it.
+So a module that cannot be forked leaves nothing in the process, and costs none of the earlier work.
 """
 
 import os
@@ -10,6 +10,9 @@ import random
 import re
 import signal
 import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 import dlrun_forkable as forkable
@@ -26,7 +29,7 @@ _BASES = {
     "lightning_fabric": ("torch",),
 }
 
-_PREPARES_FOR_IMPORTS = re.compile(rb"environ\[.*\] *= |environ\.(update|setdefault)|sys\.path\b")
+_PREPARES_FOR_IMPORTS = re.compile(rb"environ\[.*\] *= |environ\.(update|setd)|putenv|sys\.path\b")
 
 
 class AutoImport:
@@ -34,6 +37,7 @@ class AutoImport:
         self._baseline = baseline
         self._own_variables = own_variables
         self._verdict = -1  # In a trial, the pipe to the parent.
+        self._earlier_finalizers: set[Callable[[], object]] = set()
         self._left_out: dict[str, str] = {}  # With the reason.
         self._failed: set[str] = set()
 
@@ -88,6 +92,7 @@ class AutoImport:
     def _try(self, wanted: Import) -> "str | None":
         """Returns nothing in the child that has imported it, or else the reason in the parent."""
         sizes = _flush_output()
+        finalizers = set(_finalizers())
         reading, writing = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         state = random.getstate()
         child = os.fork()
@@ -95,7 +100,7 @@ class AutoImport:
             die_with_parent()
             random.setstate(state)  # A module may have chosen a seed.
             os.close(reading)
-            self._verdict = writing
+            self._verdict, self._earlier_finalizers = writing, finalizers
             self._import_or_end(wanted)
             os.write(writing, _SUCCESS)
             os.close(writing)
@@ -127,7 +132,15 @@ class AutoImport:
 
     def _end_trial(self, reason: str) -> NoReturn:
         os.write(self._verdict, os.fsencode(reason))
+        self._verdict = -1
+        for finalizer in set(_finalizers()) - self._earlier_finalizers:  # A temporary directory's.
+            with suppress(Exception):
+                finalizer()
         os._exit(0)
+
+
+def _finalizers() -> "list[Callable[[], object]]":
+    return list(vars(weakref.finalize)["_registry"])
 
 
 def _is_loaded(wanted: Import) -> bool:

@@ -17,7 +17,7 @@ class Baseline:
         self._shared_memory = _shared_memory()
 
     def opened_since(self) -> dict[int, str]:
-        return {fd: path for fd, path in _open_descriptors().items() if fd not in self._descriptors}
+        return dict(_open_descriptors().items() - self._descriptors.items())
 
     def find_obstacle(self, own_descriptor: int = -1) -> "str | None":
         opened = self.opened_since()
@@ -44,6 +44,29 @@ def noting_readers(note: Callable[[str, str], None]) -> Iterator[None]:
         yield
     finally:
         mapping.__getitem__ = look_up
+
+
+@contextmanager
+def noting_argument_readers(note: Callable[[str, str], None]) -> Iterator[None]:
+    """The same for the script's arguments, as the variable "sys.argv"."""
+
+    def noting(method: str) -> Any:
+        def call(self: list[str], *arguments: object) -> Any:
+            if (method, arguments) != ("__getitem__", (0,)):  # That is the script's name.
+                note("sys.argv", sys._getframe(1).f_globals.get("__name__", "a module"))
+            return getattr(list, method)(self, *arguments)
+
+        return call
+
+    ways = "__getitem__ __iter__ __len__ __contains__ __add__ __repr__ index count copy".split()
+    original = sys.argv
+    watched = sys.argv = type("list", (list,), {way: noting(way) for way in ways})(original)
+    try:
+        yield
+    finally:
+        original[:], sys.argv = list.copy(sys.argv), original
+        if sys.getrefcount(watched) > 2:  # A module has kept it, to read it later.
+            note("sys.argv", "a module")
 
 
 def _open_descriptors() -> dict[int, str]:

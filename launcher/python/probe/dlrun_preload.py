@@ -58,7 +58,8 @@ def _serve(modules: list[str]) -> None:
 
     atexit.register(_finish_heap, baseline)  # The first to be registered is the last to run.
     seeds = _Seeds()
-    with forkable.noting_readers(note_reader), seeds.watching():
+    arguments = forkable.noting_argument_readers(note_reader)
+    with forkable.noting_readers(note_reader), arguments, seeds.watching():
         outcome = _import_all(modules, auto)
     for stream in (sys.stdout, sys.stderr):
         stream.flush()

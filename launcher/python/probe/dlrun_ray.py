@@ -3,6 +3,7 @@
 The workers and the driver connect to the head's rank, and give the token, their role and their
 host. Every step then follows a line on that connection, so nobody sleeps for a guess:
 
+    to either       a welcome
     to a worker     where Ray's head is, once it runs
     from it         that it has joined
     to the driver   the same, once all have joined; it then executes the user's program
@@ -17,10 +18,10 @@ import hmac
 import json
 import os
 import queue
+import secrets
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -91,14 +92,17 @@ def _call_head(place: argparse.Namespace) -> "socket.socket | None":
     while _events.empty():
         try:
             link = socket.create_connection((place.head_address, place.meeting_port), 5)
+            _send(link, {"token": place.token, "role": os.environ["DL_ROLE"], "host": place.host})
+            link.settimeout(None)
+            # Until the head starts, its agent keeps the port for it, and answers nobody.
+            if _receive(link):
+                return link
+            reason = "it has closed the connection"
         except OSError as error:
-            if time.monotonic() > deadline:
-                _fail(f"cannot reach {place.head_host} at port {place.meeting_port}: {error}")
-            time.sleep(0.02)
-            continue
-        link.settimeout(None)
-        _send(link, {"token": place.token, "role": os.environ["DL_ROLE"], "host": place.host})
-        return link
+            reason = str(error)
+        if time.monotonic() > deadline:
+            _fail(f"cannot reach {place.head_host} at port {place.meeting_port}: {reason}")
+        time.sleep(0.02)
     return None
 
 
@@ -134,6 +138,7 @@ def _listen(place: argparse.Namespace) -> None:
         if not hmac.compare_digest(ascii(token), ascii(place.token)):
             return
         link.settimeout(None)
+        _send(link, "welcome")
         _events.put((hello["role"], link))
         if _receive(link):
             _events.put(("joined", hello["host"]))
@@ -149,7 +154,8 @@ def _listen(place: argparse.Namespace) -> None:
 def _run_head(place: argparse.Namespace, node: ray_node.Node) -> None:
     _listen(place)
     node.import_ray()
-    directory = tempfile.mkdtemp(prefix="dlrun-ray-", dir=os.environ.get("RAY_TMPDIR") or "/tmp")
+    parent = os.path.abspath(os.environ.get("RAY_TMPDIR") or "/tmp")
+    directory = os.path.join(parent, f"dlrun-ray-{secrets.token_hex(4)}")
     variables = node.start_head(directory)
     lock = os.path.join(directory, "driver")
     cluster = {"directory": directory, "variables": variables, "lock": lock}

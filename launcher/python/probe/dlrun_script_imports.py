@@ -29,8 +29,8 @@ def of_program() -> Imports:
     if sys.argv[0] not in ("-m", "-c"):
         is_directory = os.path.isdir(sys.argv[0])
         return _of_file(os.path.join(sys.argv[0], "__main__.py") if is_directory else sys.argv[0])
-    with open("/proc/self/cmdline", "rb") as file:
-        word = os.fsdecode(file.read().split(b"\0")[-len(sys.argv) - 1])
+    with open("/proc/self/cmdline", "rb") as file:  # len() would count as reading the arguments.
+        word = os.fsdecode(file.read().split(b"\0")[-list.__len__(sys.argv) - 1])
     word = word.partition(sys.argv[0][1])[2] if word.startswith("-") else word  # As in -mtrain.
     if sys.argv[0] == "-c":
         return _of_source(word, "")

@@ -69,21 +69,22 @@ def _passed_signals() -> "set[int]":
 
 
 def _pass_signals_on(forked: int) -> None:
-    """Only the wrapper's. A terminal, Slurm and pkill reach the forked process themselves."""
+    """A terminal, and a Slurm that signals every process, reach the forked one themselves."""
     while True:
         signal = _signal.sigwaitinfo(_passed_signals())
-        if signal.si_pid != 0 and _is_wrappers(signal.si_pid):
+        if signal.si_pid != 0 and not _is_slurm(signal.si_pid):
             try:
                 os.kill(forked, signal.si_signo)
             except ProcessLookupError:
                 return
 
 
-def _is_wrappers(sender: int) -> bool:
+def _is_slurm(sender: int) -> bool:
     try:
-        return os.getsid(sender) == os.getsid(0)
+        with open(f"/proc/{sender}/comm", "rb") as name:
+            return name.read().startswith(b"slurmstepd")
     except OSError:  # A kill command has ended by now.
-        return True
+        return False
 
 
 def _end_like(status: int) -> None:

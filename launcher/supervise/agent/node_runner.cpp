@@ -235,8 +235,9 @@ void NodeRunner::reap(const std::function<void(RankExit)>& ended) {
     if (accelerate_) accelerate_->note_ended(child, status);
     if (preloading_) preloading_->note_ended(child, status);
     // A profiler may exit with 0 whatever has become of its program.
-    const bool may_hide_failure = status == 0 && ranks_.is_wrapped(child) && !ranks_.is_stopping();
-    if (may_hide_failure && probes_.has_raised(ranks_.ranks_by_pid().at(child))) status = W_EXITCODE(1, 0);
+    const std::set<pid_t> programs = ranks_.programs_under_tool(child);
+    const bool may_hide_failure = status == 0 && !programs.empty() && !ranks_.is_stopping();
+    if (may_hide_failure && probes_.has_raised(ranks_.ranks_by_pid().at(child), programs)) status = W_EXITCODE(1, 0);
     auto rank = ranks_.note_ended(child, status, output_.get());
     if (!rank) return;
     complete_exit(*rank);

@@ -43,7 +43,7 @@ class NodeRunner {
 
   int running() const { return ranks_.running(); }
   void signal(int signal, bool to_stop) { ranks_.signal(signal, to_stop); }
-  bool has_reporting_tool() const { return ranks_.has_reporting_tool(); }
+  bool has_reporting_tool() { return ranks_.has_reporting_tool(); }
   bool kill_all_but_tools() { return ranks_.kill_all_but_tools(); }
   void deliver(const Input& input);
   void reap(const std::function<void(RankExit)>& ended);

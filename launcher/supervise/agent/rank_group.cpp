@@ -37,9 +37,17 @@ void kill_tree(const ProcessTree& tree, pid_t root) {
   for (const ProcessInfo& child : tree.children(root)) kill_tree(tree, child.pid);
 }
 
+// Its command is the line for sh. Any other program that read the pipe would wait for ever.
+bool is_under_interactive_gdb(const RankPlan& plan) {
+  if (plan.wrapped.empty()) return false;
+  const std::string& line = plan.argv.at(2);
+  return line.find("gdb") != std::string::npos && line.find("-batch") == std::string::npos;
+}
+
 FileDescriptor open_input(const PlannedRank& planned, const RankResources& resources) {
   const Rank& rank = planned.rank;
-  if (resources.requests != nullptr && !planned.plan.wrapped.empty()) return resources.requests->open_pipe(rank.global);
+  if (resources.requests != nullptr && is_under_interactive_gdb(planned.plan))
+    return resources.requests->open_pipe(rank.global);
   if (resources.input == nullptr) return {};
   if (rank.local == 0 || !resources.environment.contains(slurm::kInputForFirstRank)) return resources.input->open();
   return std::move(make_pipe().read_end);  // It is at its end already.
@@ -109,22 +117,28 @@ void RankGroup::start(const std::vector<PlannedRank>& ranks, const RankResources
 ProcessTree RankGroup::read_tree() {
   ProcessTree tree(preloading_ != nullptr ? preloading_->forked_for() : std::map<pid_t, pid_t>());
   for (auto& [pid, process] : ranks_) {
-    if (process.planned.plan.wrapped.empty()) continue;
-    process.programs = find_programs_under_tool(tree, pid, process.planned.plan.wrapped);
-    process.has_tool |= !process.programs.empty();
+    const std::vector<std::string>& program = process.planned.plan.wrapped;
+    if (program.empty()) continue;
+    // A rank that has ended has no command, and its past is still wanted.
+    const bool is_under_tool = is_tool(pid, program);
+    process.programs = is_under_tool ? find_programs_under_tool(tree, pid, program) : std::vector<pid_t>();
+    process.seen_programs.insert(process.programs.begin(), process.programs.end());
+    if (!is_under_tool && !read_process(pid).command.empty()) process.seen_programs.clear();
   }
   return tree;
 }
 
 // Where the search for a signal's recipients starts. A tool gets no signal, since that would cost its report.
 std::vector<pid_t> RankGroup::programs_of(pid_t pid, const Process& process, const ProcessTree& tree) {
-  return process.has_tool ? process.programs : std::vector{tree.acting_for(pid)};
+  return process.has_tool() ? process.programs : std::vector{tree.acting_for(pid)};
 }
 
 // A tool with no program under it may be writing its report, or may be running the program within itself, as Valgrind
 // does. Only its past tells which.
 void RankGroup::follow_tools(Duration pause) {
-  const auto is_unknown = [this](const auto& entry) { return is_wrapped(entry.first) && !entry.second.has_tool; };
+  const auto is_unknown = [](const auto& entry) {
+    return !entry.second.planned.plan.wrapped.empty() && !entry.second.has_tool();
+  };
   if (std::ranges::none_of(ranks_, is_unknown)) return;
   tool_timer_.after(pause, [this, pause] {
     read_tree();
@@ -132,17 +146,24 @@ void RankGroup::follow_tools(Duration pause) {
   });
 }
 
-bool RankGroup::has_reporting_tool() const {
-  return std::ranges::any_of(ranks_, [](const auto& entry) {
-    return entry.second.has_tool && std::ranges::none_of(entry.second.programs, is_running);
-  });
+bool RankGroup::has_reporting_tool() {
+  const auto is_reporting = [](const auto& entry) {
+    return entry.second.has_tool() && std::ranges::none_of(entry.second.programs, is_running);
+  };
+  if (std::ranges::none_of(ranks_, is_reporting)) return false;
+  read_tree();  // The tool may have started the program again.
+  return std::ranges::any_of(ranks_, is_reporting);
+}
+
+std::set<pid_t> RankGroup::programs_under_tool(pid_t rank) const {
+  return ranks_.contains(rank) ? ranks_.at(rank).seen_programs : std::set<pid_t>();
 }
 
 bool RankGroup::kill_all_but_tools() {
   const ProcessTree tree = read_tree();
-  if (std::ranges::none_of(ranks_, [](const auto& entry) { return entry.second.has_tool; })) return false;
+  if (std::ranges::none_of(ranks_, [](const auto& entry) { return entry.second.has_tool(); })) return false;
   for (const auto& [pid, process] : ranks_) {
-    if (!process.has_tool) ::kill(process.leads_group ? -pid : pid, SIGKILL);
+    if (!process.has_tool()) ::kill(process.leads_group ? -pid : pid, SIGKILL);
     for (const pid_t program : process.programs) kill_tree(tree, program);
   }
   stopping_programs_.clear();

@@ -54,10 +54,10 @@ class RankGroup {
   // To each rank's training program, through any wrappers; see signal_recipients.hpp.
   void signal(int signal, bool to_stop);
 
-  // These two concern the tools of the wrap option, which write their reports when the program has ended.
-  bool has_reporting_tool() const;
+  // These concern the tools of the wrap option, which write their reports when the program has ended.
+  bool has_reporting_tool();
   bool kill_all_but_tools();
-  bool is_wrapped(pid_t rank) const { return ranks_.contains(rank) && !ranks_.at(rank).planned.plan.wrapped.empty(); }
+  std::set<pid_t> programs_under_tool(pid_t rank) const;  // Also those that have ended.
 
   bool is_stopping() const { return is_stopping_; }
 
@@ -70,7 +70,9 @@ class RankGroup {
     bool leads_group = true;
     std::set<int> held_signals;   // Until a program in the wrapper handles them.
     std::vector<pid_t> programs;  // Under its tool, as last seen.
-    bool has_tool = false;        // A program has been seen under it.
+    std::set<pid_t> seen_programs;
+
+    bool has_tool() const { return !seen_programs.empty(); }
   };
 
   void add(pid_t pid, const PlannedRank& planned, bool leads_group);

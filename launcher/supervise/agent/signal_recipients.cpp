@@ -184,10 +184,17 @@ class Search {
 
 }  // namespace
 
+bool is_tool(pid_t rank, const std::vector<std::string>& program) {
+  const std::vector<std::string> command = read_process(rank).command;
+  if (!ends_with_words(command, program)) return false;
+  // The kernel puts a script's interpreter before it, perhaps with one flag.
+  const std::size_t added = command.size() - program.size();
+  return !is_interpreter(command[0]) || added > 2 || (added == 2 && !command[1].starts_with('-'));
+}
+
 std::vector<pid_t> find_programs_under_tool(const ProcessTree& tree, pid_t rank,
                                             const std::vector<std::string>& program) {
   const ProcessInfo tool = read_process(rank);
-  if (!ends_with_words(tool.command, program)) return {};  // It has executed the program, as env and numactl do.
   std::vector<pid_t> found;
   const std::function<void(pid_t, bool)> search = [&](pid_t parent, bool by_command) {
     for (const ProcessInfo& child : tree.children(parent)) {

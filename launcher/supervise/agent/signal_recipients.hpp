@@ -21,8 +21,10 @@ struct Recipients {
 // A signal that is `to_stop` never waits. If nothing handles it, it ends the wrappers too, lest they start more.
 Recipients find_recipients(const ProcessTree& tree, pid_t rank, int signal, bool to_stop);
 
-// For a rank under the wrap option: the processes that run `program`. None while the tool has yet to start it, once it
-// has ended, and where there is no separate tool.
+// For a rank under the wrap option. False once it has executed the program, as env and numactl do.
+bool is_tool(pid_t rank, const std::vector<std::string>& program);
+
+// The processes that run `program` under such a tool. None while it has yet to start, and once it has ended.
 std::vector<pid_t> find_programs_under_tool(const ProcessTree& tree, pid_t rank,
                                             const std::vector<std::string>& program);
 

@@ -93,8 +93,8 @@ std::string advice_on_idle_gpus(const Launch& launch, int rank_count) {
                ? "ask Slurm for them or, where it does not count GPUs, give --ntasks-per-node"
                : "";
   }
-  return fmt::format("leave {} out to get a rank per GPU",
-                     launch.query.nproc_per_node.empty() ? "Slurm's task count" : "--nproc-per-node");
+  if (launch.query.nproc_per_node.empty()) return "leave Slurm's task count out to get a rank per GPU";
+  return "leave --nproc-per-node out to get a rank per GPU, unless the rest are for runs beside this one";
 }
 
 RankCount count_ranks(const Launch& launch, const AgentPlace& place, std::optional<int> known_gpus) {

@@ -1,6 +1,6 @@
 // Gets lines from the coordinator's standard input for ranks that have none, as over ssh. Runs in the agent process.
 //
-// A Python asks through a socket: see python/probe/dlrun_input.py. A rank under the wrap option reads a pipe instead,
+// A Python asks through a socket: see python/probe/dlrun_input.py. A rank under gdb reads a pipe instead,
 // which gets a line whenever the rank has shown a debugger's prompt.
 #pragma once
 
@@ -20,7 +20,7 @@ class InputRequests {
 
   const std::string& socket_name() const { return listener_.name(); }
 
-  // What a wrapped rank's stdin is to be.
+  // What such a rank's stdin is to be.
   FileDescriptor open_pipe(int rank);
   void note_prompt(int rank);
 

@@ -32,15 +32,15 @@ constexpr const char* kStartAsTold =
     "import os; directory, count, *words = os.read(0, 1 << 20).split(b'\\0')[:-1]; os.chdir(directory); "
     "os.execve(words[0], words[:int(count)], dict(word.split(b'=', 1) for word in words[int(count):]))";
 
-void start_as_told(ChildSpec& spec, const Import& import, int socket) {
-  std::string told = fmt::format("{1}{0}{2}{0}", '\0', import.directory, spec.argv.size());
+void start_as_told(ChildSpec& spec, const Import& request, int socket) {
+  std::string told = fmt::format("{1}{0}{2}{0}", '\0', request.directory, spec.argv.size());
   for (const std::string& word : spec.argv) told += word + '\0';
   for (const auto& [name, value] : spec.environment) told += fmt::format("{}={}{}", name, value, '\0');
   if (::send(socket, told.data(), told.size(), MSG_DONTWAIT) < 0) throw system_failure("pass Python its variables");
   spec.argv = {spec.argv.at(0), "-ISc", kStartAsTold};
-  if (import.container.empty()) return;
-  spec.argv.insert(spec.argv.begin(), import.container.begin(), import.container.end());
-  spec.environment = import.outer_environment;
+  if (request.container.empty()) return;
+  spec.argv.insert(spec.argv.begin(), request.container.begin(), request.container.end());
+  spec.environment = request.outer_environment;
 }
 
 std::array<FileDescriptor, 2> socket_pair(int type) {
@@ -59,8 +59,8 @@ void send_packet(int socket, const std::vector<int>& descriptors = {}) {
   }
 }
 
-std::string order_for(const RankProcess& rank, const Import& import) {
-  const RankProcess& parent = import.process;
+std::string order_for(const RankProcess& rank, const Import& request) {
+  const RankProcess& parent = request.process;
   std::string order;
   const auto add = [&](std::string_view verb, const auto& value) {
     order += fmt::format("{} {}{}", verb, value, '\0');
@@ -74,8 +74,8 @@ std::string order_for(const RankProcess& rank, const Import& import) {
   }
   if (rank.replaces != 0) {
     add("like", rank.replaces);
-    const std::size_t fixed = parent.spec.argv.size() - import.script_arguments;
-    add("drop-arguments", import.script_arguments);
+    const std::size_t fixed = parent.spec.argv.size() - request.script_arguments;
+    add("drop-arguments", request.script_arguments);
     for (const std::string& word : std::span(rank.spec.argv).subspan(fixed)) add("argument", word);
   }
   // Only what differs, so that what a module has set stays.
@@ -101,8 +101,8 @@ pid_t read_answer(int line) {
 }  // namespace
 
 bool Import::is_for_same_script(const Import& other) const {
-  const auto start_of = [](const Import& import) {
-    return std::span(import.process.spec.argv).first(import.process.spec.argv.size() - import.script_arguments);
+  const auto start_of = [](const Import& request) {
+    return std::span(request.process.spec.argv).first(request.process.spec.argv.size() - request.script_arguments);
   };
   return directory == other.directory && std::ranges::equal(start_of(*this), start_of(other));
 }
@@ -110,14 +110,14 @@ bool Import::is_for_same_script(const Import& other) const {
 ImportProcess::ImportProcess(EventLoop& loop, const Options& options, Callback settled)
     : loop_(loop), options_(options), settled_(std::move(settled)) {}
 
-void ImportProcess::start(Import import) {
-  import_ = std::move(import);
-  start_process(import_.directory.empty() ? Phase::kProbing : Phase::kImporting);
+void ImportProcess::start(Import request) {
+  request_ = std::move(request);
+  start_process(request_.directory.empty() ? Phase::kProbing : Phase::kImporting);
 }
 
 // Between attempts, a node may get other ranks, another port or another world size.
 bool ImportProcess::suits(const Import& wanted) const {
-  const Environment& had = import_.process.spec.environment;
+  const Environment& had = request_.process.spec.environment;
   const Environment& has = wanted.process.spec.environment;
   const auto is_as_read = [&](const auto& entry) {
     return lookup(has, entry.first) == lookup(had, entry.first) && !wanted.own_variables.contains(entry.first);
@@ -127,7 +127,8 @@ bool ImportProcess::suits(const Import& wanted) const {
     const bool is_read_at_start = entry.first.starts_with("LD_") || entry.first.starts_with("PYTHON");
     return !is_read_at_start || lookup(has, entry.first) == lookup(had, entry.first);
   };
-  return phase_ == Phase::kLoaded && pid_ != 0 && import_.is_for_same_script(wanted) &&
+  if (readers_.contains("sys.argv") && wanted.process.spec.argv != request_.process.spec.argv) return false;
+  return phase_ == Phase::kLoaded && pid_ != 0 && request_.is_for_same_script(wanted) &&
          std::ranges::all_of(readers_, is_as_read) && std::ranges::all_of(had, is_as_at_start) &&
          std::ranges::all_of(has, is_as_at_start);
 }
@@ -140,15 +141,15 @@ void ImportProcess::start_process(Phase phase) {
   const FileDescriptor out(::memfd_create("stdout", MFD_CLOEXEC));
   const FileDescriptor err(::memfd_create("stderr", MFD_CLOEXEC));
   if (!out || !err) throw system_failure("make a file in memory");
-  ChildSpec spec = import_.process.spec;
+  ChildSpec spec = request_.process.spec;
   if (phase == Phase::kProbing) spec.argv = {spec.argv[0], "-c", ""};
   spec.environment[kModulesVariable] = phase == Phase::kProbing ? "" : join(options_.preload, ",");
-  spec.environment[kOwnVariables] = fmt::to_string(fmt::join(import_.own_variables, " "));
-  if (!import_.directory.empty()) start_as_told(spec, import_, ours.get());
+  spec.environment[kOwnVariables] = fmt::to_string(fmt::join(request_.own_variables, " "));
+  if (!request_.directory.empty()) start_as_told(spec, request_, ours.get());
   spec.streams = {theirs.get(), out.get(), err.get()};
   spec.process_group = ::getpgrp();  // A lone rank can join the terminal's group only from within its session.
   spec.death_signal = SIGKILL;
-  spec.before_exec = [this] { apply_placement(import_.process.placement); };
+  spec.before_exec = [this] { apply_placement(request_.process.placement); };
   pid_ = spawn(spec);
   phase_ = phase;
   if (phase == Phase::kProbing) return;
@@ -166,14 +167,14 @@ void ImportProcess::read_report() {
   std::vector<std::string> rank_readers;
   for (std::size_t i = 2; i + 1 < fields.size(); i += 2) {
     const auto& [name, module] = *readers_.emplace(fields[i], fields[i + 1]).first;
-    if (import_.own_variables.contains(name)) rank_readers.push_back(fmt::format("{} reads {}", module, name));
+    if (request_.own_variables.contains(name)) rank_readers.push_back(fmt::format("{} reads {}", module, name));
   }
   std::optional<std::string> obstacle;
   if (fields[0] == "ready") {
     left_out_ = fields[1];
   } else if (fields[0] == "missing") {
     missing_module_ = fields[1];
-    obstacle = fmt::format("{} has no module {}", import_.process.spec.argv[0], missing_module_);
+    obstacle = fmt::format("{} has no module {}", request_.process.spec.argv[0], missing_module_);
   } else {
     obstacle = fields[1];
   }
@@ -188,7 +189,7 @@ void ImportProcess::note_ended(pid_t child, int wait_status) {
   if (phase_ != Phase::kProbing) return;
   try {
     if (exit_code_of_wait_status(wait_status) != kProbeAnswer) {
-      throw failure("{} is older than Python 3.9, or ignores PYTHONPATH", quote(import_.process.spec.argv[0]));
+      throw failure("{} is older than Python 3.9, or ignores PYTHONPATH", quote(request_.process.spec.argv[0]));
     }
     start_process(Phase::kImporting);
   } catch (const Error& error) {
@@ -228,7 +229,7 @@ std::vector<pid_t> ImportProcess::fork(const std::vector<RankProcess>& ranks) {
     throw lost_contact();
   }
   for (std::size_t i = 0; i < ranks.size(); ++i) {
-    if (!write_all(lines[i].get(), order_for(ranks[i], import_))) throw lost_contact();
+    if (!write_all(lines[i].get(), order_for(ranks[i], request_))) throw lost_contact();
     ::shutdown(lines[i].get(), SHUT_WR);
   }
   std::vector<pid_t> pids;

@@ -43,9 +43,9 @@ class ImportProcess {
   ImportProcess& operator=(const ImportProcess&) = delete;
   ~ImportProcess() { end(); }
 
-  void start(Import import);
+  void start(Import request);
   void end();
-  const Import& import() const { return import_; }
+  const Import& request() const { return request_; }
   bool is_importing() const { return phase_ == Phase::kProbing || phase_ == Phase::kImporting; }
 
   // Whether it is alive, and has imported just what it would for `wanted`.
@@ -73,7 +73,7 @@ class ImportProcess {
   const Options& options_;
   Callback settled_;
   Phase phase_ = Phase::kNone;
-  Import import_;
+  Import request_;
   pid_t pid_ = 0;
   std::optional<Watch> socket_;
   std::map<std::string, std::string> readers_;  // Variables that the import looked up, and the module that did.

@@ -3,6 +3,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
+#include "dlrun/frameworks/python_command.hpp"
 #include "supervise/preload/shared_start.hpp"
 
 namespace dlrun {
@@ -20,35 +21,35 @@ std::optional<std::string> find_early_obstacle(const std::vector<RankProcess>& r
 }  // namespace
 
 Preloading::Preloading(EventLoop& loop, const Options& options, Callback loaded, Notify notify)
-    : loop_(loop), options_(options), notify_(std::move(notify)), import_(loop, options, std::move(loaded)) {}
+    : loop_(loop), options_(options), notify_(std::move(notify)), importer_(loop, options, std::move(loaded)) {}
 
 bool Preloading::load(const std::vector<RankProcess>& ranks) {
   const std::vector<std::string>& argv = ranks.at(0).spec.argv;
   own_variables_ = find_own_variables(ranks);
-  if (!wrapped_ && !base_name(argv.at(0)).starts_with("python")) {
+  if (!wrapped_ && !names_python(argv.at(0))) {
     wrapped_.emplace(loop_, options_,
                      WrappedRanks::Notices{[this](const std::string& reason) { say_turned_off(reason); },
-                                           [this](const ImportProcess& import) { say_left_out(import); }});
+                                           [this](const ImportProcess& importer) { say_left_out(importer); }});
   }
   if (!forks_ranks()) return true;
-  if (import_.is_importing()) return false;
-  if (!import_.missing_module().empty()) {
+  if (importer_.is_importing()) return false;
+  if (!importer_.missing_module().empty()) {
     throw usage_error("{} names {}, but {} on {} has no such module", options_.flag("preload"),
-                      quote(import_.missing_module()), printable(argv[0]), local_host_name());
+                      quote(importer_.missing_module()), printable(argv[0]), local_host_name());
   }
   check_interpreter(argv, options_);
-  if (const auto obstacle = import_.obstacle() ? import_.obstacle() : find_early_obstacle(ranks)) {
+  if (const auto obstacle = importer_.obstacle() ? importer_.obstacle() : find_early_obstacle(ranks)) {
     is_off_ = true;
-    import_.end();
+    importer_.end();
     say_turned_off(*obstacle);
     return true;
   }
   Import wanted = import_for(ranks[0], own_variables_);
-  if (!import_.suits(wanted)) {
-    import_.start(std::move(wanted));
+  if (!importer_.suits(wanted)) {
+    importer_.start(std::move(wanted));
     return false;
   }
-  say_left_out(import_);
+  say_left_out(importer_);
   return true;
 }
 
@@ -57,9 +58,9 @@ void Preloading::say_turned_off(const std::string& reason) const {
       fmt::format("{} is off: {}; starting the ranks the ordinary way", options_.flag("preload"), printable(reason)));
 }
 
-void Preloading::say_left_out(const ImportProcess& import) const {
-  if (import.left_out().empty()) return;
-  notify_(fmt::format("{}=auto leaves to each rank {}", options_.flag("preload"), printable(import.left_out())));
+void Preloading::say_left_out(const ImportProcess& importer) const {
+  if (importer.left_out().empty()) return;
+  notify_(fmt::format("{}=auto leaves to each rank {}", options_.flag("preload"), printable(importer.left_out())));
 }
 
 void Preloading::expect_python(int rank, RankProcess& process) {
@@ -71,7 +72,7 @@ std::map<pid_t, pid_t> Preloading::forked_for() const {
 }
 
 void Preloading::note_ended(pid_t child, int wait_status) {
-  import_.note_ended(child, wait_status);
+  importer_.note_ended(child, wait_status);
   if (wrapped_) wrapped_->note_ended(child, wait_status);
 }
 
@@ -79,6 +80,6 @@ void Preloading::note_rank_ended(int rank) {
   if (wrapped_) wrapped_->note_rank_ended(rank);
 }
 
-std::set<pid_t> Preloading::end_attempt() { return wrapped_ ? wrapped_->end_attempt() : std::set{import_.pid()}; }
+std::set<pid_t> Preloading::end_attempt() { return wrapped_ ? wrapped_->end_attempt() : std::set{importer_.pid()}; }
 
 }  // namespace dlrun

@@ -26,7 +26,7 @@ class Preloading {
 
   // Once loaded: either fork() makes the ranks, or each is executed after expect_python().
   bool forks_ranks() const { return !wrapped_ && !is_off_; }
-  std::vector<pid_t> fork(const std::vector<RankProcess>& ranks) { return import_.fork(ranks); }
+  std::vector<pid_t> fork(const std::vector<RankProcess>& ranks) { return importer_.fork(ranks); }
   void expect_python(int rank, RankProcess& process);
 
   // As in WrappedRanks.
@@ -37,12 +37,12 @@ class Preloading {
 
  private:
   void say_turned_off(const std::string& reason) const;
-  void say_left_out(const ImportProcess& import) const;
+  void say_left_out(const ImportProcess& importer) const;
 
   EventLoop& loop_;
   const Options& options_;
   Notify notify_;
-  ImportProcess import_;
+  ImportProcess importer_;
   bool is_off_ = false;  // For the whole job.
   std::set<std::string> own_variables_;
   std::optional<WrappedRanks> wrapped_;

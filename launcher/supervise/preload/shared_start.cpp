@@ -20,13 +20,13 @@ std::set<std::string> find_own_variables(const std::vector<RankProcess>& ranks) 
 }
 
 Import import_for(const RankProcess& rank, std::set<std::string> own_variables) {
-  Import import{
+  Import request{
       .process = {.spec = {.argv = rank.spec.argv, .environment = rank.spec.environment}, .placement = rank.placement},
       .own_variables = std::move(own_variables)};
-  std::erase_if(import.process.spec.environment, [&](const auto& entry) {
-    return import.own_variables.contains(entry.first) || entry.first == "DL_PROBE";
+  std::erase_if(request.process.spec.environment, [&](const auto& entry) {
+    return request.own_variables.contains(entry.first) || entry.first == "DL_PROBE";
   });
-  return import;
+  return request;
 }
 
 std::optional<std::string> find_thread_binding(const Environment& environment) {

@@ -71,9 +71,9 @@ void WrappedRanks::serve_waiting() {
     wanted.container = find_container(python, wrapper.spec.argv);
     wanted.outer_environment = import_for(wrapper, own_variables_).process.spec.environment;
     try {
-      const auto binding = expected_.size() > 1 ? find_thread_binding(python.environment) : std::nullopt;
-      if (binding) throw failure("{}", *binding);
-      if (ImportProcess* const import = find_import(wanted)) fork_for(caller, *import, process);
+      const auto binding = find_thread_binding(python.environment);
+      if (binding && !own_variables_.empty()) throw failure("{}", *binding);
+      if (ImportProcess* const importer = find_import(wanted)) fork_for(caller, *importer, process);
     } catch (const Error& error) {
       turn_away(caller, error.what());
     }
@@ -82,25 +82,24 @@ void WrappedRanks::serve_waiting() {
 
 // Null while the import goes on. Throws if there can be none.
 ImportProcess* WrappedRanks::find_import(const Import& wanted) {
-  auto import =
-      std::ranges::find_if(imports_, [&](const auto& each) { return each.import().is_for_same_script(wanted); });
-  if (import == imports_.end()) {
-    if (imports_.size() == kMostImports) throw failure("the ranks run over {} different scripts", kMostImports);
-    import = imports_.emplace(imports_.end(), loop_, options_, [this] { serve_waiting();
-  });
+  auto importer =
+      std::ranges::find_if(importers_, [&](const auto& each) { return each.request().is_for_same_script(wanted); });
+  if (importer == importers_.end()) {
+    if (importers_.size() == kMostImports) throw failure("the ranks run over {} different scripts", kMostImports);
+    importer = importers_.emplace(importers_.end(), loop_, options_, [this] { serve_waiting(); });
+  }
+  if (importer->is_importing()) return nullptr;
+  if (importer->obstacle()) throw failure("{}", *importer->obstacle());
+  const bool was_in_use = !in_use_.insert(&*importer).second;
+  if (importer->suits(wanted)) return &*importer;
+  if (was_in_use) throw failure("the import reads a variable or an argument to which a wrapper gives different values");
+  importer->start(wanted);
+  return nullptr;
 }
-if (import->is_importing()) return nullptr;
-if (import->obstacle()) throw failure("{}", *import->obstacle());
-const bool was_in_use = !in_use_.insert(&*import).second;
-if (import->suits(wanted)) return &*import;
-if (was_in_use) throw failure("a wrapper gives the ranks different values of a variable that is read at import");
-import->start(wanted);
-return nullptr;
-}  // namespace dlrun
 
-void WrappedRanks::fork_for(Callers::iterator caller, ImportProcess& import, const RankProcess& process) {
-  notices_.imported(import);
-  caller->forked = import.fork({process}).at(0);
+void WrappedRanks::fork_for(Callers::iterator caller, ImportProcess& importer, const RankProcess& process) {
+  notices_.imported(importer);
+  caller->forked = importer.fork({process}).at(0);
   caller->python->streams.clear();  // Or a reader of them would wait for us.
   if (process.spec.process_group == 0) caller->kill_switch.emplace(caller->forked);
   write_all(caller->socket.fd(), fmt::format("{}\n", caller->forked));
@@ -121,7 +120,7 @@ std::map<pid_t, pid_t> WrappedRanks::forked_for() const {
 }
 
 void WrappedRanks::note_ended(pid_t child, int wait_status) {
-  for (ImportProcess& import : imports_) import.note_ended(child, wait_status);
+  for (ImportProcess& importer : importers_) importer.note_ended(child, wait_status);
   const auto caller = std::ranges::find(callers_, child, &Caller::forked);
   if (caller == callers_.end()) return;
   write_all(caller->socket.fd(), fmt::format("{}\n", wait_status));
@@ -147,7 +146,7 @@ std::set<pid_t> WrappedRanks::end_attempt() {
   in_use_.clear();
   has_had_call_ = false;
   std::set<pid_t> pids;
-  for (const ImportProcess& import : imports_) pids.insert(import.pid());
+  for (const ImportProcess& importer : importers_) pids.insert(importer.pid());
   return pids;
 }
 

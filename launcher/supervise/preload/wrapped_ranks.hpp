@@ -21,7 +21,7 @@ class WrappedRanks {
  public:
   struct Notices {
     std::function<void(const std::string& reason)> turned_off;
-    std::function<void(const ImportProcess& import)> imported;
+    std::function<void(const ImportProcess& importer)> imported;
   };
 
   WrappedRanks(EventLoop& loop, const Options& options, Notices notices);
@@ -52,7 +52,7 @@ class WrappedRanks {
   void admit(FileDescriptor socket, pid_t pid);
   void serve_waiting();
   ImportProcess* find_import(const Import& wanted);
-  void fork_for(Callers::iterator caller, ImportProcess& import, const RankProcess& process);
+  void fork_for(Callers::iterator caller, ImportProcess& importer, const RankProcess& process);
   void turn_away(Callers::iterator caller, const std::string& reason);
   void say_if_nobody_called();
 
@@ -60,7 +60,7 @@ class WrappedRanks {
   const Options& options_;
   Notices notices_;
   LocalListener listener_;
-  std::list<ImportProcess> imports_;  // One for each script that the wrapper runs.
+  std::list<ImportProcess> importers_;  // One for each script that the wrapper runs.
 
   // Of the current attempt.
   std::map<int, RankProcess> expected_;

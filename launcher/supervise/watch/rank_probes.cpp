@@ -1,6 +1,5 @@
 #include "supervise/watch/rank_probes.hpp"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -39,10 +38,12 @@ void RankProbes::note_started(const std::map<pid_t, int>& ranks_by_pid, const Ra
   if (files_.journal >= 0 && start.world_size > 1) look_for_lone_ranks(kFirstLookForLoneRanks, false, found_alone);
 }
 
-bool RankProbes::has_raised(int rank) {
+bool RankProbes::has_raised(int rank, const std::set<pid_t>& programs) {
   journal_->update();
   const auto found = journal_->ranks().find(rank);
-  return found != journal_->ranks().end() && !found->second.choose_last_words(W_EXITCODE(1, 0)).exception.empty();
+  return found != journal_->ranks().end() && std::ranges::any_of(found->second.last_words, [&](const auto& words) {
+           return programs.contains(words.pid) && !words.evidence.exception.empty();
+         });
 }
 
 RankEvidence RankProbes::note_ended(int rank, int wait_status) {

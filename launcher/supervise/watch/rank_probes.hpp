@@ -8,6 +8,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "dlrun/job/options.hpp"
 #include "dlrun/job/rank_files.hpp"
@@ -31,8 +32,8 @@ class RankProbes {
   // `found_alone` may be called once, with the ranks that have long been training outside any process group.
   void note_started(const std::map<pid_t, int>& ranks_by_pid, const RankStart& start, const Answer& found_alone);
 
-  // Whether an exception has ended the rank's Python.
-  bool has_raised(int rank);
+  // Whether an exception has ended one of these processes of the rank.
+  bool has_raised(int rank, const std::set<pid_t>& programs);
 
   // Gives the rank's last words.
   RankEvidence note_ended(int rank, int wait_status);

@@ -7,7 +7,9 @@ from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 tokens = torch.randint(100, (64, 16))
 with tempfile.TemporaryDirectory() as directory:
-    config = GPT2Config(100, 16, 32, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    config = GPT2Config(
+        vocab_size=100, n_embd=32, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0
+    )
     arguments = TrainingArguments(
         directory, max_steps=1, use_cpu=True, save_strategy="no", disable_tqdm=True
     )

@@ -109,6 +109,16 @@ def test_so_is_one_that_a_module_holds_on_to(node):
 
 
 @pytest.mark.launcher
+def test_also_if_it_is_the_scripts_first_and_in_a_cycle(node):
+    node.write("job/run.py", "class Run: pass\nrun = Run()\nrun.itself = run")
+    node.write(
+        "job/train.py", "from run import run\nrun.log = open('loss', 'w')\nrun.log.write('1')"
+    )
+    node.run("rm -f loss; dlrun --preload=run job/train.py", check=True)
+    assert node.read("loss") == "1"
+
+
+@pytest.mark.launcher
 def test_the_scripts_own_finalizers_run(node):
     script = "import json\nclass Run:\n    def __del__(self): print(json.dumps([1]))\nrun = Run()"
     node.write("job/train.py", script)

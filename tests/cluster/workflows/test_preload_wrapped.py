@@ -162,4 +162,24 @@ def test_a_rank_never_gets_what_was_read_for_another(node):
     line = "dlrun --nproc-per-node=3 --preload=own sh -c 'OWN=$RANK python3 job/train.py'"
     result = node.run(line, check=True)
     assert result.stdout.split() == ["True"] * 3
-    assert "different values of a variable that is read at import" in result.stderr
+    assert "to which a wrapper gives different values" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["value = sys.argv[1]", "value = sys.argv[1:][0]", "*_, value = sys.argv", "kept = sys.argv"],
+)
+def test_nor_another_ranks_arguments(node, text):
+    node.write("job/own.py", f"import sys; {text}")
+    node.write("job/train.py", "import own; print(getattr(own, 'value', None) or own.kept[1])")
+    line = "dlrun --nproc-per-node=3 --preload=auto sh -c 'python3 job/train.py $RANK'"
+    assert sorted(node.run(line, check=True).stdout.split()) == ["0", "1", "2"]
+
+
+def test_a_signal_to_the_id_that_the_wrapper_has_noted_arrives(node):
+    node.write("job/train.py", SAVES)
+    wrapper = "python3 job/train.py & echo $! > job/pid; wait $!"
+    job = node.spawn(["dlrun", "--preload=heavy", "bash", "-c", wrapper])
+    await_lines(job, 1)
+    node.run("kill -TERM $(cat job/pid); sleep 0.2", check=True)
+    assert (finish(job)[0], node.read("saved0")) == (0, "SIGTERM\n")

@@ -82,6 +82,8 @@ def test_a_progress_bar_is_seen_while_it_moves(cluster, tools, launch):
         ("--show-ranks=1-0", "'1-0' is not valid for --show-ranks"),
         ("--wrap=7:gdb", "--wrap names rank 7, but the job's last rank is 1"),
         ("--wrap='py-spy record --'", "is not valid for --wrap; expected global ranks or all, a"),
+        ("--wrap='0:echo hi; time'", "a colon and one command"),
+        ('--wrap="0:gdb -ex \'run"', "a colon and one command"),
         ("--wrap=0:", "'0:' is not valid for --wrap"),
     ],
 )

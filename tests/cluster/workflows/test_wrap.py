@@ -97,6 +97,27 @@ def test_a_shell_reads_the_command_and_only_wrapped_ranks_are_not_forked(cluster
     assert sorted(lines) == ["None False", "None False", "rank 1 of 3 True"]
 
 
+@pytest.mark.parametrize("command", ["env A=1", "./slow-tool"])
+def test_a_scripts_helper_is_not_taken_for_the_program(cluster, command):
+    cluster.write("slow-tool", SLOW_TOOL.replace("sleep 7", ""), mode=0o755)
+    saves = "import signal; signal.signal(15, lambda *_: exit(print('saved'))); print('up')"
+    helper = "python3 -c 'import time; time.sleep(0.3); import absent' 2>/dev/null"
+    script = f'#!/bin/bash\n{helper}\n[ $1 = ends ] || exec python3 -c "{saves}; signal.pause()"\n'
+    line = f"exec dlrun --wrap='0:{command}' {cluster.write('run.sh', script, mode=0o755)}"
+    assert cluster.run(f"{line} ends", check=True).stderr == ""
+    job = cluster.spawn(f"{line} waits")
+    await_lines(job, 1)
+    cluster.run("kill -TERM $(pgrep --oldest --exact dlrun)", check=True)
+    assert finish(job)[1] == "saved\n"
+
+
+@pytest.mark.launcher
+def test_input_over_ssh_is_the_same_under_a_profiler(ssh_hosts):
+    program = "import sys; print(input(), repr(sys.stdin.read()))"
+    line = f'dlrun --hosts=n1 --wrap=0:nice python3 -c "{program}"'
+    assert ssh_hosts.run(line, input="yes\n", check=True).stdout == "yes ''\n"
+
+
 def test_a_missing_tool_is_named_and_not_tried_again(cluster):
     result = cluster.run("dlrun --nproc-per-node=2 --max-restarts=2 --wrap=1:py-spie sleep 60")
     assert result.returncode == 127
