@@ -24,8 +24,8 @@ _SUCCESS = b"+"
 
 # Lightning always reads RANK, but only once it has spent seconds on what it builds on.
 _BASES = {
-    "lightning": ("torch", "torchmetrics"),
-    "pytorch_lightning": ("torch", "torchmetrics"),
+    "lightning": ("torch", "torch._dynamo"),
+    "pytorch_lightning": ("torch", "torch._dynamo"),
     "lightning_fabric": ("torch",),
 }
 
