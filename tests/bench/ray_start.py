@@ -19,12 +19,14 @@ def ray_start(build: Path) -> Iterator[Comparison]:
         *("ray", "symmetric-run", "--address=n1:6379", "--min-nodes=4", "--num-cpus=2"),
         *("--num-gpus=2", "--disable-usage-stats", "--"),
     ]
+    # Its workers fail when its head stops, after the driver has succeeded.
+    ignoring_status = ["sh", "-c", 'srun --wait=1 "$@" || true', "sh"]
     with Sandbox(config) as cluster:
         yield Comparison(
             "from the command to the driver's start, on 4 nodes",
             {
                 "srun": timed(cluster, ["srun", "--dl-framework=ray", *step, *driver], "driving"),
-                "ray symmetric-run": timed(cluster, ["srun", *step, *peer, *driver], "driving"),
+                "ray symmetric-run": timed(cluster, [*ignoring_status, *step, *peer, *driver], "driving"),
             },
             [Target("ray symmetric-run", 1, allowance=-4000)],
             runs=3,

@@ -126,15 +126,15 @@ def restart(build: Path) -> Iterator[Comparison]:
     meeting = ["--nnodes=2", "--nproc-per-node=4", "--rdzv-backend=c10d", "--rdzv-endpoint=n1"]
     once = ["--max-restarts=1", "--no-python"]
     places = {
-        "dlrun, 1 x 8": ([*DLRUN, *once], "--preload=auto", [*torchrun(), *once]),
+        "dlrun, 1 x 8": ([*DLRUN, *once], "--preload=torch", [*torchrun(), *once]),
         "dlrun, 2 x 4": (
             ["salloc", *two_nodes[1:], "dlrun", *once],
-            "--preload=auto",
+            "--preload=torch",
             [*two_nodes, *torchrun(*meeting), *once],
         ),
         "srun, 2 x 4": (
             [*two_nodes, "--dl-framework=torch", "--dl-max-restarts=1"],
-            "--dl-preload=auto",
+            "--dl-preload=torch",
             [*two_nodes, *torchrun(*meeting), *once],
         ),
     }
