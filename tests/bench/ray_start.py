@@ -20,13 +20,15 @@ def ray_start(build: Path) -> Iterator[Comparison]:
         *("--num-gpus=2", "--disable-usage-stats", "--"),
     ]
     # Its workers fail when its head stops, after the driver has succeeded.
-    ignoring_status = ["sh", "-c", 'srun --wait=1 "$@" || true', "sh"]
+    ignoring_status = ["sh", "-c", 'RAY_AUTH_MODE=disabled srun --wait=1 "$@" || true', "sh"]
     with Sandbox(config) as cluster:
         yield Comparison(
             "from the command to the driver's start, on 4 nodes",
             {
                 "srun": timed(cluster, ["srun", "--dl-framework=ray", *step, *driver], "driving"),
-                "ray symmetric-run": timed(cluster, [*ignoring_status, *step, *peer, *driver], "driving"),
+                "ray symmetric-run": timed(
+                    cluster, [*ignoring_status, *step, *peer, *driver], "driving"
+                ),
             },
             [Target("ray symmetric-run", 1, allowance=-4000)],
             runs=3,

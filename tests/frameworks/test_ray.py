@@ -78,6 +78,19 @@ def test_two_jobs_share_their_nodes(cluster, python, request):
         assert_nothing_left(cluster)
 
 
+def test_one_node_asks_no_host_outside(cluster, python):
+    """Ray's agent still points a datagram socket outside to learn its address, but sends nothing."""
+    cluster.write("describe.py", DESCRIBE)
+    trace = "strace -f -qq -yy --seccomp-bpf -e trace=connect,sendto -o trace"
+    result, nodes, *_ = describe(cluster, f"{trace} dlrun --framework=ray {python} describe.py 0")
+    assert (result.returncode, nodes) == (0, 1)
+    assert "grace" not in result.stderr
+    calls = [line for line in cluster.read("trace").splitlines() if "AF_INET" in line]
+    outside = [line for line in calls if not re.search(r'"(::ffff:)?127\.|"::1"', line)]
+    assert len(calls) > 10
+    assert [line for line in outside if not re.search(r"connect\(\d+<UDP", line)] == []
+
+
 WAITS = """
 import os, ray, signal, sys, time
 ray.init()

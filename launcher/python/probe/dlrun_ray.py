@@ -50,10 +50,7 @@ def main() -> None:
     role = os.environ["DL_ROLE"]
     if role == "driver":
         _run_driver(place)
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: _events.put(("stop", None)))
-    for number in _DRIVERS_SIGNALS:
-        signal.signal(number, lambda *_: None)
+    _follow_signals()
     node = ray_node.Node(place, lambda text: _events.put(("died", text)))
     try:
         (_run_head if role == "head" else _run_worker)(place, node)
@@ -64,6 +61,22 @@ def main() -> None:
     if failure:
         _fail(failure)
     os._exit(0)
+
+
+def _follow_signals() -> None:
+    """Through a pipe, since a signal may go to one of Ray's threads and so not wake the main one."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+    for number in (*_STOP_SIGNALS, *_DRIVERS_SIGNALS):
+        signal.signal(number, lambda *_: None)
+
+    def follow() -> None:
+        while os.read(reading, 1)[0] not in _STOP_SIGNALS:
+            pass
+        _events.put(("stop", None))
+
+    threading.Thread(target=follow, daemon=True).start()
 
 
 def _say(text: str) -> None:

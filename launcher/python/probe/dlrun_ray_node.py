@@ -10,6 +10,7 @@ import os
 import shlex
 import shutil
 import signal
+import site
 import sys
 import threading
 from collections.abc import Callable
@@ -62,6 +63,7 @@ class Node:
             flags.append("--disable-usage-stats")
         # Ray Client's server would take a fixed port. This leaves it out unless a port is given.
         vars(sys.modules["ray.scripts.scripts"])["get_ray_client_dependency_error"] = ImportError
+        _keep_dashboard_from_asking_clouds(directory)
         self._start(directory, flags)
         with open(os.path.join(directory, "ray_current_cluster")) as file:
             variables = {"RAY_ADDRESS": file.read().strip()}
@@ -159,6 +161,24 @@ class Node:
     def _descendants(self) -> list[Any]:
         psutil = sys.modules.get("psutil")
         return list(psutil.Process().children(recursive=True)) if psutil else []
+
+
+def _keep_dashboard_from_asking_clouds(directory: str) -> None:
+    """Even with statistics off it asks their metadata servers, unless its home has a cluster's file."""
+    services = vars(sys.modules["ray._private.services"])
+    start = services["start_api_server"]
+
+    def start_with_other_home(*arguments: Any, **options: Any) -> Any:
+        Path(directory, "ray_bootstrap_config.yaml").write_text("{}")
+        usual = dict(os.environ)
+        os.environ.update(HOME=directory, PYTHONUSERBASE=site.getuserbase())
+        try:
+            return start(*arguments, **options)
+        finally:
+            os.environ.clear()
+            os.environ.update(usual)
+
+    services["start_api_server"] = start_with_other_home
 
 
 def _fork_servers_directories(process: Any) -> list[str]:
