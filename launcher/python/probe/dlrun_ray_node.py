@@ -13,6 +13,7 @@ import signal
 import site
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -120,6 +121,7 @@ class Node:
         ]
         # Even when told its address, Ray looks for it by aiming a socket at a public DNS server.
         vars(sys.modules["ray._private.services"])["get_node_ip_address"] = lambda *_: place.address
+        _notice_joining_sooner()
         said = io.StringIO()
         try:
             with redirect_stdout(said), redirect_stderr(said):
@@ -161,6 +163,22 @@ class Node:
     def _descendants(self) -> list[Any]:
         psutil = sys.modules.get("psutil")
         return list(psutil.Process().children(recursive=True)) if psutil else []
+
+
+def _notice_joining_sooner() -> None:
+    """Ray looks once a second whether its node has joined, on the head and then on the workers."""
+    ray, services = sys.modules["ray"], vars(sys.modules["ray._private.services"])
+    get_node = services["get_node"]
+
+    def get_node_once_joined(address: str, node_id: str) -> Any:
+        with suppress(Exception):  # Ray's own look follows in any case, and says what is wrong.
+            client, node = ray._raylet.GcsClient(address=address), ray.NodeID.from_hex(node_id)
+            deadline = time.monotonic() + 10
+            while not client.check_alive([node], timeout=5)[0] and time.monotonic() < deadline:
+                time.sleep(0.03)
+        return get_node(address, node_id)
+
+    services["get_node"] = get_node_once_joined
 
 
 def _keep_dashboard_from_asking_clouds(directory: str) -> None:

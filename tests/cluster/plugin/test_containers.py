@@ -126,3 +126,14 @@ def test_a_launcher_inside_the_container_is_refused(cluster, env, mode):
     line = f"srun {FOUR_RANKS} {mode} apptainer exec --cleanenv {IMAGE} torchrun train.py"
     outcome = run(cluster, line, env=env)
     assert (outcome.status, "torchrun starts ranks itself" in outcome.stderr) == (2, True)
+
+
+def test_python_in_a_container_is_forked_from_one_import_on_each_node(cluster, env):
+    cluster.write("heavy.py", "import os; importer = os.getpid()")
+    cluster.write("forked.py", "import heavy, os; print(heavy.importer, os.environ['INSIDE'])")
+    python = f"apptainer exec --bind /usr,/lib,/lib64 {IMAGE} /usr/bin/python3"
+    line = f"srun {FOUR_RANKS} --dl-preload=auto {python} forked.py"
+    result = cluster.run(line, env=env, timeout=180, check=True)
+    assert "is off" not in result.stderr
+    assert len(set(result.stdout.splitlines())) == 2
+    assert result.stdout.count(" yes\n") == 4
