@@ -50,7 +50,10 @@ def run(cluster, python_of):
 
     def run_text(text, interpreter):
         file = cluster.write("manual/text", text)
-        return cluster.run(f"{start}; {interpreter} {file}", timeout=TIMEOUT, check=True)
+        stand_ins = "ACCELERATE_USE_CPU=true"  # As the manual says for GPUs that cannot be used.
+        return cluster.run(
+            f"{start}; {stand_ins} {interpreter} {file}", timeout=TIMEOUT, check=True
+        )
 
     return run_text
 

@@ -56,7 +56,8 @@ def describe(cluster, line, **options):
 def test_a_script_runs_once_on_the_steps_own_resources(cluster, python):
     cluster.write("describe.py", DESCRIBE)
     cluster.write("run.sh", "#!/bin/sh\nsleep 600 &\npython describe.py 7\n", mode=0o755)
-    line = f"PATH={Path(python).parent}:$PATH RANK=9 {SRUN} -N2 --gpus-per-node=3 -c2 ./run.sh --in python"
+    line = f"PATH={Path(python).parent}:$PATH RANK=9 {SRUN} -N2 --gpus-per-node=3 -c2"
+    line += " ./run.sh --language python"
     result, nodes, resources, actors, _ = describe(cluster, line)
     assert (result.returncode, nodes) == (7, 2)
     assert (resources["CPU"], resources["GPU"]) == (4, 6)
@@ -79,7 +80,7 @@ def test_two_jobs_share_their_nodes(cluster, python, request):
 
 
 def test_one_node_asks_no_host_outside(cluster, python):
-    """Ray's agent still points a datagram socket outside to learn its address, but sends nothing."""
+    """Ray's agent points a datagram socket outside to learn its address, but sends nothing."""
     cluster.write("describe.py", DESCRIBE)
     trace = "strace -f -qq -yy --seccomp-bpf -e trace=connect,sendto -o trace"
     result, nodes, *_ = describe(cluster, f"{trace} dlrun --framework=ray {python} describe.py 0")

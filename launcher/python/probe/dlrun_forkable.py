@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 _DEVICES = {"/dev/nvidia-uvm": "CUDA", "/dev/kfd": "ROCm"}
+_WAYS_TO_READ = ("__getitem__", "__iter__", "__len__", "__contains__", "__add__", "index", "copy")
 
 
 class Baseline:
@@ -58,9 +59,10 @@ def noting_argument_readers(note: Callable[[str, str], None]) -> Iterator[None]:
 
         return call
 
-    ways = "__getitem__ __iter__ __len__ __contains__ __add__ __repr__ index count copy".split()
     original = sys.argv
-    watched = sys.argv = type("list", (list,), {way: noting(way) for way in ways})(original)
+    watched = sys.argv = type("list", (list,), {way: noting(way) for way in _WAYS_TO_READ})(
+        original
+    )
     try:
         yield
     finally:

@@ -64,7 +64,7 @@ def main() -> None:
 
 
 def _follow_signals() -> None:
-    """Through a pipe, since a signal may go to one of Ray's threads and so not wake the main one."""
+    """Through a pipe, since a signal that goes to one of Ray's threads wakes no other."""
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     signal.set_wakeup_fd(writing)

@@ -182,7 +182,7 @@ def _notice_joining_sooner() -> None:
 
 
 def _keep_dashboard_from_asking_clouds(directory: str) -> None:
-    """Even with statistics off it asks their metadata servers, unless its home has a cluster's file."""
+    """It asks their metadata servers even with statistics off, unless its home has this file."""
     services = vars(sys.modules["ray._private.services"])
     start = services["start_api_server"]
 

@@ -1,4 +1,4 @@
-"""Nobody leaves `accelerate launch` without hearing of its config file. This needs no Accelerate."""
+"""Nobody leaves `accelerate launch` without hearing of its config file."""
 
 import pytest
 

@@ -60,7 +60,7 @@ def test_a_module_or_a_line_as_the_program(run, program):
     [
         ("import os; os.environ.get('RANK')", "odd reads RANK at import"),
         (
-            "import threading as t, time; t.Thread(target=time.sleep, args=[60], daemon=True).start()",
+            "import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()",
             "the import left 1 thread(s) running",
         ),
         ("import socket; pair = socket.socketpair()", "the import left socket:["),

@@ -20,7 +20,7 @@ print(json.dumps({
     "environment": sorted(each for each in os.environ.items() if each[0] not in varying),
     "argv": sys.argv, "python": sys.executable, "directory": os.getcwd(), "umask": os.umask(0),
     "cpus": sorted(os.sched_getaffinity(0)), "nice": os.nice(0), "marked": os.path.exists("/mnt/x"),
-    "limit": resource.getrlimit(resource.RLIMIT_NOFILE), "hup": str(signal.getsignal(signal.SIGHUP)),
+    "limit": resource.getrlimit(resource.RLIMIT_NOFILE), "hup": str(signal.getsignal(1)),
 }))
 """
 

@@ -48,7 +48,7 @@ def test_py_spy_writes_its_profile_however_the_job_ends(cluster, tools, busy, fa
 
 
 def test_gdb_shows_where_a_rank_has_crashed(cluster, busy):
-    gdb = "gdb -q -batch -return-child-result -ex run -ex backtrace --args"
+    gdb = 'gdb -q -batch -return-child-result -ex run -ex "thread apply all bt" --args'
     result = cluster.run(f"{SRUN} --dl-wrap='3:{gdb}' {busy} crashes")
     assert result.returncode != 0
     assert "received signal SIGSEGV" in result.stdout
