@@ -51,6 +51,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "torch_python" in item.fixturenames:
             item.add_marker(pytest.mark.torch)
+        if "tools" in item.fixturenames:  # The other releases' roots have no Python environments.
+            item.add_marker(pytest.mark.launcher)
 
 
 @pytest.fixture(scope="session")

@@ -48,6 +48,12 @@ std::vector<option> getopt_table() {
 
 Error unknown_flag(const std::string& word, const std::vector<option>& table) {
   const std::string name = word.substr(0, word.find('='));
+  if (is_among_words(name, "--num-processes --num-machines --multi-gpu --mixed-precision --use-fsdp --use-deepspeed")) {
+    return usage_error(
+        "{} is a flag of accelerate launch; put such settings in a file for --config_file, and leave the job's size to "
+        "Slurm, or give --nnodes and --nproc-per-node",
+        name);
+  }
   std::vector<std::string> candidates;
   for (const option& entry : table) {
     const std::string flag = fmt::format("--{}", entry.name != nullptr ? entry.name : "");
@@ -115,6 +121,7 @@ Typed read_words(const std::vector<std::string>& arguments) {
     std::string_view value = found.has_arg == optional_argument ? kValueLeftOut : "1";
     if (optarg != nullptr) value = optarg;
     if (!words[position].starts_with("--") && value.starts_with('=')) value.remove_prefix(1);  // -r=3
+    if (const auto notice = describe_replaced_wrap(typed.flags, name, value)) say(*notice);
     typed.flags[name] = {std::string(value), "--" + name};
   }
   typed.program.assign(arguments.begin() + (optind - 1), arguments.end());

@@ -24,6 +24,7 @@ Flags& flags() {
 void remember_typed_flag(int index, const char* value) {
   const OptionSpec& spec = option_table()[index];
   if (value == nullptr) value = spec.value_is_optional() ? kValueLeftOut : "1";
+  if (const auto notice = describe_replaced_wrap(flags().typed, spec.name, value)) say(*notice);
   flags().typed[spec.name] = {value, kSrunFlagPrefix + std::string(spec.name)};
 }
 

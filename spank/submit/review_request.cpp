@@ -205,6 +205,10 @@ Component review_component(const SlurmParser& parser, const Options& options, co
     say("submitit knows of one task on each node, so job.results() and job.stdout() will lack the other ranks; give it "
         "tasks_per_node, with the number of GPUs on each node");
   }
+  if (allocation && environment.contains(slurm::kSubmititVariable) && options.max_restarts > 0) {
+    say("submitit takes a rank's first error for its result, so job.results() may raise although a restart follows; "
+        "wait until the job has left the queue before you call it");
+  }
   if (allocation && allocation->is_in_shell_step && parser.given({"overlap", "exclusive", "exact"}).empty() &&
       (environment.contains("SLURM_STEP_GPUS") || !plan.change.empty())) {
     parser.set("overlap", "");

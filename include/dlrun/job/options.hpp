@@ -131,6 +131,9 @@ Settings settings_from_site(const std::vector<std::string>& words, std::string_v
 // Each option from the first layer that has it, in its usual spelling: "PyTorch" becomes "torch", and "true" "1".
 Settings merge_settings(std::vector<Settings> layers);
 
+// As for any flag the last one counts, but users expect several of wrap to add up. A notice, if `value` replaces one.
+std::optional<std::string> describe_replaced_wrap(const Settings& typed, std::string_view name, std::string_view value);
+
 // What show-ranks hides must be kept somewhere, so without a log-dir it gets one in the working directory.
 inline constexpr const char* kDefaultLogDir = "dlrun-logs";
 void add_default_log_dir(Settings& settings);

@@ -59,7 +59,11 @@ void quote_errors(const RankExit& ended, std::size_t count, std::vector<std::str
   const auto of_exception = last_lines(ended.last_words.exception, count);
   const auto has_its_end = [&](std::string_view line) { return line.find(of_exception.back()) != std::string::npos; };
   if (!of_exception.empty() && std::ranges::none_of(lines, has_its_end)) lines = of_exception;
-  for (const auto line : lines) report.push_back("  | " + printable(line.substr(0, kQuotedWidth)));
+  for (const auto line : lines) {
+    std::string text(line.substr(0, kQuotedWidth));
+    std::ranges::replace(text, '\t', ' ');
+    report.push_back("  | " + printable(text));
+  }
 }
 
 void note_cause(const Findings& findings, Cause& cause) {

@@ -147,11 +147,11 @@ void refuse_nested_launcher(const std::vector<std::string>& command, bool job_ha
   if (!launcher) return;
   throw usage_error(
       "{0} starts ranks itself, and so does {1}framework: each rank would start a full set more. Run the script "
-      "directly (srun {1}framework=torch ... python train.py), or keep {0} and {2}{3}",
+      "directly (srun {1}framework={4} ... python train.py), or keep {0} and {2}{3}",
       *launcher, kSrunFlagPrefix,
       job_has_framework ? fmt::format("take {}framework out of the job's options", kSrunFlagPrefix)
                         : fmt::format("give {}framework={}", kSrunFlagPrefix, kFrameworkOff),
-      advice_on_config(*launcher, kSrunFlagPrefix));
+      advice_on_config(*launcher, kSrunFlagPrefix), launcher->starts_with("accelerate") ? "accelerate" : "torch");
 }
 
 void refuse_hidden_launcher(const std::vector<std::string>& command, const Options& options, int nodes) {

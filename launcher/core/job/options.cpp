@@ -373,6 +373,14 @@ Settings merge_settings(std::vector<Settings> layers) {
   return merged;
 }
 
+std::optional<std::string> describe_replaced_wrap(const Settings& typed, std::string_view name,
+                                                  std::string_view value) {
+  const auto earlier = typed.find(name);
+  if (name != "wrap" || earlier == typed.end() || earlier->second.value == value) return std::nullopt;
+  return fmt::format("only the last {} counts, so {} has no effect; for several ranks, list them, as in 0,3:COMMAND",
+                     earlier->second.origin, quote(earlier->second.value));
+}
+
 void add_default_log_dir(Settings& settings) {
   const auto shown = settings.find("show-ranks");
   if (shown == settings.end() || lower_case(shown->second.value) == "all") return;

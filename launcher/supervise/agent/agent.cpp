@@ -13,9 +13,6 @@ namespace {
 // While a slow reader holds up the last output, the coordinator must not take us for dead.
 constexpr Duration kStillWritingInterval = std::chrono::seconds(5);
 
-// A profiler may take minutes to turn its samples into a report, long after the program has ended.
-constexpr Duration kTimeForReports = std::chrono::minutes(10);
-
 }  // namespace
 
 void Agent::on_message(const Message& message) {

@@ -13,6 +13,9 @@
 
 namespace dlrun {
 
+// A profiler may take minutes to turn its samples into a report, long after the program has ended.
+inline constexpr Duration kTimeForReports = std::chrono::minutes(10);
+
 struct AgentConfig {
   Duration grace{};
   std::string coordinator;       // How to name it, if it is lost.

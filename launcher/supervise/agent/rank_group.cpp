@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
@@ -12,6 +13,7 @@
 #include "dlrun/slurm/hand_over.hpp"
 #include "io/child_process.hpp"
 #include "io/process_tree.hpp"
+#include "supervise/agent/agent.hpp"
 #include "supervise/agent/signal_recipients.hpp"
 
 namespace dlrun {
@@ -23,6 +25,8 @@ constexpr Duration kSlowRetryInterval{1000};
 constexpr Duration kHeldSignalNoticeAfter{2000};
 
 constexpr Duration kFirstLookUnderTools{20};
+constexpr Duration kSlowestLookUnderTools{5000};
+constexpr Duration kReportingNoticeAfter{10000};
 
 std::string describe_gpus(const Placement& placement) {
   if (placement.gpus.size() != 1) return "";
@@ -136,23 +140,37 @@ std::vector<pid_t> RankGroup::programs_of(pid_t pid, const Process& process, con
 // A tool with no program under it may be writing its report, or may be running the program within itself, as Valgrind
 // does. Only its past tells which.
 void RankGroup::follow_tools(Duration pause) {
-  const auto is_unknown = [](const auto& entry) {
-    return !entry.second.planned.plan.wrapped.empty() && !entry.second.has_tool();
-  };
-  if (std::ranges::none_of(ranks_, is_unknown)) return;
+  if (std::ranges::all_of(ranks_, [](const auto& entry) { return entry.second.planned.plan.wrapped.empty(); })) return;
   tool_timer_.after(pause, [this, pause] {
-    read_tree();
-    follow_tools(pause + pause / 2);
+    look_under_tools();
+    follow_tools(std::min(pause + pause / 2, kSlowestLookUnderTools));
   });
 }
 
-bool RankGroup::has_reporting_tool() {
-  const auto is_reporting = [](const auto& entry) {
-    return entry.second.has_tool() && std::ranges::none_of(entry.second.programs, is_running);
+void RankGroup::look_under_tools() {
+  const auto lacks_program = [](const auto& entry) {
+    return !entry.second.planned.plan.wrapped.empty() && std::ranges::none_of(entry.second.programs, is_running);
   };
-  if (std::ranges::none_of(ranks_, is_reporting)) return false;
-  read_tree();  // The tool may have started the program again.
-  return std::ranges::any_of(ranks_, is_reporting);
+  if (std::ranges::any_of(ranks_, lacks_program)) read_tree();
+  for (auto& [pid, process] : ranks_) {
+    if (!process.has_tool() || !process.programs.empty()) {
+      process.reporting_since.reset();
+    } else if (!process.reporting_since) {
+      process.reporting_since = Clock::now();
+    } else if (Clock::now() - *process.reporting_since > kReportingNoticeAfter &&
+               !std::exchange(process.was_said, true)) {
+      notify_(fmt::format("the program of rank {} has ended; waiting for its wrap command, process {} on {}",
+                          process.planned.rank.global, pid, local_host_name()));
+    }
+  }
+}
+
+bool RankGroup::has_reporting_tool() {
+  look_under_tools();
+  return std::ranges::any_of(ranks_, [](const auto& entry) {
+    const auto& since = entry.second.reporting_since;
+    return since && Clock::now() - *since < kTimeForReports;
+  });
 }
 
 std::set<pid_t> RankGroup::programs_under_tool(pid_t rank) const {

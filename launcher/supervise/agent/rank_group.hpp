@@ -71,6 +71,8 @@ class RankGroup {
     std::set<int> held_signals;   // Until a program in the wrapper handles them.
     std::vector<pid_t> programs;  // Under its tool, as last seen.
     std::set<pid_t> seen_programs;
+    std::optional<Clock::time_point> reporting_since;  // Its tool has outlived the program.
+    bool was_said = false;
 
     bool has_tool() const { return !seen_programs.empty(); }
   };
@@ -79,6 +81,7 @@ class RankGroup {
   ProcessTree read_tree();
   static std::vector<pid_t> programs_of(pid_t pid, const Process& process, const ProcessTree& tree);
   void follow_tools(Duration pause);
+  void look_under_tools();
   void signal_groups(int signal);
   void stop(int signal);
   bool deliver_held_signals();

@@ -132,7 +132,9 @@ FileDescriptor RankOutput::open_stream(const PlannedRank& planned, int fd) {
   stream.rank = rank.global;
   stream.shown = !is_filtered_out && (is_teed || !rules.redirects.has(rank.local, fd));
   stream.task_file = files_.tasks.find(rank.local, fd);
-  stream.is_hidden = stream.shown && !stream.task_file && !launch_.options().shown_ranks.has(rank.global);
+  // A debugger's report is on its stdout, and the user has asked for it.
+  const bool is_chosen = launch_.options().shown_ranks.has(rank.global) || !planned.plan.wrapped.empty();
+  stream.is_hidden = stream.shown && !stream.task_file && !is_chosen;
   stream.shown &= !stream.is_hidden;
   stream.is_raw = label.empty() && (stream.task_file || (fd == STDOUT_FILENO && is_only_rank_));
   stream.lines = stream.copied_lines = LineSplitter(label);

@@ -43,6 +43,7 @@ def test_a_default_config_that_is_ignored_gets_a_notice(cluster, line, count):
     [
         ("--config_file=absent.yaml", "--accelerate-config=absent.yaml: there is no such file on"),
         ("--config_file=/etc/hosts", "has no module accelerate; activate the script's environment"),
+        ("--mixed_precision bf16", "is a flag of accelerate launch; put such settings in a file"),
         ("--config_file=/etc/hosts --framework=jax", "--accelerate-config means nothing to jax"),
     ],
 )

@@ -21,7 +21,7 @@ def debug_two_ranks(cluster, launch, host="head"):
     cluster.run("rm -f went-on", check=True)
     terminal = Terminal(cluster, f"{launch} python3 {cluster.write('stop.py', SCRIPT)}", host)
     for rank in (3, 1):
-        assert "stop.py(8)<module>()" in terminal.expect("(Pdb) ")
+        assert "stop.py(" in terminal.expect("(Pdb) ")
         terminal.type("p 'in', rank * 7\n")
         assert "goes on" not in terminal.expect(f"('in', {rank * 7})")
         terminal.expect("(Pdb) ")

@@ -8,7 +8,7 @@ import pytest
 from sandbox import CHECKOUT
 
 both_modes = pytest.mark.parametrize(
-    "mode", ["", "--dl-max-restarts=1"], ids=["plain", "supervised"]
+    "mode", ["", "--dl-hang-timeout=600"], ids=["plain", "supervised"]
 )
 
 SUBMIT = """
@@ -49,6 +49,12 @@ def test_too_few_tasks_get_submitits_own_word_for_them(cluster, tools, parameter
     results, _, stderr = submit(cluster, tools, **parameters)
     assert len(results) == 2
     assert stderr.count(" tasks_per_node") == 1
+
+
+def test_restarts_come_with_a_warning_about_results(cluster, tools):
+    flags = ["--dl-framework=torch", "--dl-max-restarts=1"]
+    stderr = submit(cluster, tools, tasks_per_node=2, slurm_srun_args=flags)[2]
+    assert stderr.count("job.results() may raise although a restart follows") == 1
 
 
 @both_modes

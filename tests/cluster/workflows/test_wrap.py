@@ -49,7 +49,8 @@ def test_py_spy_writes_its_profile_however_the_job_ends(cluster, tools, busy, fa
 
 def test_gdb_shows_where_a_rank_has_crashed(cluster, busy):
     gdb = 'gdb -q -batch -return-child-result -ex run -ex "thread apply all bt" --args'
-    result = cluster.run(f"{SRUN} --dl-wrap='3:{gdb}' {busy} crashes")
+    cluster.run(f"{SRUN} --dl-wrap='3:{gdb}' {busy} succeeds", check=True)
+    result = cluster.run(f"{SRUN} --dl-show-ranks=0 --dl-wrap='3:{gdb}' {busy} crashes")
     assert result.returncode != 0
     assert "received signal SIGSEGV" in result.stdout
     assert re.search(r"^#0 .*kill", result.stdout, re.M)
@@ -116,6 +117,14 @@ def test_input_over_ssh_is_the_same_under_a_profiler(ssh_hosts):
     program = "import sys; print(input(), repr(sys.stdin.read()))"
     line = f'dlrun --hosts=n1 --wrap=0:nice python3 -c "{program}"'
     assert ssh_hosts.run(line, input="yes\n", check=True).stdout == "yes ''\n"
+
+
+@pytest.mark.parametrize("launch", ["dlrun --", "srun --dl-framework=torch --dl-"])
+def test_a_second_wrap_is_said_to_replace_the_first(cluster, launch):
+    second = launch.rpartition(" ")[2]
+    result = cluster.run(f"{launch}wrap=0:A=1 {second}wrap=0:B=2 sh -c 'echo $A$B'", check=True)
+    assert result.stdout == "2\n"
+    assert result.stderr.count("wrap counts, so '0:A=1' has no effect") == 1
 
 
 def test_a_missing_tool_is_named_and_not_tried_again(cluster):
