@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 
 namespace dlrun::spank {
@@ -24,7 +25,8 @@ Flags& flags() {
 void remember_typed_flag(int index, const char* value) {
   const OptionSpec& spec = option_table()[index];
   if (value == nullptr) value = spec.value_is_optional() ? kValueLeftOut : "1";
-  if (const auto notice = describe_replaced_wrap(flags().typed, spec.name, value)) say(*notice);
+  const auto notice = describe_replaced_wrap(flags().typed, spec.name, value);
+  if (notice && std::getenv(slurm::kHandedOver) == nullptr) say(*notice);  // The first srun has said it.
   flags().typed[spec.name] = {value, kSrunFlagPrefix + std::string(spec.name)};
 }
 

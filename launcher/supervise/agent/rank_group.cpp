@@ -149,7 +149,9 @@ void RankGroup::follow_tools(Duration pause) {
 
 void RankGroup::look_under_tools() {
   const auto lacks_program = [](const auto& entry) {
-    return !entry.second.planned.plan.wrapped.empty() && std::ranges::none_of(entry.second.programs, is_running);
+    const Process& process = entry.second;
+    return !process.planned.plan.wrapped.empty() && std::ranges::none_of(process.programs, is_running) &&
+           (process.has_tool() || is_tool(entry.first, process.planned.plan.wrapped));
   };
   if (std::ranges::any_of(ranks_, lacks_program)) read_tree();
   for (auto& [pid, process] : ranks_) {
