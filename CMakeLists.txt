@@ -62,7 +62,7 @@ endif()
 include(GNUInstallDirs)
 include(launcher/libraries.cmake)
 include(launcher/folders.cmake)
-set(core_folders dlrun/base dlrun/job dlrun/frameworks dlrun/placement dlrun/slurm dlrun/diagnosis dlrun/probe)
+set(core_folders dlrun/base dlrun/job dlrun/program dlrun/frameworks dlrun/placement dlrun/slurm dlrun/diagnosis dlrun/probe)
 set(launcher_folders io clusters supervise/protocol supervise/launch supervise/coordinator supervise/output supervise/preload
                      supervise/etcd supervise/watch supervise/agent supervise/requeue supervise/session doctor inspect cli)
 add_subdirectory(launcher)

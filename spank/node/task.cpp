@@ -9,7 +9,6 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/kernel_files.hpp"
-#include "dlrun/frameworks/nested_launcher.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/master.hpp"
@@ -22,6 +21,7 @@
 #include "dlrun/probe/journal.hpp"
 #include "dlrun/probe/memory_files.hpp"
 #include "dlrun/probe/step_evidence.hpp"
+#include "dlrun/program/nested_launcher.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/node/address_exchange.hpp"

@@ -6,7 +6,7 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/frameworks/nested_launcher.hpp"
+#include "dlrun/program/nested_launcher.hpp"
 #include "dlrun/slurm/pyxis.hpp"
 #include "spank/submit/flags.hpp"
 

@@ -7,12 +7,12 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
 
-#include "dlrun/frameworks/accelerate_default.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/framework.hpp"
 #include "dlrun/job/hostlist.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/slurm_environment.hpp"
+#include "dlrun/program/accelerate_default.hpp"
 #include "dlrun/slurm/hand_over.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "spank/api/spank.hpp"

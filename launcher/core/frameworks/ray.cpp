@@ -4,7 +4,7 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/frameworks.hpp"
-#include "dlrun/frameworks/python_command.hpp"
+#include "dlrun/program/python_command.hpp"
 
 namespace dlrun::frameworks {
 namespace {

@@ -9,7 +9,7 @@
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/record.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/frameworks/python_command.hpp"
+#include "dlrun/program/python_command.hpp"
 
 namespace dlrun {
 namespace {

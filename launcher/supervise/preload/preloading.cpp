@@ -3,7 +3,7 @@
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/network.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/frameworks/python_command.hpp"
+#include "dlrun/program/python_command.hpp"
 #include "supervise/preload/shared_start.hpp"
 
 namespace dlrun {

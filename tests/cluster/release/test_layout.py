@@ -8,7 +8,7 @@ import pytest
 
 from conftest import BUILD, REPO
 
-CORE = ("base", "job", "frameworks", "placement", "slurm", "diagnosis", "probe")
+CORE = ("base", "job", "program", "frameworks", "placement", "slurm", "diagnosis", "probe")
 
 
 def defined_functions(binary):

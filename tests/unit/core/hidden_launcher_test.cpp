@@ -1,5 +1,5 @@
 #include "checks.hpp"
-#include "dlrun/frameworks/nested_launcher.hpp"
+#include "dlrun/program/nested_launcher.hpp"
 #include "fake_root.hpp"
 
 namespace dlrun {

@@ -1,8 +1,8 @@
 #include "dlrun/job/rank_plan.hpp"
 
 #include "checks.hpp"
-#include "dlrun/frameworks/nested_launcher.hpp"
 #include "dlrun/frameworks/table.hpp"
+#include "dlrun/program/nested_launcher.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 
 namespace dlrun {

@@ -1,4 +1,4 @@
-#include "dlrun/frameworks/accelerate_default.hpp"
+#include "dlrun/program/accelerate_default.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "dlrun/base/text.hpp"
-#include "dlrun/frameworks/shell_script.hpp"
+#include "dlrun/program/shell_script.hpp"
 
 namespace dlrun {
 namespace {

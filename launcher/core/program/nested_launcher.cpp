@@ -1,4 +1,4 @@
-#include "dlrun/frameworks/nested_launcher.hpp"
+#include "dlrun/program/nested_launcher.hpp"
 
 #include <algorithm>
 #include <initializer_list>
@@ -6,8 +6,8 @@
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
-#include "dlrun/frameworks/shell_script.hpp"
 #include "dlrun/job/framework.hpp"
+#include "dlrun/program/shell_script.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,4 +1,4 @@
-#include "dlrun/frameworks/python_command.hpp"
+#include "dlrun/program/python_command.hpp"
 
 #include <algorithm>
 

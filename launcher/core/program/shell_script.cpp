@@ -1,4 +1,4 @@
-#include "dlrun/frameworks/shell_script.hpp"
+#include "dlrun/program/shell_script.hpp"
 
 #include <filesystem>
 
