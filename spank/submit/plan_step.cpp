@@ -12,6 +12,7 @@
 #include "dlrun/job/interface.hpp"
 #include "dlrun/job/master.hpp"
 #include "dlrun/job/peer_lists.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/slurm/pyxis.hpp"
 #include "dlrun/slurm/step_variables.hpp"
 #include "dlrun/slurm/user_binding.hpp"

@@ -263,6 +263,10 @@ Component review_without_parser(const Environment& environment) {
   return {};
 }
 
+void say_if_accelerate_config_is_ignored(const Options& options, const Environment& environment) {
+  if (const auto notice = describe_ignored_accelerate_config(first_program(), options, environment)) say(*notice);
+}
+
 }  // namespace
 
 void review_request(std::vector<std::string> site_arguments) {
@@ -308,8 +312,7 @@ void review_request(std::vector<std::string> site_arguments) {
     user_master(next.options, without_leftovers(environment), "host", /*several_hosts=*/false);
     if (is_first) next.hidden_launcher = review_program(first_program(), parser, environment);
     hand_over_if_supervised(dlrun, next.settings, policy, parser);
-    const auto ignored = describe_ignored_accelerate_config(first_program(), next.options, environment);
-    if (is_first && ignored) say(*ignored);
+    if (is_first) say_if_accelerate_config_is_ignored(next.options, environment);
   } else {
     pass_on(users);
     if (parser) prepare_job(*parser, next.options);

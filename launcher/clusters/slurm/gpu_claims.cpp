@@ -11,6 +11,7 @@
 #include "dlrun/base/text.hpp"
 #include "dlrun/frameworks/table.hpp"
 #include "dlrun/job/hostlist.hpp"
+#include "dlrun/job/slurm_environment.hpp"
 #include "dlrun/placement/gpu_visibility.hpp"
 
 namespace dlrun::slurm {

@@ -33,7 +33,7 @@ bool is_in_container(pid_t pid) {
 std::optional<std::string> find_tool_above(pid_t pid) {
   for (auto stat = read_process_stat(pid); stat && stat->parent > 1 && stat->parent != ::getpid();
        stat = read_process_stat(stat->parent)) {
-    const std::string name = read_process(stat->parent).executable;
+    std::string name = read_process(stat->parent).executable;
     if (is_among_words(name, kTools)) return name;
   }
   return std::nullopt;

@@ -97,7 +97,7 @@ ImportProcess* WrappedRanks::find_import(const Import& wanted) {
   return nullptr;
 }
 
-void WrappedRanks::fork_for(Callers::iterator caller, ImportProcess& importer, const RankProcess& process) {
+void WrappedRanks::fork_for(Callers::iterator caller, ImportProcess& importer, const RankProcess& process) const {
   notices_.imported(importer);
   caller->forked = importer.fork({process}).at(0);
   caller->python->streams.clear();  // Or a reader of them would wait for us.

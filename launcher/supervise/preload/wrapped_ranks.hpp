@@ -52,7 +52,7 @@ class WrappedRanks {
   void admit(FileDescriptor socket, pid_t pid);
   void serve_waiting();
   ImportProcess* find_import(const Import& wanted);
-  void fork_for(Callers::iterator caller, ImportProcess& importer, const RankProcess& process);
+  void fork_for(Callers::iterator caller, ImportProcess& importer, const RankProcess& process) const;
   void turn_away(Callers::iterator caller, const std::string& reason);
   void say_if_nobody_called();
 
