@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned kSeeds = 40;
+constexpr unsigned kLinkSeeds = 40;
 constexpr const char* kLogin = Simulation::kHost;
 
 // Of four nodes.
@@ -50,7 +50,7 @@ void expect_success_with_no_restart(Simulation& job) {
 TEST(BrokenLink, OfANodeThatNothingCouldReplaceIsWaitedFor) {
   CoordinatorConfig config = job_with(0, {4, 4}, 3);
   config.options.hang_timeout = 5s;
-  for_each_seed(kSeeds, [&](unsigned seed) {
+  for_each_seed(kLinkSeeds, [&](unsigned seed) {
     Simulation job(seed, 4, config);
     job.is_printing = true;
     job.scheduler.run_for(1min);
@@ -65,7 +65,7 @@ TEST(BrokenLink, OfANodeThatNothingCouldReplaceIsWaitedFor) {
 
 TEST(BrokenLink, OfTheCoordinatorsHostStopsNoRankEvenWithSpares) {
   for (const auto& config : {job_with(0), job_with(1), job_with(3), job_with(0, {1, 4})}) {
-    with_job(kSeeds / 4, config, [](Simulation& job) {
+    with_job(kLinkSeeds / 4, config, [](Simulation& job) {
       job.isolate(kLogin, job.scheduler.up_to(120s));
       job.scheduler.run_for(130s);
       expect_success_with_no_restart(job);
@@ -74,7 +74,7 @@ TEST(BrokenLink, OfTheCoordinatorsHostStopsNoRankEvenWithSpares) {
 }
 
 TEST(BrokenLink, BetweenOneNodeAndTheCoordinatorStopsNoRankEvenWithSpares) {
-  with_job(kSeeds, job_with(1), [](Simulation& job) {
+  with_job(kLinkSeeds, job_with(1), [](Simulation& job) {
     job.cut(job.nodes[job.pick(4)].host(), kLogin, job.scheduler.up_to(120s));
     job.scheduler.run_for(130s);
     expect_success_with_no_restart(job);
@@ -82,7 +82,7 @@ TEST(BrokenLink, BetweenOneNodeAndTheCoordinatorStopsNoRankEvenWithSpares) {
 }
 
 TEST(BrokenLink, OfTheCoordinatorsHostForGoodBlamesNoNode) {
-  with_job(kSeeds / 4, job_with(1), [](Simulation& job) {
+  with_job(kLinkSeeds / 4, job_with(1), [](Simulation& job) {
     job.isolate(kLogin, 100h);
     job.run();
     EXPECT_EQ(job.training_nodes(), 0);
@@ -93,7 +93,7 @@ TEST(BrokenLink, OfTheCoordinatorsHostForGoodBlamesNoNode) {
 }
 
 TEST(BrokenLink, LosesAndDoublesNoMessage) {
-  with_job(kSeeds, job_with(0), [](Simulation& job) {
+  with_job(kLinkSeeds, job_with(0), [](Simulation& job) {
     std::vector<std::string> sent;
     for (int line = 0; line < 300; ++line) {
       job.nodes[1].send({0, Output{1, 2, sent.emplace_back(std::to_string(line))}});
@@ -109,7 +109,7 @@ TEST(BrokenLink, LosesAndDoublesNoMessage) {
 }
 
 TEST(BrokenLink, AtTheVeryEndStillGivesEachNodeTheExitCode) {
-  with_job(5 * kSeeds, job_with(0, {4, 4}), [](Simulation& job) {
+  with_job(5 * kLinkSeeds, job_with(0, {4, 4}), [](Simulation& job) {
     job.finish_training();
     job.run(job.pick(25));
     job.isolate("n1", 20s);
@@ -118,7 +118,7 @@ TEST(BrokenLink, AtTheVeryEndStillGivesEachNodeTheExitCode) {
 }
 
 TEST(DeadNode, IsReplacedWithin15SecondsAndIsASpareWhenItReturns) {
-  with_job(kSeeds, job_with(1), [](Simulation& job) {
+  with_job(kLinkSeeds, job_with(1), [](Simulation& job) {
     job.isolate("n1", 1min);
     job.scheduler.run_for(15s);
     ASSERT_EQ(job.starts.back().second.hosts, "n[0,2-3]");
@@ -132,7 +132,7 @@ TEST(DeadNode, IsReplacedWithin15SecondsAndIsASpareWhenItReturns) {
 }
 
 TEST(DeadNode, ShrinksAnElasticJobWhichGrowsWhenItReturns) {
-  with_job(kSeeds, job_with(0, {2, 4}), [](Simulation& job) {
+  with_job(kLinkSeeds, job_with(0, {2, 4}), [](Simulation& job) {
     job.isolate("n1", 1min);
     job.isolate("n3", 1min);
     job.scheduler.run_for(15s);
@@ -144,7 +144,7 @@ TEST(DeadNode, ShrinksAnElasticJobWhichGrowsWhenItReturns) {
 
 TEST(DeadNode, DoesNotHoldUpAJobThatIsEndingAnyway) {
   for (const bool is_stopped : {false, true}) {
-    with_job(kSeeds / 4, job_with(0), [&](Simulation& job) {
+    with_job(kLinkSeeds / 4, job_with(0), [&](Simulation& job) {
       job.isolate("n1", 100h);
       if (is_stopped) job.coordinator->request_stop(SIGTERM);
       if (!is_stopped) job.fail_rank(2);
@@ -158,7 +158,7 @@ TEST(DeadNode, IsNoWitnessWhenTheCoordinatorsHostIsCutOffLater) {
   for (const int spares : {1, 2}) {
     for (const char* dead : {"n2", "n3"}) {
       if (spares == 1 && dead == std::string("n2")) continue;  // That is no spare.
-      with_job(kSeeds / 8, job_with(spares), [&](Simulation& job) {
+      with_job(kLinkSeeds / 8, job_with(spares), [&](Simulation& job) {
         job.isolate(dead, 100h);
         job.scheduler.run_for(job.pick(2) == 0 ? 20s : 10min);
         job.isolate(kLogin, 30s);
@@ -171,7 +171,7 @@ TEST(DeadNode, IsNoWitnessWhenTheCoordinatorsHostIsCutOffLater) {
 }
 
 TEST(BrokenLink, DuringASaveAfterSlurmsWarningIsWaitedFor) {
-  with_job(kSeeds / 4, job_with(0), [](Simulation& job) {
+  with_job(kLinkSeeds / 4, job_with(0), [](Simulation& job) {
     job.isolate(kLogin, 1min);
     job.coordinator->request_stop(SIGTERM, /*is_slurms=*/true);
     job.scheduler.run_for(55s);
@@ -182,7 +182,7 @@ TEST(BrokenLink, DuringASaveAfterSlurmsWarningIsWaitedFor) {
 }
 
 TEST(BrokenLink, OfANodeThatIsLeavingDoesNotEndTheJob) {
-  with_job(10 * kSeeds, job_with(0, {2, 4}), [](Simulation& job) {
+  with_job(10 * kLinkSeeds, job_with(0, {2, 4}), [](Simulation& job) {
     job.nodes[1].agent.request_stop(SIGTERM);
     job.run(job.pick(40));
     job.network.reset_connections_of("n1");

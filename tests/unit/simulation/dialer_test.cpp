@@ -8,7 +8,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned kSeeds = 20;
+constexpr unsigned kDialerSeeds = 20;
 constexpr int kPort = 29400;
 
 // The node n1 dials, with a timeout of one minute.
@@ -44,7 +44,7 @@ struct Dialing : Testbed {
 };
 
 TEST(Dialer, WaitsForACoordinatorThatComesLate) {
-  for_each_seed(kSeeds, [](unsigned seed) {
+  for_each_seed(kDialerSeeds, [](unsigned seed) {
     Dialing node(seed, {"n0"});
     ASSERT_EQ(node.after(20s), "dialing");
     node.add_coordinator("n0");
@@ -56,7 +56,7 @@ TEST(Dialer, WaitsForACoordinatorThatComesLate) {
 }
 
 TEST(Dialer, GivesUpAfterItsTimeoutWithTheFirstAddressesError) {
-  for_each_seed(kSeeds, [](unsigned seed) {
+  for_each_seed(kDialerSeeds, [](unsigned seed) {
     Dialing node(seed, {"n0", "localhost"});
     node.network.cut("n1", "n0");
     ASSERT_EQ(node.after(59s), "dialing");
@@ -80,7 +80,7 @@ TEST(Dialer, SaysThatANameDoesNotResolve) {
 }
 
 TEST(Dialer, TakesAWrongSecretAtTheFirstAddressAsFinal) {
-  for_each_seed(kSeeds, [](unsigned seed) {
+  for_each_seed(kDialerSeeds, [](unsigned seed) {
     Dialing node(seed, {"n0", "n0-ib"});
     node.add_coordinator("n0", "another");
     node.add_coordinator("n0-ib");
@@ -89,7 +89,7 @@ TEST(Dialer, TakesAWrongSecretAtTheFirstAddressAsFinal) {
 }
 
 TEST(Dialer, GoesOnAfterAWrongSecretAtALaterAddress) {
-  for_each_seed(kSeeds, [](unsigned seed) {
+  for_each_seed(kDialerSeeds, [](unsigned seed) {
     Dialing node(seed, {"n0", "bridge"});
     node.add_coordinator("bridge", "another");
     ASSERT_EQ(node.after(2s), "dialing");
@@ -100,7 +100,7 @@ TEST(Dialer, GoesOnAfterAWrongSecretAtALaterAddress) {
 
 TEST(Dialer, PassesOverAStrangerAtTheFirstAddress) {
   const std::vector<std::vector<Body>> strangers{{}, {Notice{"hello"}}, {Greeting{"1", own_release()}, Proof{"guess"}}};
-  for_each_seed(kSeeds, [&](unsigned seed) {
+  for_each_seed(kDialerSeeds, [&](unsigned seed) {
     Dialing node(seed, {"bridge", "n0"});
     node.add_stranger("bridge", strangers[seed % strangers.size()]);
     node.add_coordinator("n0");

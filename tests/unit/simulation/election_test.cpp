@@ -8,7 +8,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned kSeeds = 20;
+constexpr unsigned kElectionSeeds = 20;
 constexpr NodeRange kFixed{3, 3};
 constexpr NodeRange kElastic{2, 3};
 
@@ -16,7 +16,7 @@ const Duration kLease = Launch().lease_time;
 
 // Runs `scenario` on a job of three nodes, at a seeded moment of its training. No scenario may have two worlds.
 void with_job(NodeRange range, int max_restarts, const std::function<void(EtcdSimulation&)>& scenario) {
-  for_each_seed(kSeeds, [&](unsigned seed) {
+  for_each_seed(kElectionSeeds, [&](unsigned seed) {
     EtcdSimulation job(seed, range, etcd_launch(max_restarts));
     ASSERT_TRUE(job.starts_training(3, 2s));
     job.run_for(job.scheduler.up_to(2s));
@@ -40,7 +40,7 @@ void expect_success(EtcdSimulation& job) {
 }
 
 TEST(Election, GivesOneLeaderAmongManyCandidates) {
-  for_each_seed(4 * kSeeds, [](unsigned seed) {
+  for_each_seed(4 * kElectionSeeds, [](unsigned seed) {
     EtcdSimulation job(seed, {6, 6});
     ASSERT_TRUE(job.starts_training(6, 2s));
     EXPECT_EQ(job.count_nodes(&EtcdNode::is_leader), 1);
@@ -50,7 +50,7 @@ TEST(Election, GivesOneLeaderAmongManyCandidates) {
 }
 
 TEST(Election, GivesOneLeaderThoughCallsTimeOutAndTakeEffect) {
-  for_each_seed(2 * kSeeds, [](unsigned seed) {
+  for_each_seed(2 * kElectionSeeds, [](unsigned seed) {
     EtcdSimulation job(seed, kFixed);
     job.etcd.timeout_percent = 50;
     job.run_for(Etcd::kTimeout + 1s);

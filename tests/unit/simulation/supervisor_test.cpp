@@ -8,7 +8,7 @@
 namespace dlrun {
 namespace {
 
-const unsigned kSeeds = seed_count(500);
+const unsigned kSupervisorSeeds = seed_count(500);
 
 // One verdict, which every node that could hear it has exited with, and no rank left or signalled twice.
 void expect_clean_end(const Simulation& job, int exit_code) {
@@ -22,7 +22,7 @@ void expect_clean_end(const Simulation& job, int exit_code) {
 }
 
 TEST(Supervisor, NodesKeepTheirOrderHoweverTheyArrive) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 4);
     job.run();
     for (int i = 0; i < 4; ++i) ASSERT_THAT(job.nodes[i].ranks, ElementsAre(Key(2 * i), Key(2 * i + 1))) << seed;
@@ -34,7 +34,7 @@ TEST(Supervisor, NodesKeepTheirOrderHoweverTheyArrive) {
 }
 
 TEST(Supervisor, TheCulpritIsBlamedWhoeverIsHeardOfFirst) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 4);
     job.run();
     const int node = job.pick(4);
@@ -47,7 +47,7 @@ TEST(Supervisor, TheCulpritIsBlamedWhoeverIsHeardOfFirst) {
 }
 
 TEST(Supervisor, ALostNodeIsBlamedRatherThanItsPeers) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 3);
     job.run();
     const int node = job.pick(3);
@@ -59,7 +59,7 @@ TEST(Supervisor, ALostNodeIsBlamedRatherThanItsPeers) {
 }
 
 TEST(Supervisor, AStopRequestEndsTheJobOnceAllHaveJoined) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 3);
     while (!job.coordinator->has_member(0) || !job.coordinator->has_member(1) || !job.coordinator->has_member(2))
       job.run(1);
@@ -81,7 +81,7 @@ CoordinatorConfig with(int max_restarts, int spares = 0, NodeRange agents = {}) 
 }
 
 TEST(Restarts, AreCountedForTheJobAndGetAFreshPort) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 3, with(2));
     for (int failure = 0; failure < 3; ++failure) {
       job.run();
@@ -99,7 +99,7 @@ TEST(Restarts, AreCountedForTheJobAndGetAFreshPort) {
 }
 
 TEST(Restarts, ASpareReplacesANodeLostAtAnyPointOfARestart) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 4, with(1, 1));
     job.run();
     job.fail_rank(job.pick(3));
@@ -115,7 +115,7 @@ TEST(Restarts, ASpareReplacesANodeLostAtAnyPointOfARestart) {
 }
 
 TEST(Restarts, AnElasticJobShrinksAndGrowsWithoutSpendingAny) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 3, with(0, 0, {2, 4}));
     job.run();
     job.cut_link(job.pick(3));
@@ -131,7 +131,7 @@ TEST(Restarts, AnElasticJobShrinksAndGrowsWithoutSpendingAny) {
 }
 
 TEST(Restarts, RanksThatLoseANodeWhichLeavesHaveNotFailed) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 3, with(0, 0, {2, 3}));
     job.run();
     job.nodes[job.pick(3)].agent.request_stop(SIGTERM);
@@ -188,7 +188,7 @@ TEST(Restarts, AnUnfitNodeMakesRoomInAnElasticJob) {
 }
 
 TEST(Restarts, NoneFollowsAStopRequestWheneverItComes) {
-  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+  for (unsigned seed = 0; seed < kSupervisorSeeds; ++seed) {
     Simulation job(seed, 2, with(9));
     job.run();
     job.fail_rank(0);

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned kSeeds = 40;
+constexpr unsigned kWorldSeeds = 40;
 
 using Overlaps = std::vector<std::string>;
 
@@ -43,7 +43,7 @@ TwoWorldsCheck replace_cut_off_node(unsigned seed, const Timing& timing, Duratio
 }
 
 Overlaps overlaps_with_cut_off_node(const Timing& timing) {
-  return overlaps_in(kSeeds, [&](unsigned seed) { return replace_cut_off_node(seed, timing).overlaps; });
+  return overlaps_in(kWorldSeeds, [&](unsigned seed) { return replace_cut_off_node(seed, timing).overlaps; });
 }
 
 constexpr const char* kCutOffNodeOverlaps = "n2 started attempt 1 of login:29400 while n1 had attempt 0 of login:29400";
@@ -51,14 +51,14 @@ constexpr const char* kCutOffNodeOverlaps = "n2 started attempt 1 of login:29400
 TEST(TwoWorlds, AreAvoidedWithTheProductsSilenceLimits) { EXPECT_THAT(overlaps_with_cut_off_node({}), IsEmpty()); }
 
 TEST(TwoWorlds, AreAvoidedWheneverTheLinkReturns) {
-  for_each_seed(10 * kSeeds, [](unsigned seed) {
+  for_each_seed(10 * kWorldSeeds, [](unsigned seed) {
     const Duration cut_for = kSilenceLimit + kRunsWithoutWitness + 3s + Duration(seed % 400 * 25);
     EXPECT_THAT(replace_cut_off_node(seed, {}, cut_for).overlaps, IsEmpty());
   });
 }
 
 TEST(TwoWorlds, AreFoundIfTheAgentNoticesSilenceMuchLaterThanTheCoordinator) {
-  for_each_seed(kSeeds, [&](unsigned seed) {
+  for_each_seed(kWorldSeeds, [&](unsigned seed) {
     const Timing timing{.agent_silence_limit = kSilenceLimit + kReplaceAfter, .time_to_stop = 0s};
     EXPECT_THAT(replace_cut_off_node(seed, timing).overlaps_before_kill, Contains(kCutOffNodeOverlaps));
   });
@@ -107,7 +107,7 @@ Overlaps replace_stuck_leader(unsigned seed, const std::function<void(EtcdSimula
 }
 
 TEST(TwoWorlds, AreAvoidedWithTheProductsLeaseDeadline) {
-  for_each_seed(kSeeds, [](unsigned seed) {
+  for_each_seed(kWorldSeeds, [](unsigned seed) {
     EXPECT_THAT(replace_stuck_leader(seed, [](EtcdSimulation& /*unchanged*/) {}), IsEmpty());
   });
 }
@@ -115,7 +115,7 @@ TEST(TwoWorlds, AreAvoidedWithTheProductsLeaseDeadline) {
 // Both attempts have the number 0, so this also shows that the check tells coordinators apart.
 TEST(TwoWorlds, AreFoundIfAnAgentIgnoresTheLeaseDeadline) {
   const auto ignore = [](EtcdSimulation& job) { job.leader().agent().ignores_lease_deadline = true; };
-  for_each_seed(kSeeds, [&](unsigned seed) {
+  for_each_seed(kWorldSeeds, [&](unsigned seed) {
     EXPECT_THAT(replace_stuck_leader(seed, ignore),
                 Contains(AllOf(HasSubstr("started attempt 0 of"), HasSubstr("had attempt 0 of"))));
   });
@@ -123,7 +123,7 @@ TEST(TwoWorlds, AreFoundIfAnAgentIgnoresTheLeaseDeadline) {
 
 TEST(TwoWorlds, AreFoundIfKilledRanksOutliveTheMarginOfTheLease) {
   const auto die_slowly = [](EtcdSimulation& job) { job.timing.time_to_die = job.launch.lease_time; };
-  EXPECT_THAT(overlaps_in(kSeeds, [&](unsigned seed) { return replace_stuck_leader(seed, die_slowly); }),
+  EXPECT_THAT(overlaps_in(kWorldSeeds, [&](unsigned seed) { return replace_stuck_leader(seed, die_slowly); }),
               Not(IsEmpty()));
 }
 
