@@ -144,7 +144,7 @@ void Coordinator::lose(AgentId agent, const std::string& reason, bool is_at_faul
     attempt_->on_lost(agent, is_at_fault ? std::optional(text) : std::nullopt);
     go_on_if_attempt_ended();
   } else if (phase_ == Phase::kGathering && !can_gather()) {
-    finish({kExitFailure, {text}, {Cause::Kind::kNodeLost, member.hello.host}});
+    finish_after_further_losses({kExitFailure, {text}, {Cause::Kind::kNodeLost, member.hello.host}});
   } else {
     if (!requested_ && is_at_fault) effects_.say(text);
     if (phase_ == Phase::kGathering) start_if_gathered();
@@ -178,6 +178,10 @@ void Coordinator::let_ranks_save(int signal, bool they_have_it) {
 }
 
 void Coordinator::stop_job(Stop order, int signal_to_name) {
+  if (phase_ == Phase::kAwaitingLosses) {
+    if (!requested_) requested_ = last_failure_ = stopped_by(signal_to_name);
+    return;
+  }
   if (!attempt_) {
     finish(stopped_by(signal_to_name));
     return;
@@ -236,6 +240,9 @@ void Coordinator::on_deadline() {
   } else if (take_if_due(wake_at_)) {
     if (phase_ == Phase::kPausing) {
       regather();
+    } else if (phase_ == Phase::kAwaitingLosses) {
+      lose_all_if_silent();
+      finish(last_failure_);
     } else {
       report_waiting();
     }
@@ -341,6 +348,7 @@ void Coordinator::go_on_if_attempt_ended() {
   const Attempt ended = *std::move(attempt_);
   attempt_.reset();
   start_at_.reset();
+  had_killed_rank_ = ended.ranks_ended_with(128 + SIGKILL) > 0;
   Verdict verdict = requested_ && requested_->exit_code != 0 ? *requested_ : ended.verdict();
   if (config_.options.requeues > 0 && verdict.cause.kind == Cause::Kind::kRequested) {
     verdict.report.at(0) += describe_answer_to_signal(ended, verdict.exit_code);
@@ -357,7 +365,7 @@ void Coordinator::go_on_if_attempt_ended() {
   }
   for (const auto& [agent, problem] : ended.unfit()) mark_unfit(agent, problem);
   if (requested_ || ended.has_completed() || verdict.cause.kind == Cause::Kind::kCannotRun) {
-    finish(std::move(verdict));
+    finish_after_further_losses(std::move(verdict));
     return;
   }
   dismiss_leavers();
@@ -373,7 +381,6 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
   const int limit = config_.options.max_restarts;
   std::optional<Duration> pause;
   if (can_gather() && may_restart_) pause = is_free ? 0ms : restarts_.take(ran_for);
-  if (!pause && waits_for_more_losses(verdict)) return;
   if (!pause) {
     if (verdict.exit_code == 0) verdict = {kExitFailure, {}, {Cause::Kind::kNodeLost}};
     if (!can_gather() && (limit > 0 || roster_.max_participants() < roster_.capacity() || roster_.is_elastic())) {
@@ -382,7 +389,7 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
     } else if (limit > 0) {
       verdict.report.push_back(fmt::format("gave up after {}", counted(limit, "restart")));
     }
-    finish(std::move(verdict));
+    finish_after_further_losses(std::move(verdict));
     return;
   }
   for (const auto& line : verdict.report) tell_everyone(line);
@@ -396,14 +403,17 @@ void Coordinator::restart_after(Verdict verdict, Clock::duration ran_for) {
   wake_at_ = effects_.now() + *pause;
 }
 
-// When a step is cancelled, its nodes are lost one after the other. The first must not be taken for a faulty one.
-bool Coordinator::waits_for_more_losses(const Verdict& verdict) {
-  const bool may_exclude = config_.options.requeues > 0 && verdict.cause.kind == Cause::Kind::kNodeLost;
-  if (!may_exclude || can_gather() || std::exchange(has_waited_for_losses_, true)) return false;
-  last_failure_ = verdict;
-  phase_ = Phase::kPausing;
+// Slurm cancels a step by killing its ranks and agents one after the other. The first deaths must not get the job
+// requeued, as a failure or the end of a save would. So wait a moment, to see whether every node goes.
+void Coordinator::finish_after_further_losses(Verdict verdict) {
+  if (config_.options.requeues == 0 || verdict.exit_code == 0 || !(has_lost_a_node_ || had_killed_rank_)) {
+    finish(std::move(verdict));
+    return;
+  }
+  last_failure_ = std::move(verdict);
+  phase_ = Phase::kAwaitingLosses;
+  start_at_.reset();
   wake_at_ = effects_.now() + kWaitForMoreLosses;
-  return true;
 }
 
 void Coordinator::regather() {

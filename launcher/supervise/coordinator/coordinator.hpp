@@ -5,7 +5,8 @@
 //       ^                                               |
 //       +------------------- pausing <------------------+
 //
-// The phases from preparing to stopping are one Attempt.
+// The phases from preparing to stopping are one Attempt. A job that could be requeued waits a moment before it
+// finishes, if a node was lost or a rank was killed.
 #pragma once
 
 #include <map>
@@ -70,7 +71,7 @@ class Coordinator {
   void on_deadline();
 
  private:
-  enum class Phase { kGathering, kAttempting, kPausing, kFinished };
+  enum class Phase { kGathering, kAttempting, kPausing, kAwaitingLosses, kFinished };
 
   void on_stop(AgentId agent, const Stop& stop);
   void stop_job(Stop order, int signal_to_name);
@@ -90,7 +91,7 @@ class Coordinator {
   void grow();
   void go_on_if_attempt_ended();
   void restart_after(Verdict verdict, Clock::duration ran_for);
-  bool waits_for_more_losses(const Verdict& verdict);
+  void finish_after_further_losses(Verdict verdict);
   void record_missing_nodes();
   void regather();
   void finish(Verdict verdict);
@@ -100,6 +101,7 @@ class Coordinator {
   void on_job_control(int signal);
   void announce_silences();
   void give_up_on_all();
+  void lose_all_if_silent();
   bool waiting_cannot_help() const;
   bool is_cut_off() const;
   bool hold_back(AgentId agent, const Member& newcomer);
@@ -143,8 +145,8 @@ class Coordinator {
   Clock::time_point links_settle_at_;
   bool is_suspended_ = false;
   bool has_lost_a_node_ = false;
-  bool has_waited_for_losses_ = false;
-  bool may_restart_ = true;  // False once a node was given up whose ranks may still be running.
+  bool had_killed_rank_ = false;  // In the last attempt, by SIGKILL.
+  bool may_restart_ = true;       // False once a node was given up whose ranks may still be running.
 };
 
 }  // namespace dlrun

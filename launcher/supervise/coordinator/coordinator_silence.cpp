@@ -137,6 +137,17 @@ void Coordinator::give_up_on_all() {
   }
 }
 
+// An agent that is killed with unread data resets its connection, and so counts only as silent.
+void Coordinator::lose_all_if_silent() {
+  if (!std::ranges::all_of(roster_.members(), [](const auto& entry) { return entry.second.is_silent; })) return;
+  while (has_members()) {
+    const AgentId agent = roster_.members().begin()->first;
+    const std::string reason = silent_.all().at(agent).reason;
+    effects_.disconnect(agent);
+    on_lost(agent, reason);
+  }
+}
+
 void Coordinator::announce_silences() {
   if (!returned_.empty()) effects_.say("in contact with " + name_hosts(std::exchange(returned_, {})) + " again");
   const auto is_older_than = [this](Duration age) {

@@ -30,8 +30,8 @@ class SimulatedLink final : private CoordinatorLinkEffects {
     if (!dialers_.empty()) dialers_.back().stop();
   }
 
-  void close() {
-    if (socket_ != nullptr) socket_->close();
+  void close(bool is_orderly = true) {
+    if (socket_ != nullptr) socket_->close(is_orderly);
   }
 
   std::function<void(const Message&)> on_message;
