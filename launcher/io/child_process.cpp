@@ -45,6 +45,7 @@ void become(const ChildSpec& spec, pid_t parent) {
   }
   if (spec.before_exec) spec.before_exec();
   ::setrlimit(RLIMIT_NOFILE, &users_file_limit());
+  for (const int signal : spec.default_signals) (void)std::signal(signal, SIG_DFL);
   const sigset_t none = to_set({});
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
 

@@ -32,6 +32,7 @@ struct ChildSpec {
   std::array<int, 3> streams{-1, -1, -1};  // -1 shares ours.
   pid_t process_group = 0;                 // 0 gives it a session of its own, out of reach of the terminal's signals.
   int death_signal = 0;                    // What it gets if we die.
+  std::vector<int> default_signals;        // It does not ignore these, even if we do.
   std::function<void()> before_exec;
 };
 

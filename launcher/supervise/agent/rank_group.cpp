@@ -78,6 +78,9 @@ RankProcess describe_process(const PlannedRank& planned, const RankResources& re
                                .process_group = resources.foreground_group,
                                .death_signal = SIGKILL},
                       .placement = plan.placement};
+  // A script's `dlrun ... &` ignores these, to be safe from the terminal's keys. A rank in its own session is safe
+  // anyway, and if it ignored them, all its commands would seem to be in the background when a signal is passed on.
+  if (resources.foreground_group == 0) process.spec.default_signals = {SIGINT, SIGQUIT};
   for (const auto& name : plan.unset) process.spec.environment.erase(name);
   for (const auto& [name, value] : plan.set) process.spec.environment[name] = value;
   if (resources.cgroups != nullptr) process.cgroup_members = resources.cgroups->members_file(planned.rank.local);

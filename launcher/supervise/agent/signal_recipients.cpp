@@ -133,12 +133,13 @@ class Search {
   }
 
   // A script's `&` makes a command ignore SIGQUIT and read from /dev/null. The first is the surer sign, unless the
-  // command has changed it or all our descendants have inherited it.
+  // command has changed it or has inherited it from us, which only a rank in our own session does.
   bool is_in_background(const ProcessInfo& command) const {
     if (!command.catches(SIGQUIT) && !command.ignores(SIGQUIT)) return false;
     // bash always ignores SIGQUIT. In the background it ignores SIGINT too.
     if (command.executable == "bash") return command.ignores(SIGINT) && command.input == "/dev/null";
-    return (command.ignores(SIGQUIT) && !we_ignore_quit_) || command.input == "/dev/null";
+    const bool is_inherited = we_ignore_quit_ && ::getsid(command.pid) == ::getsid(0);
+    return (command.ignores(SIGQUIT) && !is_inherited) || command.input == "/dev/null";
   }
 
   Branch at_shell(const ProcessInfo& shell, const std::vector<ProcessInfo>& commands) const {

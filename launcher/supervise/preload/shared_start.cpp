@@ -20,9 +20,11 @@ std::set<std::string> find_own_variables(const std::vector<RankProcess>& ranks) 
 }
 
 Import import_for(const RankProcess& rank, std::set<std::string> own_variables) {
-  Import request{
-      .process = {.spec = {.argv = rank.spec.argv, .environment = rank.spec.environment}, .placement = rank.placement},
-      .own_variables = std::move(own_variables)};
+  Import request{.process = {.spec = {.argv = rank.spec.argv,
+                                      .environment = rank.spec.environment,
+                                      .default_signals = rank.spec.default_signals},
+                             .placement = rank.placement},
+                 .own_variables = std::move(own_variables)};
   std::erase_if(request.process.spec.environment, [&](const auto& entry) {
     return request.own_variables.contains(entry.first) || entry.first == "DL_PROBE";
   });

@@ -61,6 +61,11 @@ FORWARD = 'for s in USR1 TERM; do trap "kill -$s \\$pid" $s; done'
 CONDA_RUN = "conda run --no-capture-output"
 UV_RUN = "uv run --quiet --offline --no-project"
 
+# A script's `&` makes dlrun ignore SIGINT and SIGQUIT, as it does a rank's background commands.
+FOREGROUND = "exec {}"
+BACKGROUND = "{} & wait $!"
+either_way = pytest.mark.parametrize("line", [FOREGROUND, BACKGROUND], ids=["fg", "bg"])
+
 
 @pytest.fixture(scope="module")
 def host(python_of):
@@ -77,14 +82,14 @@ def host(python_of):
         assert_nothing_left(sandbox)
 
 
-def start(host, command, *flags):
-    job = host.spawn(f"exec dlrun {' '.join(flags)} --no-python {command}")
+def start(host, command, *flags, line=FOREGROUND):
+    job = host.spawn(line.format(f"dlrun {' '.join(flags)} --no-python {command}"))
     await_lines(job, 1)
     return job
 
 
-def start_script(host, script, *flags):
-    return start(host, f"bash {host.write('run.sh', script)}", *flags)
+def start_script(host, script, *flags, line=FOREGROUND):
+    return start(host, f"bash {host.write('run.sh', script)}", *flags, line=line)
 
 
 def send(host, name):
@@ -137,8 +142,20 @@ def test_through_wrappers(host, command, rest, name):
         *("late-trap", "exit-trap-waits"),
     ],
 )
-def test_through_scripts(host, script, name):
-    assert_heard_once(host, start_script(host, script), name)
+@either_way
+def test_through_scripts(host, script, name, line):
+    assert_heard_once(host, start_script(host, script, line=line), name)
+
+
+@pytest.mark.parametrize("flags", ["", "--preload=json"])
+@pytest.mark.parametrize("wrapper", ["", "bash pass.sh"])
+def test_ranks_do_not_inherit_that_dlrun_is_in_the_background(host, wrapper, flags):
+    host.write("pass.sh", 'exec "$@"\n')
+    host.write("ask.py", "from signal import *\nprint(getsignal(SIGINT), repr(getsignal(SIGQUIT)))")
+    command = f"dlrun {flags} --no-python {wrapper} python3 ask.py"
+    result = host.run(BACKGROUND.format(command), check=True)
+    assert result.stdout == "<built-in function default_int_handler> <Handlers.SIG_DFL: 0>\n"
+    assert result.stderr == ""
 
 
 def test_a_trap_that_does_the_work_itself_spares_the_program(host):
@@ -171,9 +188,11 @@ def test_a_program_that_is_not_python(host):
     assert finish(job) == (0, "status 7\n", "")
 
 
-def test_a_warning_waits_for_the_program_and_says_so(host):
+@either_way
+def test_a_warning_waits_for_the_program_and_says_so(host, line):
     host.run("rm -f go; mkfifo go", check=True)
-    job = start_script(host, f"trap : EXIT; echo early; cat go; python3 train.py; {AFTER}")
+    script = f"trap : EXIT; echo early; cat go; python3 train.py; {AFTER}"
+    job = start_script(host, script, line=line)
     send(host, "SIGUSR1")
     assert "holding SIGUSR1 back" in job.stderr.readline()
     host.run(": > go", check=True)
