@@ -1,8 +1,6 @@
 """A running sandbox: start it, run commands in it, end it."""
 
-import os
 import shutil
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -70,7 +68,8 @@ class Sandbox:
         }
         argv = [
             *("setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"),
-            *("env", "--ignore-environment", f"--chdir={cwd}"),
+            # A login ignores no signal, even if this process does as a script's background job.
+            *("env", "--ignore-environment", "--default-signal", f"--chdir={cwd}"),
             *(f"{name}={value}" for name, value in variables.items()),
             *(["/bin/bash", "--norc", "-c", command] if isinstance(command, str) else command),
         ]
@@ -98,13 +97,9 @@ class Sandbox:
         with self.spawn(command, host, env=env, root=root, cwd=cwd, stdin=subprocess.PIPE) as child:
             try:
                 stdout, stderr = child.communicate(input, timeout)
-            except BaseException as error:
-                if child.returncode is None:
-                    os.killpg(child.pid, signal.SIGKILL)
-                if isinstance(error, subprocess.TimeoutExpired):
-                    said = ((error.stdout or b"") + (error.stderr or b"")).decode(errors="replace")
-                    raise SandboxError(f"{command!r} ran for over {timeout} s:\n{said}") from None
-                raise
+            except subprocess.TimeoutExpired as error:
+                said = ((error.stdout or b"") + (error.stderr or b"")).decode(errors="replace")
+                raise SandboxError(f"{command!r} ran for over {timeout} s:\n{said}") from None
         if check and child.returncode != 0:
             raise SandboxError(f"{command!r} exited with {child.returncode}:\n{stdout}{stderr}")
         return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)

@@ -7,9 +7,11 @@ the file system, so mounts and network devices go with their last process.
 
 import ctypes
 import os
+import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import TracebackType
 from typing import Any
 
 from .config import HEAD, SandboxError
@@ -47,6 +49,22 @@ def _children_beside(pid: int | None) -> Iterator[None]:
         yield
     finally:
         _join_pid_namespace("self")
+
+
+class _Process(subprocess.Popen[str]):
+    """An exception in its `with` block kills it and its group, where Popen would wait for ever."""
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error and self.returncode is None:
+            with suppress(ProcessLookupError):  # It leads no group.
+                os.killpg(self.pid, signal.SIGKILL)
+            self.kill()
+        super().__exit__(kind, error, traceback)
 
 
 class Namespaces:
@@ -123,6 +141,6 @@ class Namespaces:
 
     @staticmethod
     def _popen(argv: Sequence[str], options: dict[str, Any]) -> subprocess.Popen[str]:
-        return subprocess.Popen(
+        return _Process(
             argv, env={"PATH": SYSTEM_PATH}, text=True, errors="replace", umask=0o022, **options
         )

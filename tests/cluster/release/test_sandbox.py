@@ -105,6 +105,20 @@ def test_tasks_run_as_an_ordinary_user_on_their_own_hosts(bare):
     assert sorted(lines.splitlines()) == [f"n{n} {USER} eth0 fast0 lo" for n in (1, 2, 3)]
 
 
+def test_commands_do_not_inherit_an_ignored_signal(bare):
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert bare.run("kill -INT $$").returncode == -signal.SIGINT
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def test_a_failing_test_does_not_wait_for_its_command(bare):
+    with pytest.raises(AssertionError), bare.spawn("sleep 60; true") as command:
+        raise AssertionError
+    assert command.returncode == -signal.SIGKILL
+
+
 def test_nodes_have_the_gpus_asked_for(bare):
     assert output(bare, "sinfo -hN -o '%N %c %G'").splitlines() == [
         "n1 16 gpu:a100:8",
