@@ -1,16 +1,15 @@
 """Sandbox clusters with the plugin that ./dev built, and the programs to run on them."""
 
 import os
-import signal
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import sandbox
 from batch_jobs import PREEMPTION
-from processes import assert_nothing_left, user_processes
+from processes import end_what_is_left
 from sandbox import Config, Plugin, Sandbox
 from sshd import start_sshd
 
@@ -157,9 +156,4 @@ def _bare_hosts():
 def hosts(_bare_hosts):
     """The hosts head and n1 to n3, with no Slurm. A test must leave no process on them."""
     yield _bare_hosts
-    try:
-        assert_nothing_left(_bare_hosts)
-    finally:
-        for pid in user_processes(_bare_hosts):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+    end_what_is_left(_bare_hosts)

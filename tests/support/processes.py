@@ -1,7 +1,9 @@
 """Watches dlrun's processes on sandbox hosts that have no Slurm."""
 
 import os
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from sandbox.config import UID
@@ -37,6 +39,16 @@ def assert_nothing_left(cluster, but=(), timeout=15):
         wait_until(lambda: not left(), "all processes to end", timeout)
     except AssertionError:
         raise AssertionError(f"left running: {left()}") from None
+
+
+def end_what_is_left(cluster):
+    """Fails if a test has left a process, and kills it for the sake of the next test."""
+    try:
+        assert_nothing_left(cluster)
+    finally:
+        for pid in user_processes(cluster):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def state_of(pid):

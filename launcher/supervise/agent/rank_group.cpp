@@ -52,8 +52,12 @@ FileDescriptor open_input(const PlannedRank& planned, const RankResources& resou
   const Rank& rank = planned.rank;
   if (resources.requests != nullptr && is_under_interactive_gdb(planned.plan))
     return resources.requests->open_pipe(rank.global);
-  if (resources.input == nullptr) return {};
-  if (rank.local == 0 || !resources.environment.contains(slurm::kInputForFirstRank)) return resources.input->open();
+  if (resources.input == nullptr) {
+    // No rank gets /dev/null, which is a sign of a wrapper's background commands when a signal is passed on.
+    if (read_open_file(::getpid(), STDIN_FILENO) != "/dev/null") return {};
+  } else if (rank.local == 0 || !resources.environment.contains(slurm::kInputForFirstRank)) {
+    return resources.input->open();
+  }
   return std::move(make_pipe().read_end);  // It is at its end already.
 }
 

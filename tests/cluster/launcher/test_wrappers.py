@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from conftest import BUILD
-from processes import assert_nothing_left, await_lines, dlrun_processes, finish
+from processes import await_lines, dlrun_processes, end_what_is_left, finish
 from sandbox import HOME, Config, Sandbox
 
 pytestmark = pytest.mark.launcher
@@ -68,7 +68,7 @@ either_way = pytest.mark.parametrize("line", [FOREGROUND, BACKGROUND], ids=["fg"
 
 
 @pytest.fixture(scope="module")
-def host(python_of):
+def _host(python_of):
     conda = os.environ.get("DEV_CONDA")
     shares = {"build": BUILD} | ({"conda": Path(conda)} if conda else {})
     path = [f"{HOME}/bin", "/usr/bin", str(Path(python_of("uv")).parent)]
@@ -79,7 +79,13 @@ def host(python_of):
         sandbox.write("inner.sh", f"python3 train.py\n{AFTER}\n")
         sandbox.write("exec.sh", "exec python3 train.py\n")
         yield sandbox
-        assert_nothing_left(sandbox)
+
+
+@pytest.fixture
+def host(_host):
+    """A job that a failed test left would get the next test's signal."""
+    yield _host
+    end_what_is_left(_host)
 
 
 def start(host, command, *flags, line=FOREGROUND):
@@ -136,10 +142,11 @@ def test_through_wrappers(host, command, rest, name):
         f"trap : EXIT; {FORWARD}; {UV_RUN} train.py & pid=$!; {WAIT}",
         f"trap : USR1 TERM; python3 train.py; {AFTER}",
         f"trap : EXIT; python3 train.py & wait $!; {AFTER}",
+        f"{HELPER} < train.py & {UV_RUN} train.py; {AFTER}; kill -9 $(jobs -p)",
     ],
     ids=[
         *("tee", "logged", "reader", "helpers", "exit-trap", "forwards", "forwards-uv"),
-        *("late-trap", "exit-trap-waits"),
+        *("late-trap", "exit-trap-waits", "helper-beside-uv"),
     ],
 )
 @either_way
@@ -189,9 +196,17 @@ def test_a_program_that_is_not_python(host):
 
 
 @either_way
-def test_a_warning_waits_for_the_program_and_says_so(host, line):
+@pytest.mark.parametrize(
+    "commands",
+    [
+        "echo early; cat go; python3 train.py",
+        f"{UV_RUN} sh -c 'echo early; cat go; exec python3 train.py'",
+    ],
+    ids=["python", "uv"],
+)
+def test_a_warning_waits_for_the_program_and_says_so(host, commands, line):
     host.run("rm -f go; mkfifo go", check=True)
-    script = f"trap : EXIT; echo early; cat go; python3 train.py; {AFTER}"
+    script = f"trap : EXIT; {commands}; {AFTER}"
     job = start_script(host, script, line=line)
     send(host, "SIGUSR1")
     assert "holding SIGUSR1 back" in job.stderr.readline()
