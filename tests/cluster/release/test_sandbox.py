@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import sandbox
+from processes import assert_nothing_left
 from sandbox import CHECKOUT, HOME, SHARES, USER, Config, Sandbox, SandboxError
 
 CLI = [sys.executable, str(Path(sandbox.__file__).parent)]
@@ -114,9 +115,10 @@ def test_commands_do_not_inherit_an_ignored_signal(bare):
 
 
 def test_a_failing_test_does_not_wait_for_its_command(bare):
-    with pytest.raises(AssertionError), bare.spawn("sleep 60; true") as command:
-        raise AssertionError
+    with pytest.raises(AssertionError), bare.spawn("sleep 60 & echo up; wait") as command:
+        raise AssertionError(command.stdout.readline())
     assert command.returncode == -signal.SIGKILL
+    assert_nothing_left(bare)
 
 
 def test_nodes_have_the_gpus_asked_for(bare):
