@@ -10,11 +10,13 @@ DL_INPUT says how the rank's input differs from a local one's:
 import os
 import select
 import socket
+import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
 _NAME_SIZE = 108  # The agent's socket has a name of full length.
+_EMPTY_INPUT_MODE = stat.S_IFIFO | 0o444  # What the agent gives in place of /dev/null.
 _last_debugger: "list[object]" = [None]
 
 
@@ -34,7 +36,8 @@ def read(usual: "Callable[[object], str]", caller: object, prompt: object) -> st
 
 def _has_no_input() -> bool:
     with suppress(AttributeError, OSError, ValueError):  # The script has replaced sys.stdin.
-        return os.path.samestat(os.fstat(sys.stdin.fileno()), os.stat(os.devnull))
+        stdin = os.fstat(sys.stdin.fileno())
+        return stdin.st_mode == _EMPTY_INPUT_MODE or os.path.samestat(stdin, os.stat(os.devnull))
     return False
 
 

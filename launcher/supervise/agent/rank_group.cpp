@@ -1,5 +1,6 @@
 #include "supervise/agent/rank_group.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,6 +49,13 @@ bool is_under_interactive_gdb(const RankPlan& plan) {
   return line.find("gdb") != std::string::npos && line.find("-batch") == std::string::npos;
 }
 
+// A pipe that is at its end already. It is read-only, by which python/probe/dlrun_input.py knows it from a script's.
+FileDescriptor open_empty_input() {
+  FileDescriptor input = std::move(make_pipe().read_end);
+  ::fchmod(input.get(), 0444);
+  return input;
+}
+
 FileDescriptor open_input(const PlannedRank& planned, const RankResources& resources) {
   const Rank& rank = planned.rank;
   if (resources.requests != nullptr && is_under_interactive_gdb(planned.plan))
@@ -58,7 +66,7 @@ FileDescriptor open_input(const PlannedRank& planned, const RankResources& resou
   } else if (rank.local == 0 || !resources.environment.contains(slurm::kInputForFirstRank)) {
     return resources.input->open();
   }
-  return std::move(make_pipe().read_end);  // It is at its end already.
+  return open_empty_input();
 }
 
 pid_t execute(RankProcess process, const Rank& rank, const RankCgroups* cgroups) {

@@ -63,3 +63,11 @@ def test_over_ssh_the_end_of_the_input_arrives(ssh_hosts):
     result = ssh_hosts.run("dlrun --hosts=n1 python3 -c 'input()'")
     assert result.returncode == 1
     assert "EOFError: EOF when reading a line" in result.stderr
+
+
+@pytest.mark.launcher
+def test_over_ssh_a_scripts_own_pipe_is_the_input(ssh_hosts):
+    line = "dlrun --hosts=n1 sh -c \"echo piped | python3 -c 'print(input()); input()'\""
+    result = ssh_hosts.run(line, input="typed\n")
+    assert (result.returncode, result.stdout) == (1, "piped\n")
+    assert "EOFError" in result.stderr
