@@ -97,7 +97,8 @@ Lines describe_suspect(const Suspect& suspect, const std::set<std::string>& call
   std::string line = name_rank(rank) + " " + (call_was_named ? "has not reached it" : suspect.text);
   if (is_absent) {
     line += waits_for_loader(rank.stack) ? ": it waits for its data loader" : ": it " + describe_stack(rank.stack);
-  } else if (suspect.kind == Suspect::Kind::kMismatch && !rank.stack.empty()) {
+  } else if (suspect.kind == Suspect::Kind::kMismatch && !rank.stack.empty() && rank.exception.empty()) {
+    // After an exception the stack shows only Python's clean-up, which has nothing to do with the call.
     line += "; it is at " + name_place(own_frame(rank.stack));
   }
   if (rank.holds_gil) line += ", and holds the GIL";

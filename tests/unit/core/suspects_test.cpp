@@ -84,6 +84,15 @@ TEST(Suspects, AMismatchAccusesOnlyAMinorityAndOnlyWhereSizesMustAgree) {
   EXPECT_THAT(suspects_of(uneven), testing::IsEmpty());
 }
 
+TEST(Suspects, WhatARankRunsAfterItsExceptionIsNotGivenAsThePlaceOfItsCall) {
+  JobEvidence job = job_with_rank_behind(4, -1);
+  call_instead(job.ranks[1], {"all_reduce", 2048, "Float"});
+  EXPECT_THAT(report_of(job).back(), testing::EndsWith("of 1024 elements; it is at train.py:52"));
+  job.ranks[1].exception = "RuntimeError: Connection closed by peer";
+  job.ranks[1].stack = {{"/lib/python3/torch/library.py", 665, "_del_library"}};
+  EXPECT_THAT(report_of(job).back(), testing::EndsWith("of 1024 elements"));
+}
+
 TEST(Suspects, AMismatchThatTheJobGotOverDoesNotExplainALaterHang) {
   JobEvidence job = job_with_rank_behind(4, 3);
   call_instead(job.ranks[1], {"all_reduce", 1024, "Int"}, /*calls_ago=*/20);
