@@ -28,11 +28,12 @@ bool report_to_srun(const NodeState& node, const TaskRecord& ended) {
     const bool is_new = task.has_ended && noted != before.ranks().end() && !noted->second.wait_status;
     if (is_new) note_exit(kKeptDescriptor, task.rank, task.wait_status);
   }
-  const Journal journal(path);
-  const auto words = split_words(journal.ranks().at(ended.rank).start.srun);
+  Journal journal(path);
+  const std::string contact = journal.ranks().at(ended.rank).start.srun;
+  const auto words = split_words(contact);
   NodeReport report;
   if (ended.wait_status != 0) report.failed_rank = ended.rank;
-  report.node = report.failed_rank ? collect_evidence({journal}, {}).at(0) : read_exits(journal);
+  report.node = report.failed_rank ? collect_evidence(std::move(journal), {}) : read_exits(journal);
 
   const FileDescriptor srun =
       connect_to(std::string(words.at(0)), parse_number(words.at(1)).value_or(0), Clock::now() + kConnectTimeout);

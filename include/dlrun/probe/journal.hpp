@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "dlrun/base/file_descriptor.hpp"
 #include "dlrun/diagnosis/evidence.hpp"
 
 namespace dlrun {
@@ -43,8 +44,9 @@ class Journal {
     RankEvidence choose_last_words(std::optional<int> status) const;
   };
 
-  // `path` is below /proc. A journal that cannot be read has no ranks.
-  explicit Journal(std::string path) : path_(std::move(path)) { update(); }
+  // `path` is a process's descriptor below /proc. The file is kept open, because that process may be a rank, which
+  // writes its last words and takes the path with it. A journal that cannot be read has no ranks.
+  explicit Journal(const std::string& path);
 
   // Reads what has been added.
   void update();
@@ -55,7 +57,7 @@ class Journal {
  private:
   void read_line(std::string_view line);
 
-  std::string path_;
+  FileDescriptor file_;
   std::uint64_t inode_ = 0;
   std::size_t offset_ = 0;
   std::map<int, Rank> ranks_;

@@ -12,6 +12,7 @@ namespace dlrun {
 
 // One for each journal.
 std::vector<JobEvidence> collect_evidence(std::vector<Journal> journals, Question question);
+JobEvidence collect_evidence(Journal journal, Question question);
 
 // Of the ranks whose exits it has noted. This asks no process.
 JobEvidence read_exits(const Journal& journal);

@@ -6,7 +6,6 @@
 
 #include <set>
 
-#include "dlrun/base/file_descriptor.hpp"
 #include "dlrun/base/kernel_files.hpp"
 #include "dlrun/base/text.hpp"
 #include "dlrun/probe/memory_files.hpp"
@@ -54,13 +53,19 @@ RankEvidence Journal::Rank::choose_last_words(std::optional<int> status) const {
   return chosen != nullptr ? chosen->evidence : RankEvidence();
 }
 
-void Journal::update() {
-  const FileDescriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+Journal::Journal(const std::string& path) {
+  FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status {};
   if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+  file_ = std::move(file);
   inode_ = status.st_ino;
-  ::lseek(file.get(), static_cast<off_t>(offset_), SEEK_SET);
-  std::string added = read_to_end(file.get(), kMaxJournalSize).value_or("");
+  update();
+}
+
+void Journal::update() {
+  if (!file_) return;
+  ::lseek(file_.get(), static_cast<off_t>(offset_), SEEK_SET);
+  std::string added = read_to_end(file_.get(), kMaxJournalSize).value_or("");
   added.resize(added.rfind('\n') + 1);
   offset_ += added.size();
   for (const auto line : split(added, '\n')) {

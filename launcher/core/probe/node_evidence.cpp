@@ -119,6 +119,12 @@ std::vector<JobEvidence> collect_evidence(std::vector<Journal> journals, Questio
   return jobs;
 }
 
+JobEvidence collect_evidence(Journal journal, Question question) {
+  std::vector<Journal> journals;
+  journals.push_back(std::move(journal));
+  return std::move(collect_evidence(std::move(journals), question).at(0));
+}
+
 JobEvidence read_exits(const Journal& journal) {
   JobEvidence job;
   for (const auto& [number, rank] : journal.ranks()) {

@@ -58,7 +58,7 @@ void RankProbes::ask(Question question, Answer answer) {
   const auto thread = threads_.emplace(threads_.end(), loop_);
   const auto work = [evidence, question, path = journal_path_] {
     try {
-      *evidence = collect_evidence({Journal(path)}, question).at(0);
+      *evidence = collect_evidence(Journal(path), question);
     } catch (const std::exception&) {
       *evidence = {};  // The report goes without it.
     }

@@ -33,8 +33,8 @@ SHORT = [
 def test_the_report_names_the_culprit_and_what_it_did(cluster, torch_python, case, words):
     culprits.install(cluster)
     accused, report = culprits.run_case(cluster, torch_python, case)
-    assert accused == {3}, report
-    assert any(re.search(words, line) for line in report), report
+    assert accused == {3}, "\n".join(report)
+    assert any(re.search(words, line) for line in report), "\n".join(report)
     assert len(report) <= 25
 
 

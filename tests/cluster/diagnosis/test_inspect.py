@@ -81,6 +81,23 @@ def test_programs_that_are_not_python_have_a_state(cluster):
     assert [(each["rank"], each["kind"]) for each in suspects] == [(2, "stopped")]
 
 
+ENDS_WHEN_ASKED = """import sys, time
+print("up", flush=True)
+while "dlrun_answers" not in sys.modules:
+    time.sleep(0.01)
+raise ValueError("the loss is not finite")
+"""
+
+
+def test_a_rank_that_ends_while_it_is_asked_keeps_its_last_words(cluster):
+    # A sample makes the question last, and the probe loads its answering code only when asked.
+    cluster.write("ending.py", ENDS_WHEN_ASKED)
+    step = "srun --dl-framework=torch python3 ending.py"
+    start(cluster, f"salloc -n1 --mem=200 bash -c '{step}; sleep 1000'", ranks=1)
+    (rank,) = json.loads(inspect(cluster, "--sample=30s --json"))["ranks"]
+    assert "ValueError: the loss is not finite" in str(rank["exception"]), rank
+
+
 def test_several_jobs_or_steps_are_listed(cluster):
     step = "srun --dl-framework=torch --overlap -n1 python3 waiting.py"
     start(cluster, f"salloc -n1 --mem=100 bash -c '{step} & {step}'", ranks=2)
