@@ -29,6 +29,7 @@ bool report_to_srun(const NodeState& node, const TaskRecord& ended) {
     if (is_new) note_exit(kKeptDescriptor, task.rank, task.wait_status);
   }
   Journal journal(path);
+  // A copy, since the journal is given away below.
   const std::string contact = journal.ranks().at(ended.rank).start.srun;
   const auto words = split_words(contact);
   NodeReport report;

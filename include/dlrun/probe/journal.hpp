@@ -44,8 +44,8 @@ class Journal {
     RankEvidence choose_last_words(std::optional<int> status) const;
   };
 
-  // `path` is a process's descriptor below /proc. The file is kept open, because that process may be a rank, which
-  // writes its last words and takes the path with it. A journal that cannot be read has no ranks.
+  // `path` is a process's descriptor below /proc. The file is kept open, because the path vanishes when that process
+  // exits. A journal that cannot be read has no ranks.
   explicit Journal(const std::string& path);
 
   // Reads what has been added.

@@ -10,7 +10,7 @@
 
 namespace dlrun {
 
-// One for each journal.
+// Each journal gives the evidence of one run.
 std::vector<JobEvidence> collect_evidence(std::vector<Journal> journals, Question question);
 JobEvidence collect_evidence(Journal journal, Question question);
 

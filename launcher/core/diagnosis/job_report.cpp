@@ -98,7 +98,7 @@ Lines describe_suspect(const Suspect& suspect, const std::set<std::string>& call
   if (is_absent) {
     line += waits_for_loader(rank.stack) ? ": it waits for its data loader" : ": it " + describe_stack(rank.stack);
   } else if (suspect.kind == Suspect::Kind::kMismatch && !rank.stack.empty() && rank.exception.empty()) {
-    // After an exception the stack shows only Python's clean-up, which has nothing to do with the call.
+    // A rank with an exception is left out: its stack shows only Python's clean-up.
     line += "; it is at " + name_place(own_frame(rank.stack));
   }
   if (rank.holds_gil) line += ", and holds the GIL";

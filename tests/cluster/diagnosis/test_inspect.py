@@ -90,7 +90,8 @@ raise ValueError("the loss is not finite")
 
 
 def test_a_rank_that_ends_while_it_is_asked_keeps_its_last_words(cluster):
-    # A sample makes the question last, and the probe loads its answering code only when asked.
+    # The probe loads its answering code only when asked. Sampling keeps the question open until
+    # the rank exits.
     cluster.write("ending.py", ENDS_WHEN_ASKED)
     step = "srun --dl-framework=torch python3 ending.py"
     start(cluster, f"salloc -n1 --mem=200 bash -c '{step}; sleep 1000'", ranks=1)
