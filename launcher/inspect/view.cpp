@@ -22,8 +22,9 @@ std::string headline(const JobEvidence& job, const Findings& findings) {
   std::optional<std::int64_t> latest_ms;
   for (const RankEvidence& rank : job.ranks) {
     if (hosts.empty() || hosts.back() != rank.host) hosts.push_back(rank.host);
+    if (rank.has_exited || rank.script_has_ended) continue;
     for (const GroupRecord& record : rank.groups) {
-      if (record.queued > 0 && !rank.has_exited) latest_ms = std::min(latest_ms.value_or(INT64_MAX), record.age_ms);
+      if (record.queued > 0) latest_ms = std::min(latest_ms.value_or(INT64_MAX), record.age_ms);
     }
   }
   std::string line = fmt::format("job {}: {}", job.name, counted(job.world_size, "rank"));

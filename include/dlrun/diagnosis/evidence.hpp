@@ -78,6 +78,7 @@ struct RankEvidence {
   std::vector<GroupRecord> groups;
   std::vector<ChildProcess> children;
   Samples samples;
+  bool script_has_ended = false;  // It had met. The rank runs on, in a wrapper or in Python's clean-up.
 };
 
 // Of a whole job, or of one node's share of it.

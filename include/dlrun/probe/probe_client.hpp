@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -24,6 +25,7 @@ struct ProbeAnswer {
   RankEvidence evidence;
   int worker = -1;
   bool waits_for_child = false;
+  std::optional<std::int64_t> began_at_ms;  // When this Python started, by the node's monotonic clock.
 };
 
 // Takes at most 3 s beyond the sampling. A process that has not answered is listed with its rank and id alone.

@@ -107,7 +107,7 @@ void Blame::rank_ended(RankExit ended, const std::string& host) {
   if (is_new) {
     job_.ranks.push_back(std::move(evidence));
   } else if (RankEvidence& earlier = job_.ranks[place->second];
-             (earlier.groups.empty() && !ended.after_stop) || fate == Fate::kUnclear) {
+             ((earlier.groups.empty() || earlier.script_has_ended) && !ended.after_stop) || fate == Fate::kUnclear) {
     earlier = std::move(evidence);  // We saw it only in passing, on its way to an end of its own.
   } else if (earlier.groups.empty()) {
     earlier.sign = sign_of(evidence);
@@ -157,11 +157,15 @@ bool Blame::is_stuck() const {
          std::ranges::count_if(unclear_, aborted) > std::max(job_.world_size / 2, 1);
 }
 
-// A rank that has raised is left the time to exit, which gives us its exit code.
+// A rank that has raised, or whose script has ended, is left the time to exit, which gives us its exit code.
 bool Blame::is_settled() const {
   if (has_cause()) return true;
   if (std::ranges::any_of(job_.ranks, has_own_exception)) return false;
-  return count(Fate::kVictim) == 0 || follow_evidence().has_value();
+  if (count(Fate::kVictim) == 0) return true;
+  const auto is_leaving = [](const RankEvidence& rank) {
+    return rank.script_has_ended && sign_of(rank) == Sign::kNone;
+  };
+  return std::ranges::none_of(job_.ranks, is_leaving) && follow_evidence().has_value();
 }
 
 Verdict Blame::accuse(const Ending& culprit, Fate fate) const {

@@ -40,6 +40,9 @@ std::string describe_place(const RankEvidence& rank, const Wait& wait, bool for_
     return !for_one && text.starts_with("was ") ? "were" + text.substr(3) : text;
   }
   if (rank.has_exited) return for_one ? "has exited" : "have exited";
+  if (rank.script_has_ended && rank.stack.empty()) {
+    return for_one ? "has ended its script, but not exited" : "have ended their scripts, but not exited";
+  }
   if (rank.stack.empty()) return for_one ? "runs, and gave no Python stack" : "run, and gave no Python stack";
   return describe_stack(rank.stack, for_one);
 }

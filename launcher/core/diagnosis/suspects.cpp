@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <map>
+#include <set>
 
 #include "dlrun/base/error.hpp"
 #include "dlrun/base/text.hpp"
@@ -18,7 +19,11 @@ constexpr std::int64_t kShortestLongWaitMs = 2000;
 
 bool has_failed(const RankEvidence& rank) { return rank.wait_status.value_or(0) != 0; }
 
+// It will call no further collective.
+bool has_left(const RankEvidence& rank) { return rank.has_exited || rank.script_has_ended; }
+
 std::string describe_exit(const RankEvidence& rank) {
+  if (!rank.has_exited) return "had ended its script";
   if (!rank.wait_status) return "has exited";
   return has_failed(rank) ? describe_wait_status(*rank.wait_status) : "had exited with code 0";
 }
@@ -72,6 +77,7 @@ class Inquiry {
       const bool is_pending = record->finished < record->queued;
       const bool is_ahead = least < record->queued && (is_stuck_ || has_failed(*rank));
       const bool gave_up = (is_victim_[index_of(*rank)] || is_ahead) && record == latest_group(*rank);
+      if (rank->script_has_ended && least < record->queued) may_have_given_up_.insert(rank);
       if (!is_pending && !gave_up) continue;
       Wait& wait = findings_.waits[index_of(*rank)];
       if (wait.record == nullptr || wait.record->age_ms < record->age_ms) {
@@ -88,8 +94,9 @@ class Inquiry {
 
   // A rank that has died with no last words, as in NCCL's abort, may well have been waiting.
   bool is_known_not_to_wait(const RankEvidence& rank) const {
-    if (is_waiting(rank)) return false;
-    return rank.has_exited ? !rank.groups.empty() || !has_failed(rank) : !rank.stack.empty();
+    if (is_waiting(rank) || may_have_given_up_.contains(&rank)) return false;
+    if (has_left(rank) && !rank.groups.empty()) return true;
+    return rank.has_exited ? !has_failed(rank) : !rank.stack.empty();
   }
 
   void suspect_halted_ranks() {
@@ -137,10 +144,10 @@ class Inquiry {
     if (foremost.record == nullptr) return;
     const std::string call = name_call(*foremost.record, foremost.number);
     for (const auto& [rank, record] : group.members) {
-      if (record->queued >= foremost.number || !(is_overdue || rank->has_exited)) continue;
+      if (record->queued >= foremost.number || !(is_overdue || has_left(*rank))) continue;
       const GroupRecord* latest = latest_group(*rank);
       const bool is_busy_elsewhere = latest != nullptr && latest->age_ms < kShortestLongWaitMs;
-      if (is_busy_elsewhere && !is_stuck_ && !rank->has_exited) continue;
+      if (is_busy_elsewhere && !is_stuck_ && !has_left(*rank)) continue;
       if (is_known_not_to_wait(*rank)) absences.recorded.emplace(rank, call);
       const GroupRecord* own_wait = findings_.waits[index_of(*rank)].record;
       findings_.is_deadlock |= is_overdue && own_wait != nullptr && own_wait != record;
@@ -161,8 +168,8 @@ class Inquiry {
       absences.recorded = std::move(absences.inferred);
     }
     for (const auto& [rank, call] : absences.recorded) {
-      const std::string text = rank->has_exited ? describe_exit(*rank) + " before " : "has not reached ";
-      findings_.suspects.push_back({rank, rank->has_exited ? Kind::kExited : Kind::kBehind, text + call, call});
+      const std::string text = has_left(*rank) ? describe_exit(*rank) + " before " : "has not reached ";
+      findings_.suspects.push_back({rank, has_left(*rank) ? Kind::kExited : Kind::kBehind, text + call, call});
     }
   }
 
@@ -198,6 +205,8 @@ class Inquiry {
   std::vector<ProcessGroup> groups_;
   std::vector<bool> is_victim_;
   std::vector<const RankEvidence*> unrecorded_;
+  // Their scripts ended ahead of a peer, and there is no exit code yet to show whether they had caught an error.
+  std::set<const RankEvidence*> may_have_given_up_;
   Findings findings_;
 };
 

@@ -86,8 +86,9 @@ void Journal::read_line(std::string_view line) {
   const auto rank = ranks_.find(number);
   if (rank != ranks_.end()) read_field(json["wait_status"], rank->second.wait_status);
   if (!json.contains("last_words")) return;
-  (rank != ranks_.end() ? rank->second.last_words : early_words_[number])
-      .push_back({from_json<int>(json["pid"]), from_json<RankEvidence>(json["last_words"])});
+  LastWords words{.pid = from_json<int>(json["pid"]), .evidence = from_json<RankEvidence>(json["last_words"])};
+  read_field(json["at_ms"], words.at_ms);
+  (rank != ranks_.end() ? rank->second.last_words : early_words_[number]).push_back(std::move(words));
 }
 
 std::vector<Journal> find_journals() {

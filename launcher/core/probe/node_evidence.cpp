@@ -60,17 +60,30 @@ RankEvidence describe_exited(const Journal::Rank& rank, std::optional<int> wait_
   return evidence;
 }
 
+// Whether the Python that left these words was the rank's training process, and no other has taken its place.
+// One that began before them and has not met is a wrapper. One that began after them is the next stage of the job.
+bool ended_training(const LastWords& words, const std::vector<const ProbeAnswer*>& answers) {
+  return words.evidence.has_met && std::ranges::all_of(answers, [&](const ProbeAnswer* answer) {
+           const bool is_wrapper = answer->began_at_ms.value_or(INT64_MAX) < words.at_ms && !answer->evidence.has_met;
+           return is_wrapper || answer->worker >= 0 || answer->own_pid == words.pid;
+         });
+}
+
 RankEvidence describe_running(const Journal::Rank& rank, const std::vector<const ProbeAnswer*>& answers,
                               const Processes& processes) {
   const ProbeAnswer* const training = find_training_process(answers, processes, rank.pid);
   RankEvidence evidence = training != nullptr ? training->evidence : RankEvidence{.pid = rank.pid};
   // A Python that is ending answers no more, and a wrapper may outlive it.
-  for (const auto& [pid, words] : rank.last_words) {
-    const bool has_gone = (training == nullptr || training->waits_for_child) && words.has_met;
-    if (!has_gone && (training == nullptr || training->own_pid != pid)) continue;
+  for (const LastWords& words : rank.last_words) {
+    if (training != nullptr && training->began_at_ms > words.at_ms) continue;
+    const bool is_ending = training != nullptr && training->own_pid == words.pid;
+    const bool has_ended = ended_training(words, answers);
+    if (!is_ending && !has_ended) continue;
     const int known_pid = evidence.pid;
-    evidence = words;
+    evidence = words.evidence;
     evidence.pid = known_pid;
+    evidence.script_has_ended = has_ended;
+    if (training != nullptr && !is_ending && !training->waits_for_child) evidence.stack = training->evidence.stack;
   }
   if (training != nullptr) evidence.children = find_children(evidence.pid, answers, processes);
   for (const auto& [pid, stat] : processes) {

@@ -95,6 +95,7 @@ void read_answer(Asked& asked) {
     answer.evidence = from_json<RankEvidence>(json["evidence"]);
     read_field(json["worker"], answer.worker);
     read_field(json["waits_for_child"], answer.waits_for_child);
+    read_field(json["began_at_ms"], answer.began_at_ms);
   } catch (const Error&) {
     answer.evidence.stack = parse_stack_dump(asked.dump);
     answer.evidence.holds_gil = !answer.evidence.stack.empty();

@@ -21,7 +21,7 @@ DLRUN_RECORD(GroupRecord, name, size, first, stride, queued, finished, age_ms, u
 DLRUN_RECORD(ChildProcess, pid, worker, stack, is_stopped, wait_status)
 DLRUN_RECORD(Samples, interval_us, stacks, order, in_collective)
 DLRUN_RECORD(RankFields, rank, host, pid, is_stopped, in_debugger, has_exited, wait_status, stack, holds_gil,
-             calls_wait, exception, sign, has_met, trains_alone, progress, groups, children, samples)
+             calls_wait, exception, sign, has_met, trains_alone, progress, groups, children, samples, script_has_ended)
 DLRUN_RECORD(JobFields, run, name, world_size, ranks, silent_hosts)
 
 Json Converter<RankEvidence>::write(const RankEvidence& rank) { return to_json(RankFields{rank}); }

@@ -40,6 +40,7 @@ def _look(process: "dict[str, Any]") -> "dict[str, Any]":
     }
     look = {"evidence": rank, "worker": stacks.loader_worker()}
     look["waits_for_child"] = stacks.waits_for_child(frames)
+    look["began_at_ms"] = int(process["began_at"] * 1000)
     if _may_read_recorder(process):
         with suppress(Exception):
             rank["has_met"] = collectives.has_met()
@@ -111,7 +112,8 @@ def leave_last_words(process: "dict[str, Any]", lock: Any) -> None:
     if not any(map(evidence.get, ("exception", "has_met", "trains_alone"))):
         return
     inode, rank, holder, fd = process["variable"].split(":")
-    line = _encode({"rank": int(rank), "pid": os.getpid(), "last_words": evidence})
+    now = int(time.monotonic() * 1000)
+    line = _encode({"rank": int(rank), "pid": os.getpid(), "at_ms": now, "last_words": evidence})
     for path in (f"/proc/self/fd/{fd}", f"/proc/{holder}/fd/{fd}"):
         with suppress(OSError):
             status = os.stat(path)

@@ -15,12 +15,12 @@ import sys
 # By name, since gevent replaces these in their modules.
 from _thread import allocate_lock, get_ident, start_new_thread
 from os import close
-from time import sleep
+from time import monotonic, sleep
 
 _loader = globals()["__loader__"]
 _owned: "dict[int, int]" = {}  # The inode behind each of our descriptors.
 _answering = allocate_lock()
-_process = {"variable": "", "main_thread": 0, "inherits_torch": False}
+_process = {"variable": "", "main_thread": 0, "inherits_torch": False, "began_at": monotonic()}
 
 
 def start() -> None:

@@ -26,6 +26,15 @@ SHORT = [
     (Case("noisy", "supervised", "timer"), "3 ranks wait in all_reduce number 7, at faulty.py"),
     (Case("gil", "plain", "inspect", "python"), "in misbehave, and holds the GIL"),
     (Case("grid", "supervised", "inspect"), "has not reached all_reduce number 6 of group"),
+    (
+        Case("exit", "plain", "failure", "shell", lingers_but_in=2),
+        "had ended its script before all_reduce number 7",
+    ),
+    (
+        Case("exit_3", "supervised", "failure", "python", lingers_but_in=2),
+        "had ended its script before all_reduce number 7",
+    ),
+    (Case("raise", "plain", "failure", "python", lingers_but_in=2), "has raised ValueError"),
 ]
 
 

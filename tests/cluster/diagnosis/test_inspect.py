@@ -99,6 +99,31 @@ def test_a_rank_that_ends_while_it_is_asked_keeps_its_last_words(cluster):
     assert "ValueError: the loss is not finite" in str(rank["exception"]), rank
 
 
+STAGES = """import sys, time
+if sys.argv[1] == "train":
+    import torch.distributed as dist
+    dist.init_process_group("gloo")
+    raise ValueError("the loss is not finite")
+print("up", flush=True)
+time.sleep(1000)
+"""
+
+
+@pytest.mark.parametrize(
+    ("rest", "view"),
+    [
+        ("echo up; sleep 1000", "has raised ValueError: the loss is not finite"),
+        ("exec python3 stages.py evaluate", "is at stages.py:7"),
+    ],
+    ids=["the wrapper goes on", "another Python begins"],
+)
+def test_last_words_count_until_another_python_begins(cluster, torch_python, rest, view):
+    cluster.write("stages.py", STAGES)
+    script = f"{torch_python} stages.py train; {rest}"
+    start(cluster, f"srun --dl-framework=torch -n1 -w n1 bash -c '{script}'", ranks=1)
+    assert inspect(cluster).splitlines()[1:] == [f"rank 0 on n1 {view}"]
+
+
 def test_several_jobs_or_steps_are_listed(cluster):
     step = "srun --dl-framework=torch --overlap -n1 python3 waiting.py"
     start(cluster, f"salloc -n1 --mem=100 bash -c '{step} & {step}'", ranks=2)

@@ -23,6 +23,16 @@ WRAPPERS = {
     "raising": "python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:], check=True)'",
 }
 
+# These go on when their program has ended, as a script does that copies a checkpoint away. In the
+# rank that is given, they exit at once.
+LINGERING = {
+    "shell": """bash -c '"$@"; code=$?; [ $RANK = {} ] || sleep 1000; exit $code' wrapper""",
+    "python": """python3 -c 'import os, subprocess, sys, time
+code = subprocess.call(sys.argv[1:])
+os.environ["RANK"] == "{}" or time.sleep(1000)
+sys.exit(code % 256)'""",
+}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -32,6 +42,7 @@ class Case:
     wrapper: str = "none"
     culprit: int = 3
     step: int = 5
+    lingers_but_in: int | None = None  # A rank. The wrapper is then one of LINGERING.
 
 
 def draw_cases(count, seed):
@@ -63,9 +74,10 @@ def start(cluster, python, case, name="faulty"):
     line = (
         f"ulimit -c 0; exec srun --dl-framework=torch -N2 --ntasks-per-node=2 --mem=100 -J {name}"
     )
-    return cluster.spawn(
-        f"{line} {options} {WRAPPERS[case.wrapper]} {program}", env={"PYTHONFAULTHANDLER": "1"}
-    )
+    wrapper = WRAPPERS[case.wrapper]
+    if case.lingers_but_in is not None:
+        wrapper = LINGERING[case.wrapper].format(case.lingers_but_in)
+    return cluster.spawn(f"{line} {options} {wrapper} {program}", env={"PYTHONFAULTHANDLER": "1"})
 
 
 def job_named(cluster, name):
@@ -85,7 +97,7 @@ def accused_in(report):
     """The ranks that a report gives as a cause, as opposed to those that it only places."""
     accuses = (
         r"(has not reached|called|is stopped, by|has raised|raised an error|may be stuck"
-        r"|had exited with code 0|has exited before)"
+        r"|had exited with code 0|has exited before|had ended its script)"
     )
     named = re.findall(rf"^(?:warning: )?rank (\d+) on n\d {accuses}", "\n".join(report), re.M)
     named = {int(rank) for rank, _ in named}

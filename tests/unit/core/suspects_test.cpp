@@ -99,6 +99,31 @@ TEST(Suspects, AMismatchThatTheJobGotOverDoesNotExplainALaterHang) {
   EXPECT_THAT(suspects_of(job), ElementsAre(3));
 }
 
+void end_script(RankEvidence& rank) {
+  rank.script_has_ended = true;
+  rank.stack.clear();
+  for (GroupRecord& record : rank.groups) record.finished = record.queued;
+}
+
+TEST(Suspects, ARankWhoseScriptHasEndedIsNamedAtOnceThoughItsWrapperRuns) {
+  JobEvidence job = job_with_rank_behind(4, 3);
+  for (RankEvidence& rank : job.ranks) rank.groups[0].age_ms = 50;
+  EXPECT_THAT(suspects_of(job), testing::IsEmpty());
+  end_script(job.ranks[3]);
+  EXPECT_EQ(report_of(job).back(), "rank 3 on gpu1 had ended its script before all_reduce number 812");
+}
+
+TEST(Suspects, AScriptThatHasEndedAheadOfAPeerMayHaveCaughtItsError) {
+  // Rank 2 has given up on rank 3 in their own group, and so is missing from the default one.
+  JobEvidence job = job_with_rank_behind(4, 2);
+  job.ranks[3] = made_up_rank(3, 4, 811, /*waits=*/false);
+  for (const int rank : {2, 3}) {
+    job.ranks[rank].groups.push_back({.name = "nccl:1", .size = 2, .first = 2, .stride = 1, .queued = 8 - rank});
+    end_script(job.ranks[rank]);
+  }
+  EXPECT_THAT(suspects_of(job), ElementsAre(3));
+}
+
 TEST(Suspects, TheViewIsShortHoweverManyPlacesAndSuspects) {
   JobEvidence job = job_with_rank_behind(1000, -1);
   for (RankEvidence& rank : job.ranks) {
@@ -126,6 +151,23 @@ TEST(PlainRuns, AnAbortIsTheWatchdogsOnlyIfARankIsLongOverdue) {
   EXPECT_EQ(blamed_in_plain_run(job_with_rank_behind(4, -1), 1, SIGABRT), std::nullopt);
   for (RankEvidence& rank : job.ranks) rank.groups[0].age_ms = 50;
   EXPECT_EQ(blamed_in_plain_run(job, 1, SIGABRT), 1);
+}
+
+TEST(PlainRuns, ACulpritWhoseScriptHasEndedIsLeftTheTimeToGiveItsExitCode) {
+  JobEvidence job = job_with_rank_behind(4, 3);
+  end_script(job.ranks[3]);
+  job.ranks[0].exception = "RuntimeError: Connection closed by peer";
+  job.ranks[0].wait_status = 1 << 8;
+  StepBlame blame(job.world_size);
+  blame.add(job, 0);
+  EXPECT_FALSE(blame.is_settled());
+  EXPECT_EQ(blame.verdict().cause.rank, 3);
+
+  job.ranks[3].script_has_ended = false;
+  job.ranks[3].wait_status = 0;
+  blame.add(job);
+  EXPECT_TRUE(blame.is_settled());
+  EXPECT_EQ(blame.verdict().report.back(), "rank 3 on gpu1 had exited with code 0 before all_reduce number 812");
 }
 
 }  // namespace
