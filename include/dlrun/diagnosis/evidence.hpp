@@ -78,7 +78,7 @@ struct RankEvidence {
   std::vector<GroupRecord> groups;
   std::vector<ChildProcess> children;
   Samples samples;
-  bool script_has_ended = false;  // It had met. The rank runs on, in a wrapper or in Python's clean-up.
+  bool script_has_ended = false;  // Its training script is over, but a wrapper or Python's clean-up still runs.
 };
 
 // Of a whole job, or of one node's share of it.

@@ -28,8 +28,9 @@ std::size_t note_start(int journal, int rank, int pid, RankStart start);
 void note_exit(int journal, int rank, int wait_status);
 
 struct LastWords {
-  int pid = 0;             // As the process itself knows it, which differs in a container with process ids of its own.
-  std::int64_t at_ms = 0;  // By the node's monotonic clock.
+  int pid = 0;  // As the process itself knows it, which differs in a container with process ids of its own.
+  std::int64_t pipe_inode = 0;  // As in ProbeAnswer.
+  std::int64_t at_ms = 0;       // By the node's monotonic clock.
   RankEvidence evidence;
 };
 

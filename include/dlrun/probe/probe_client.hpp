@@ -20,11 +20,12 @@ struct Question {
 };
 
 struct ProbeAnswer {
-  std::uint64_t journal = 0;  // Its inode.
-  int own_pid = 0;            // As in LastWords. The evidence has the id that we know it by.
+  std::uint64_t journal = 0;    // Its inode.
+  std::int64_t pipe_inode = 0;  // Tells this Python from all others. Its own id may repeat from container to container.
   RankEvidence evidence;
   int worker = -1;
   bool waits_for_child = false;
+  bool has_torch = false;                   // It has imported PyTorch.
   std::optional<std::int64_t> began_at_ms;  // When this Python started, by the node's monotonic clock.
 };
 

@@ -33,8 +33,9 @@ void read_last_errors(RankExit& ended) {
   RankEvidence& words = ended.last_words;
   words.wait_status = ended.wait_status;
   if (ended.wait_status == 0) {
+    // A wrapper may hide its script's exit code. A script that gave up on a peer is a victim all the same.
+    words.sign = words.has_met ? find_sign(words.exception) : Sign::kNone;
     words.exception.clear();
-    words.sign = Sign::kNone;
     return;
   }
   // A training process that has left its last words would have told us of that error, had it been its own.
@@ -104,10 +105,15 @@ void Blame::rank_ended(RankExit ended, const std::string& host) {
   evidence.host = host;
   evidence.has_exited = !ended.after_stop;
   if (!evidence.has_exited) evidence.wait_status.reset();
+  // The exit tells more of a script that had ended, unless a wrapper's code 0 would hide its exception.
+  const auto is_outdated = [&](const RankEvidence& earlier) {
+    return earlier.groups.empty() ||
+           (earlier.script_has_ended && (ended.wait_status != 0 || earlier.exception.empty()));
+  };
   if (is_new) {
     job_.ranks.push_back(std::move(evidence));
   } else if (RankEvidence& earlier = job_.ranks[place->second];
-             ((earlier.groups.empty() || earlier.script_has_ended) && !ended.after_stop) || fate == Fate::kUnclear) {
+             (is_outdated(earlier) && !ended.after_stop) || fate == Fate::kUnclear) {
     earlier = std::move(evidence);  // We saw it only in passing, on its way to an end of its own.
   } else if (earlier.groups.empty()) {
     earlier.sign = sign_of(evidence);
@@ -264,7 +270,8 @@ Verdict Blame::blame_nobody() const {
     if (!rank.has_exited && sign_of(rank) == Sign::kNone) unexplained.push_back(&rank);
   }
   const bool is_alone = unexplained.size() == 1 && unexplained[0]->groups.empty() &&
-                        !waits_for_peer(unexplained[0]->stack) && std::ssize(job_.ranks) >= job_.world_size;
+                        !unexplained[0]->script_has_ended && !waits_for_peer(unexplained[0]->stack) &&
+                        std::ssize(job_.ranks) >= job_.world_size;
   if (count(Fate::kSucceeded) > 0) {
     verdict.report.push_back(fmt::format("{} had exited with code 0, which may be the cause", *first_success()));
   } else if (is_alone && (count(Fate::kVictim) > 1 || is_stuck())) {

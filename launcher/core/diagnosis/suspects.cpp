@@ -72,12 +72,19 @@ class Inquiry {
   // said that it gave up, or if the job has broken down and a member has not reached that one.
   void find_waits(const ProcessGroup& group) {
     std::int64_t least = INT64_MAX;
-    for (const auto& [rank, record] : group.members) least = std::min(least, record->queued);
+    std::int64_t most = 0;
+    for (const auto& [rank, record] : group.members) {
+      least = std::min(least, record->queued);
+      most = std::max(most, record->queued);
+    }
+    const bool lacks_records = group.membership != nullptr && group.membership->size > std::ssize(group.members);
     for (const auto& [rank, record] : group.members) {
       const bool is_pending = record->finished < record->queued;
       const bool is_ahead = least < record->queued && (is_stuck_ || has_failed(*rank));
       const bool gave_up = (is_victim_[index_of(*rank)] || is_ahead) && record == latest_group(*rank);
-      if (rank->script_has_ended && least < record->queued) may_have_given_up_.insert(rank);
+      const bool may_be_ahead =
+          least < record->queued || (lacks_records && record->queued == most && record == latest_group(*rank));
+      if (may_be_ahead && has_left(*rank) && !has_failed(*rank)) may_have_given_up_.insert(rank);
       if (!is_pending && !gave_up) continue;
       Wait& wait = findings_.waits[index_of(*rank)];
       if (wait.record == nullptr || wait.record->age_ms < record->age_ms) {
@@ -205,7 +212,7 @@ class Inquiry {
   std::vector<ProcessGroup> groups_;
   std::vector<bool> is_victim_;
   std::vector<const RankEvidence*> unrecorded_;
-  // Their scripts ended ahead of a peer, and there is no exit code yet to show whether they had caught an error.
+  // They left with no failure to show, but perhaps ahead of a peer. So they may have caught that collective's error.
   std::set<const RankEvidence*> may_have_given_up_;
   Findings findings_;
 };

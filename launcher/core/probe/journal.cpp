@@ -87,6 +87,7 @@ void Journal::read_line(std::string_view line) {
   if (rank != ranks_.end()) read_field(json["wait_status"], rank->second.wait_status);
   if (!json.contains("last_words")) return;
   LastWords words{.pid = from_json<int>(json["pid"]), .evidence = from_json<RankEvidence>(json["last_words"])};
+  read_field(json["pipe_inode"], words.pipe_inode);
   read_field(json["at_ms"], words.at_ms);
   (rank != ranks_.end() ? rank->second.last_words : early_words_[number]).push_back(std::move(words));
 }

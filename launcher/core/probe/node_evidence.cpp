@@ -60,12 +60,17 @@ RankEvidence describe_exited(const Journal::Rank& rank, std::optional<int> wait_
   return evidence;
 }
 
+// A Python that began after the words is the job's next stage. So is an older one that has PyTorch and goes on by
+// itself, such as a trainer that has tried a batch size in a child.
+bool is_wrapper_around(const ProbeAnswer& answer, const LastWords& words) {
+  return answer.began_at_ms.value_or(INT64_MAX) < words.at_ms && !answer.evidence.has_met &&
+         (answer.waits_for_child || !answer.has_torch);
+}
+
 // Whether the Python that left these words was the rank's training process, and no other has taken its place.
-// One that began before them and has not met is a wrapper. One that began after them is the next stage of the job.
 bool ended_training(const LastWords& words, const std::vector<const ProbeAnswer*>& answers) {
   return words.evidence.has_met && std::ranges::all_of(answers, [&](const ProbeAnswer* answer) {
-           const bool is_wrapper = answer->began_at_ms.value_or(INT64_MAX) < words.at_ms && !answer->evidence.has_met;
-           return is_wrapper || answer->worker >= 0 || answer->own_pid == words.pid;
+           return answer->pipe_inode == words.pipe_inode || answer->worker >= 0 || is_wrapper_around(*answer, words);
          });
 }
 
@@ -75,8 +80,7 @@ RankEvidence describe_running(const Journal::Rank& rank, const std::vector<const
   RankEvidence evidence = training != nullptr ? training->evidence : RankEvidence{.pid = rank.pid};
   // A Python that is ending answers no more, and a wrapper may outlive it.
   for (const LastWords& words : rank.last_words) {
-    if (training != nullptr && training->began_at_ms > words.at_ms) continue;
-    const bool is_ending = training != nullptr && training->own_pid == words.pid;
+    const bool is_ending = training != nullptr && training->pipe_inode == words.pipe_inode;
     const bool has_ended = ended_training(words, answers);
     if (!is_ending && !has_ended) continue;
     const int known_pid = evidence.pid;

@@ -60,11 +60,11 @@ std::optional<Asked> ask(const std::string& name, const std::string& inode, cons
   const std::uint64_t journal = std::strtoull(std::string(parts[1]).c_str(), nullptr, 10);
   const auto rank = parse_number(parts[2]);
   if (!journals.contains(journal) || !rank) return std::nullopt;
-  Asked asked{.answer = {journal, parse_number(parts[3]).value_or(0), {.rank = *rank}}};
+  Asked asked{.answer = {journal, std::strtoll(std::string(parts[5]).c_str(), nullptr, 10), {.rank = *rank}}};
   asked.socket = connect_locally(name);
   const bool is_connected = static_cast<bool>(asked.socket);
   // The backlog of a process that has long been unable to answer is full.
-  const auto pid = is_connected ? own_peer(asked.socket.get()) : std::optional(asked.answer.own_pid);
+  const auto pid = is_connected ? own_peer(asked.socket.get()) : parse_number(parts[3]);
   if (pid.value_or(0) <= 0) return std::nullopt;
   asked.answer.evidence.pid = *pid;
   asked.pipe_path = fmt::format("/proc/{}/fd/{}", *pid, parts[4]);
@@ -95,6 +95,7 @@ void read_answer(Asked& asked) {
     answer.evidence = from_json<RankEvidence>(json["evidence"]);
     read_field(json["worker"], answer.worker);
     read_field(json["waits_for_child"], answer.waits_for_child);
+    read_field(json["has_torch"], answer.has_torch);
     read_field(json["began_at_ms"], answer.began_at_ms);
   } catch (const Error&) {
     answer.evidence.stack = parse_stack_dump(asked.dump);

@@ -7,6 +7,7 @@ JSON, with the fields of dlrun/probe/probe_client.hpp, and a later line replaces
 import json
 import os
 import stat
+import sys
 import time
 from contextlib import closing, suppress
 from typing import Any
@@ -40,6 +41,7 @@ def _look(process: "dict[str, Any]") -> "dict[str, Any]":
     }
     look = {"evidence": rank, "worker": stacks.loader_worker()}
     look["waits_for_child"] = stacks.waits_for_child(frames)
+    look["has_torch"] = "torch" in sys.modules
     look["began_at_ms"] = int(process["began_at"] * 1000)
     if _may_read_recorder(process):
         with suppress(Exception):
@@ -112,8 +114,8 @@ def leave_last_words(process: "dict[str, Any]", lock: Any) -> None:
     if not any(map(evidence.get, ("exception", "has_met", "trains_alone"))):
         return
     inode, rank, holder, fd = process["variable"].split(":")
-    now = int(time.monotonic() * 1000)
-    line = _encode({"rank": int(rank), "pid": os.getpid(), "at_ms": now, "last_words": evidence})
+    writer = {"rank": int(rank), "pid": os.getpid(), "pipe_inode": process["pipe_inode"]}
+    line = _encode({**writer, "at_ms": int(time.monotonic() * 1000), "last_words": evidence})
     for path in (f"/proc/self/fd/{fd}", f"/proc/{holder}/fd/{fd}"):
         with suppress(OSError):
             status = os.stat(path)

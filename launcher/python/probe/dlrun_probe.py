@@ -20,7 +20,7 @@ from time import monotonic, sleep
 _loader = globals()["__loader__"]
 _owned: "dict[int, int]" = {}  # The inode behind each of our descriptors.
 _answering = allocate_lock()
-_process = {"variable": "", "main_thread": 0, "inherits_torch": False, "began_at": monotonic()}
+_process = {"variable": "", "main_thread": 0, "inherits_torch": False, "pipe_inode": 0}
 
 
 def start() -> None:
@@ -48,7 +48,7 @@ def _load(name: str) -> "dict[str, object]":
 
 
 def _listen() -> None:
-    _process["main_thread"] = get_ident()
+    _process["main_thread"], _process["began_at"] = get_ident(), monotonic()
     # A signal that the program blocks, or waits for, must not end up in our thread.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
@@ -56,7 +56,7 @@ def _listen() -> None:
         reading, writing = map(_move_up, os.pipe())
         os.set_blocking(writing, False)
         listener = _socket.socket(fileno=_move_up(_socket.socket(_socket.AF_UNIX).detach()))
-        _process["listener"] = listener
+        _process["listener"], _process["pipe_inode"] = listener, _owned[reading]
         # With a time-out Python waits in poll. A blocked accept would reserve a low descriptor.
         listener.settimeout(2e6)
         listener.bind(f"\0dlrun-probe/{journal}/{rank}/{os.getpid()}/{reading}/{_owned[reading]}")

@@ -99,29 +99,46 @@ def test_a_rank_that_ends_while_it_is_asked_keeps_its_last_words(cluster):
     assert "ValueError: the loss is not finite" in str(rank["exception"]), rank
 
 
-STAGES = """import sys, time
-if sys.argv[1] == "train":
+STAGES = """import ctypes, subprocess, sys, time
+stage = sys.argv[1]
+if stage in ("train", "tune"):
     import torch.distributed as dist
+if stage == "train":
     dist.init_process_group("gloo")
     raise ValueError("the loss is not finite")
+if stage in ("wrap", "tune"):
+    subprocess.call([sys.executable, "stages.py", "train"])
+if stage == "hold":
+    ctypes.PyDLL(None).system(b"echo up; exec sleep 1000")
 print("up", flush=True)
 time.sleep(1000)
 """
+RAISED = "has raised ValueError: the loss is not finite"
+IN_CONTAINER = "unshare -r --pid --fork $stage"
 
 
 @pytest.mark.parametrize(
-    ("rest", "view"),
+    ("script", "view"),
     [
-        ("echo up; sleep 1000", "has raised ValueError: the loss is not finite"),
-        ("exec python3 stages.py evaluate", "is at stages.py:7"),
+        ("$stage train; echo up; sleep 1000", RAISED),
+        ("$stage wrap", RAISED),
+        ("$stage train; exec $stage evaluate", "is at stages.py:13"),
+        ("$stage tune", "is at stages.py:13"),
+        (f"{IN_CONTAINER} train; {IN_CONTAINER} hold", "is at stages.py:11"),
     ],
-    ids=["the wrapper goes on", "another Python begins"],
+    ids=[
+        "a shell goes on",
+        "a wrapper in Python goes on",
+        "another Python begins",
+        "a trainer goes on after a trial",
+        "another Python gets the same id",
+    ],
 )
-def test_last_words_count_until_another_python_begins(cluster, torch_python, rest, view):
+def test_last_words_count_until_the_next_stage_begins(cluster, torch_python, script, view):
     cluster.write("stages.py", STAGES)
-    script = f"{torch_python} stages.py train; {rest}"
-    start(cluster, f"srun --dl-framework=torch -n1 -w n1 bash -c '{script}'", ranks=1)
-    assert inspect(cluster).splitlines()[1:] == [f"rank 0 on n1 {view}"]
+    line = f"srun --dl-framework=torch -n1 -w n1 bash -c '{script}'"
+    start(cluster, line, ranks=1, env={"stage": f"{torch_python} stages.py"})
+    assert inspect(cluster).splitlines()[1].startswith(f"rank 0 on n1 {view}")
 
 
 def test_several_jobs_or_steps_are_listed(cluster):

@@ -113,15 +113,31 @@ TEST(Suspects, ARankWhoseScriptHasEndedIsNamedAtOnceThoughItsWrapperRuns) {
   EXPECT_EQ(report_of(job).back(), "rank 3 on gpu1 had ended its script before all_reduce number 812");
 }
 
-TEST(Suspects, AScriptThatHasEndedAheadOfAPeerMayHaveCaughtItsError) {
-  // Rank 2 has given up on rank 3 in their own group, and so is missing from the default one.
+// Rank 3 has ended its script. Rank 2 has given up on it in their own group, and so is missing from the default one.
+JobEvidence job_with_victim_in_subgroup() {
   JobEvidence job = job_with_rank_behind(4, 2);
   job.ranks[3] = made_up_rank(3, 4, 811, /*waits=*/false);
   for (const int rank : {2, 3}) {
     job.ranks[rank].groups.push_back({.name = "nccl:1", .size = 2, .first = 2, .stride = 1, .queued = 8 - rank});
     end_script(job.ranks[rank]);
   }
+  return job;
+}
+
+TEST(Suspects, AScriptThatHasEndedAheadOfAPeerMayHaveCaughtItsError) {
+  JobEvidence job = job_with_victim_in_subgroup();
   EXPECT_THAT(suspects_of(job), ElementsAre(3));
+
+  job.ranks[2].script_has_ended = false;
+  job.ranks[2].has_exited = true;
+  job.ranks[2].wait_status = 0;
+  EXPECT_THAT(suspects_of(job), ElementsAre(3));
+}
+
+TEST(Suspects, AScriptMayHaveCaughtTheErrorOfAPeerThatLeftNoRecord) {
+  JobEvidence job = job_with_victim_in_subgroup();
+  job.ranks[3] = {.rank = 3};
+  EXPECT_THAT(suspects_of(job), testing::IsEmpty());
 }
 
 TEST(Suspects, TheViewIsShortHoweverManyPlacesAndSuspects) {
@@ -168,6 +184,32 @@ TEST(PlainRuns, ACulpritWhoseScriptHasEndedIsLeftTheTimeToGiveItsExitCode) {
   blame.add(job);
   EXPECT_TRUE(blame.is_settled());
   EXPECT_EQ(blame.verdict().report.back(), "rank 3 on gpu1 had exited with code 0 before all_reduce number 812");
+}
+
+TEST(PlainRuns, AWrappersCodeZeroDoesNotHideTheExceptionThatWeHaveSeen) {
+  JobEvidence job = job_with_rank_behind(4, 3);
+  end_script(job.ranks[3]);
+  job.ranks[3].exception = "ValueError: the loss is not finite";
+  job.ranks[0].exception = "RuntimeError: Connection closed by peer";
+  job.ranks[0].wait_status = 1 << 8;
+  StepBlame blame(job.world_size);
+  blame.add(job, 0);
+
+  job.ranks[3].script_has_ended = false;
+  job.ranks[3].wait_status = 0;
+  blame.add(job);
+  EXPECT_THAT(blame.verdict().report, testing::Contains(HasSubstr("rank 3 on gpu1 has raised ValueError")));
+}
+
+TEST(PlainRuns, AVictimWhoseWrapperExitsWithCodeZeroIsNotAccused) {
+  JobEvidence job = job_with_rank_behind(4, 2);
+  job.ranks[3] = made_up_rank(3, 4, 811, /*waits=*/false);
+  for (const int rank : {0, 2}) job.ranks[rank].exception = "RuntimeError: Connection closed by peer";
+  job.ranks[0].wait_status = 1 << 8;
+  job.ranks[2].wait_status = 0;  // It had failed in a receive, which is not recorded.
+  StepBlame blame(job.world_size);
+  blame.add(job, 0);
+  EXPECT_EQ(blame.verdict().cause.rank, 3);
 }
 
 }  // namespace
