@@ -43,7 +43,8 @@ std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
 std::string format_duration(std::chrono::milliseconds duration);
 
 // Somebody's text with its control characters escaped, so that a terminal shows it rather than obeys it.
-std::string printable(std::string_view text);
+// It is first cut to `most_bytes`, between two characters.
+std::string printable(std::string_view text, std::size_t most_bytes = std::string_view::npos);
 
 // The same in quotes, and cut if very long.
 std::string quote(std::string_view text);

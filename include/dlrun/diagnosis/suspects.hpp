@@ -39,6 +39,10 @@ struct Findings {
 // the caller knows from a time-out that the job has stopped.
 Findings find_suspects(const JobEvidence& job, bool is_stuck);
 
+// The one rank that still runs with no trace of its script, where the probes of all the others have worked, or null.
+// A script that crashes leaves no last words, and a wrapper that runs on hides the signal.
+const RankEvidence* find_vanished_script(const JobEvidence& job);
+
 // The signal that ended its program, also behind a wrapper, or 0.
 int fatal_signal(const RankEvidence& rank);
 

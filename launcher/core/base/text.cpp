@@ -140,9 +140,10 @@ std::string format_duration(std::chrono::milliseconds duration) {
   return fmt::format("{:g} s", std::chrono::duration<double>(duration).count());
 }
 
-std::string printable(std::string_view text) {
+std::string printable(std::string_view text, std::size_t most_bytes) {
+  while (most_bytes > 0 && most_bytes < text.size() && (text[most_bytes] & 0xc0) == 0x80) --most_bytes;
   std::string result;
-  for (const char c : text) {
+  for (const char c : text.substr(0, most_bytes)) {
     const auto byte = static_cast<unsigned char>(c);
     if (byte >= 0x80 && byte < 0xa0 && result.ends_with('\xc2')) {  // U+0080 to U+009F are controls too.
       result.replace(result.size() - 1, 1, fmt::format("\\u{:04x}", byte));
@@ -155,7 +156,7 @@ std::string printable(std::string_view text) {
 
 std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 200;
-  return fmt::format("'{}{}'", printable(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "");
+  return fmt::format("'{}{}'", printable(text, kLongest), text.size() > kLongest ? "..." : "");
 }
 
 std::string counted(std::size_t count, std::string_view noun) {

@@ -61,10 +61,14 @@ void quote_errors(const RankExit& ended, std::size_t count, std::vector<std::str
   const auto has_its_end = [&](std::string_view line) { return line.find(of_exception.back()) != std::string::npos; };
   if (!of_exception.empty() && std::ranges::none_of(lines, has_its_end)) lines = of_exception;
   for (const auto line : lines) {
-    std::string text(line.substr(0, kQuotedWidth));
+    std::string text(line);
     std::ranges::replace(text, '\t', ' ');
-    report.push_back("  | " + printable(text));
+    report.push_back("  | " + printable(text, kQuotedWidth));
   }
+}
+
+std::string describe_vanished_script(const RankEvidence& rank) {
+  return name_rank(rank) + " may have crashed behind a wrapper, or be stuck: it runs, but its script does not answer";
 }
 
 void note_cause(const Findings& findings, Cause& cause) {
@@ -181,7 +185,7 @@ Verdict Blame::accuse(const Ending& culprit, Fate fate) const {
                   .cause = {.kind = cannot_run(ended) ? Cause::Kind::kCannotRun : Cause::Kind::kRankFailed,
                             .host = culprit.host,
                             .rank = ended.rank,
-                            .gpu = printable(ended.gpu.substr(0, kQuotedWidth)),
+                            .gpu = printable(ended.gpu, kQuotedWidth),
                             .signal = WIFSIGNALED(ended.wait_status) && !only_raised ? WTERMSIG(ended.wait_status) : 0,
                             .out_of_memory = ended.out_of_memory}};
   verdict.report.push_back(
@@ -253,7 +257,15 @@ Verdict Blame::blame_unclear(const Ending& unclear) const {
     verdict.report.emplace_back(
         "if its own output speaks of a watchdog's time-out, it was only waiting for another rank");
   }
-  if (unclear_.size() > 1) verdict.report.emplace_back("the evidence does not show which of them failed first");
+  if (const RankEvidence* const vanished = find_vanished_script(job_)) {
+    if (unclear_.size() > 1) {
+      verdict.report = {counted(unclear_.size(), "rank") + " ended with no error of their own"};
+      verdict.cause = {.kind = Cause::Kind::kRankFailed, .host = vanished->host, .rank = vanished->rank};
+    }
+    verdict.report.push_back(describe_vanished_script(*vanished));
+  } else if (unclear_.size() > 1) {
+    verdict.report.emplace_back("the evidence does not show which of them failed first");
+  }
   return verdict;
 }
 
@@ -274,6 +286,9 @@ Verdict Blame::blame_nobody() const {
                         std::ssize(job_.ranks) >= job_.world_size;
   if (count(Fate::kSucceeded) > 0) {
     verdict.report.push_back(fmt::format("{} had exited with code 0, which may be the cause", *first_success()));
+  } else if (const RankEvidence* const vanished = find_vanished_script(job_); vanished != nullptr && !is_stuck()) {
+    verdict.report.push_back(describe_vanished_script(*vanished));
+    verdict.cause = {.kind = Cause::Kind::kRankFailed, .host = vanished->host, .rank = vanished->rank};
   } else if (is_alone && (count(Fate::kVictim) > 1 || is_stuck())) {
     verdict.report.push_back(fmt::format("{} may be stuck: still running when {} had given up on a peer",
                                          name_rank(*unexplained[0]), counted(count(Fate::kVictim), "rank")));

@@ -104,8 +104,8 @@ const Collective* find_call(const GroupRecord& record, std::int64_t number) {
 
 std::string name_call(const GroupRecord& record, std::int64_t number) {
   const Collective* call = find_call(record, number);
-  return fmt::format("{} number {}{}", call != nullptr ? printable(call->operation.substr(0, 60)) : "collective",
-                     number, name_group(record));
+  return fmt::format("{} number {}{}", call != nullptr ? printable(call->operation, 60) : "collective", number,
+                     name_group(record));
 }
 
 std::string Mismatch::describe(const Party& party) const {
@@ -117,7 +117,7 @@ std::string Mismatch::describe(const Party& party) const {
   };
   if (differs_in(&Collective::elements)) text += " of " + counted(party.call.elements, "element");
   if (differs_in(&Collective::type)) text += " of type " + party.call.type;
-  return printable(text.substr(0, 200));
+  return printable(text, 200);
 }
 
 std::optional<Mismatch> find_mismatch(const std::vector<ProcessGroup>& groups) {

@@ -40,8 +40,9 @@ std::string describe_place(const RankEvidence& rank, const Wait& wait, bool for_
     return !for_one && text.starts_with("was ") ? "were" + text.substr(3) : text;
   }
   if (rank.has_exited) return for_one ? "has exited" : "have exited";
-  if (rank.script_has_ended && rank.stack.empty()) {
-    return for_one ? "has ended its script, but not exited" : "have ended their scripts, but not exited";
+  if (rank.script_has_ended) {
+    const std::string ended = for_one ? "has ended its script" : "have ended their scripts";
+    return ended + (rank.stack.empty() ? ", but not exited" : ", and " + describe_stack(rank.stack, for_one));
   }
   if (rank.stack.empty()) return for_one ? "runs, and gave no Python stack" : "run, and gave no Python stack";
   return describe_stack(rank.stack, for_one);
@@ -127,7 +128,7 @@ std::string describe_parties(const Mismatch& mismatch) {
 }  // namespace
 
 std::string name_rank(const RankEvidence& rank) {
-  return fmt::format("rank {} on {}", rank.rank, printable(rank.host.substr(0, 100)));
+  return fmt::format("rank {} on {}", rank.rank, printable(rank.host, 100));
 }
 
 std::vector<std::string> describe_job(const JobEvidence& job, const Findings& findings) {

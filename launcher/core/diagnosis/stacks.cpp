@@ -20,7 +20,7 @@ bool is_library(const StackFrame& frame) {
   return has("/lib/python") || has("/lib64/python") || has("-packages/") || frame.file.starts_with("<frozen");
 }
 
-std::string short_name(std::string_view name) { return printable(name.substr(0, kLongestName)); }
+std::string short_name(std::string_view name) { return printable(name, kLongestName); }
 
 }  // namespace
 

@@ -112,8 +112,8 @@ class Inquiry {
     const bool some_went_on = is_stuck_ || std::ranges::any_of(job_.ranks, runs);
     for (const RankEvidence& rank : job_.ranks) {
       if (has_own_exception(rank)) {
-        const std::string_view last = last_lines(rank.exception, 1).at(0).substr(0, 200);
-        findings_.suspects.push_back({&rank, Kind::kExited, "has raised " + printable(last)});
+        const std::string_view last = last_lines(rank.exception, 1).at(0);
+        findings_.suspects.push_back({&rank, Kind::kExited, "has raised " + printable(last, 200)});
       } else if (rank.is_stopped && some_went_on) {
         findings_.suspects.push_back({&rank, Kind::kStopped, "is stopped, by a signal or a debugger"});
       } else if (rank.in_debugger) {
@@ -224,6 +224,16 @@ bool is_wrappers_exception(std::string_view exception) {
 }
 
 Findings find_suspects(const JobEvidence& job, bool is_stuck) { return Inquiry(job, is_stuck).conclude(); }
+
+const RankEvidence* find_vanished_script(const JobEvidence& job) {
+  if (job.world_size < 2 || std::ranges::count_if(job.ranks, &RankEvidence::has_met) != job.world_size - 1) {
+    return nullptr;
+  }
+  const auto rank = std::ranges::find(job.ranks, false, &RankEvidence::has_met);
+  if (rank == job.ranks.end() || rank->has_exited || rank->is_stopped) return nullptr;
+  const bool was_asked = rank->pid != 0;
+  return was_asked && rank->stack.empty() && sign_of(*rank) == Sign::kNone ? &*rank : nullptr;
+}
 
 // A shell adds 128 to it. A wrapper in Python passes its negative on as the exit code, or raises an error that names
 // it.

@@ -35,6 +35,10 @@ SHORT = [
         "had ended its script before all_reduce number 7",
     ),
     (Case("raise", "plain", "failure", "python", lingers_but_in=2), "has raised ValueError"),
+    (
+        Case("segfault", "plain", "failure", "shell", lingers_but_in=2),
+        "may have crashed behind a wrapper",
+    ),
 ]
 
 

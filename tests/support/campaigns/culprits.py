@@ -97,7 +97,7 @@ def accused_in(report):
     """The ranks that a report gives as a cause, as opposed to those that it only places."""
     accuses = (
         r"(has not reached|called|is stopped, by|has raised|raised an error|may be stuck"
-        r"|had exited with code 0|has exited before|had ended its script)"
+        r"|had exited with code 0|has exited before|had ended its script|may have crashed)"
     )
     named = re.findall(rf"^(?:warning: )?rank (\d+) on n\d {accuses}", "\n".join(report), re.M)
     named = {int(rank) for rank, _ in named}

@@ -140,6 +140,20 @@ TEST(Suspects, AScriptMayHaveCaughtTheErrorOfAPeerThatLeftNoRecord) {
   EXPECT_THAT(suspects_of(job), testing::IsEmpty());
 }
 
+TEST(Suspects, AScriptThatHasEndedIsShownWithItsWrappersPlace) {
+  JobEvidence job{.world_size = 1, .ranks = {made_up_rank(0, 1, 7, false)}};
+  end_script(job.ranks[0]);
+  job.ranks[0].stack = {{"/a/run.py", 3, "<module>"}};
+  EXPECT_THAT(report_of(job), ElementsAre("rank 0 on gpu1 has ended its script, and is at run.py:3"));
+}
+
+TEST(Suspects, ALongExceptionIsCutBetweenTwoCharacters) {
+  JobEvidence job = job_with_rank_behind(4, 3);
+  const std::string start = "ValueError: " + std::string(186, 'x');
+  job.ranks[3].exception = start + "\U0001F680 and more";
+  EXPECT_THAT(report_of(job), testing::Contains("rank 3 on gpu1 has raised " + start));
+}
+
 TEST(Suspects, TheViewIsShortHoweverManyPlacesAndSuspects) {
   JobEvidence job = job_with_rank_behind(1000, -1);
   for (RankEvidence& rank : job.ranks) {
@@ -210,6 +224,31 @@ TEST(PlainRuns, AVictimWhoseWrapperExitsWithCodeZeroIsNotAccused) {
   StepBlame blame(job.world_size);
   blame.add(job, 0);
   EXPECT_EQ(blame.verdict().cause.rank, 3);
+}
+
+// The others have caught their errors, and exited with code 1.
+Verdict verdict_with_last_rank(const RankEvidence& last) {
+  JobEvidence job{.world_size = 3, .ranks = {made_up_rank(0, 3, 7, false), made_up_rank(1, 3, 7, false)}};
+  for (RankEvidence& rank : job.ranks) {
+    rank.stack.clear();
+    rank.groups[0].age_ms = 50;
+    rank.wait_status = 1 << 8;
+  }
+  job.ranks.push_back(last);
+  StepBlame blame(job.world_size);
+  blame.add(job, 0);
+  return blame.verdict();
+}
+
+TEST(PlainRuns, AScriptThatHasVanishedBehindItsWrapperIsNamedRatherThanItsPeers) {
+  RankEvidence last{.rank = 2, .host = "gpu1", .pid = 102};
+  const Verdict verdict = verdict_with_last_rank(last);
+  EXPECT_EQ(verdict.cause.rank, 2);
+  EXPECT_THAT(verdict.report, ElementsAre("2 ranks ended with no error of their own",
+                                          HasSubstr("rank 2 on gpu1 may have crashed behind a wrapper")));
+
+  last.sign = Sign::kLostPeer;
+  EXPECT_THAT(verdict_with_last_rank(last).report, testing::Each(Not(HasSubstr("may have crashed"))));
 }
 
 }  // namespace
