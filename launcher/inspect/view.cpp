@@ -22,7 +22,7 @@ std::string headline(const JobEvidence& job, const Findings& findings) {
   std::optional<std::int64_t> latest_ms;
   for (const RankEvidence& rank : job.ranks) {
     if (hosts.empty() || hosts.back() != rank.host) hosts.push_back(rank.host);
-    if (rank.has_exited || rank.script_has_ended) continue;
+    if (has_left(rank)) continue;
     for (const GroupRecord& record : rank.groups) {
       if (record.queued > 0) latest_ms = std::min(latest_ms.value_or(INT64_MAX), record.age_ms);
     }

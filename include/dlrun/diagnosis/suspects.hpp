@@ -39,6 +39,9 @@ struct Findings {
 // the caller knows from a time-out that the job has stopped.
 Findings find_suspects(const JobEvidence& job, bool is_stuck);
 
+// It will call no further collective.
+bool has_left(const RankEvidence& rank);
+
 // The one rank that still runs with no trace of its script, where the probes of all the others have worked, or null.
 // A script that crashes leaves no last words, and a wrapper that runs on hides the signal.
 const RankEvidence* find_vanished_script(const JobEvidence& job);

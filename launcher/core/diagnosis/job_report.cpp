@@ -26,7 +26,7 @@ std::string name_ranks(const std::vector<const RankEvidence*>& ranks) {
 // Goes on from the name of one rank, or of several.
 std::string describe_place(const RankEvidence& rank, const Wait& wait, bool for_one) {
   if (rank.is_stopped) return for_one ? "is stopped" : "are stopped";
-  if (wait.record != nullptr && (rank.has_exited || rank.script_has_ended || !rank.exception.empty()))
+  if (wait.record != nullptr && (has_left(rank) || !rank.exception.empty()))
     return "gave up in " + name_call(*wait.record, wait.number);
   if (wait.record != nullptr) {
     return fmt::format("{} in {}{}", for_one ? "waits" : "wait", name_call(*wait.record, wait.number),

@@ -19,9 +19,6 @@ constexpr std::int64_t kShortestLongWaitMs = 2000;
 
 bool has_failed(const RankEvidence& rank) { return rank.wait_status.value_or(0) != 0; }
 
-// It will call no further collective.
-bool has_left(const RankEvidence& rank) { return rank.has_exited || rank.script_has_ended; }
-
 std::string describe_exit(const RankEvidence& rank) {
   if (!rank.has_exited) return "had ended its script";
   if (!rank.wait_status) return "has exited";
@@ -224,6 +221,8 @@ bool is_wrappers_exception(std::string_view exception) {
 }
 
 Findings find_suspects(const JobEvidence& job, bool is_stuck) { return Inquiry(job, is_stuck).conclude(); }
+
+bool has_left(const RankEvidence& rank) { return rank.has_exited || rank.script_has_ended; }
 
 const RankEvidence* find_vanished_script(const JobEvidence& job) {
   if (job.world_size < 2 || std::ranges::count_if(job.ranks, &RankEvidence::has_met) != job.world_size - 1) {
