@@ -62,9 +62,18 @@ def dlrun_processes(cluster):
     return sorted(pids, key=lambda pid: (_start_time(pid), pid))  # Ids wrap around.
 
 
+def parent_of(pid):
+    return _stat_field(pid, 4)
+
+
 def _start_time(pid):
+    return _stat_field(pid, 22)
+
+
+def _stat_field(pid, number):
+    """Numbered as in proc(5), where the name in parentheses is the second."""
     try:
-        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[number - 3])
     except OSError:
         return 0  # It has just ended.
 

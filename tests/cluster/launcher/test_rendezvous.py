@@ -5,7 +5,14 @@ import signal
 
 import pytest
 
-from processes import assert_nothing_left, await_lines, dlrun_processes, finish, wait_until
+from processes import (
+    assert_nothing_left,
+    await_lines,
+    dlrun_processes,
+    finish,
+    parent_of,
+    wait_until,
+)
 from sandbox import CHECKOUT
 
 pytestmark = pytest.mark.launcher
@@ -174,7 +181,10 @@ def test_a_killed_process_of_ours_ends_the_job_everywhere(hosts, victim):
     jobs.append(node(hosts, 1, *STAY))
     for job in jobs:
         await_lines(job, 1)
-    os.kill(dlrun_processes(hosts)[victim], signal.SIGKILL)
+    # The order in which two nodes' processes start is not fixed, so go by who is whose child.
+    front = jobs[victim // 2].pid
+    (agent,) = [pid for pid in dlrun_processes(hosts) if parent_of(pid) == front]
+    os.kill([front, agent][victim % 2], signal.SIGKILL)
     assert_nothing_left(hosts)
     status, _, stderr = [finish(job) for job in jobs][1 - victim // 2]
     lost = ["the coordinator at n1:29400", "n1 (node 0)", "n2 (node 1)", "n2 (node 1)"][victim]
